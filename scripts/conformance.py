@@ -12,7 +12,7 @@ from pacsnode.config import NodeSettings, Peer
 from pacsnode.imaging.instances import is_lossy_syntax
 from pacsnode.network import associations, commitment, listener, ports, probes, query, status, tls
 from pacsnode.network.sender import RESULT_CLASSES
-from pacsnode.pipeline.commitment import MOST_SENDINGS
+from pacsnode.pipeline.delivery.commitment import MOST_SENDINGS
 
 PAGE = Path(__file__).parents[1] / "docs" / "conformance.md"
 

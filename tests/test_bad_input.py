@@ -23,9 +23,9 @@ from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.learning import modelfile
 from pacsnode.learning.clinical import read_clinical
 from pacsnode.learning.matrices import read_matrix
-from pacsnode.pipeline import offline
-from pacsnode.pipeline.cases import open_case
-from pacsnode.pipeline.overview import overview
+from pacsnode.pipeline.analysis.cases import open_case
+from pacsnode.pipeline.matching.overview import overview
+from pacsnode.pipeline.offline import analysing
 from pacsnode.pipeline.plugins import Declaration
 from pacsnode.pipeline.profiles import Profile, ProfileSettings
 from pacsnode.problems import Problem
@@ -57,13 +57,16 @@ def mutated(content, edits):
 
 def lesion_means(paths):
     """Through reading, matching and the pixels, as a run goes."""
-    folder, vendors = offline.read_folder(File(each, each.name) for each in paths), VendorProfiles()
+    folder, vendors = (
+        analysing.read_folder(File(each, each.name) for each in paths),
+        VendorProfiles(),
+    )
     means = []
-    for each in offline.match_folder(folder, {"test": PROFILE}, offline.Extras(), vendors):
+    for each in analysing.match_folder(folder, {"test": PROFILE}, analysing.Extras(), vendors):
         overview(each.study, each.matches, each.supplied)
         for job in filter(None, (plan.job for plan in each.matches["test"].plans)):
             with suppress(Problem):
-                case = open_case(job, offline.ROOT, vendors)
+                case = open_case(job, analysing.ROOT, vendors)
                 inside = case.primary.read()[case.regions["regions"][0].on(case.primary.grid)]
                 means += [inside.mean()] * bool(inside.size)
     return means

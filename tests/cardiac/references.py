@@ -12,7 +12,7 @@ from pacsnode.cardiac.phantom import Heart, Tissue, write_cine
 from pacsnode.imaging.sources import find_files
 from pacsnode.imaging.study import read_study
 from pacsnode.imaging.vendors import VendorProfiles
-from pacsnode.pipeline import offline
+from pacsnode.pipeline.offline import analysing
 from training import sunnybrook
 
 
@@ -46,7 +46,7 @@ def sunnybrook_patient(data, name):
 
 
 def cine_in(folder, scratch):
-    (instances,) = offline.read_folder(find_files([folder], scratch)).studies.values()
+    (instances,) = analysing.read_folder(find_files([folder], scratch)).studies.values()
     stacks = read_study(instances, VendorProfiles()).stacks
     (cine,) = (each for each in stacks if each.traits.plane == "short_axis")
     return cine

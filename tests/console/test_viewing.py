@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pacsnode import sdk
-from pacsnode.pipeline import supplying, viewing
+from pacsnode.pipeline.review import supplying, viewing
 from pacsnode.store.tables import Study
 from pacsnode_mace.analysis import MACE
 from tests.support.studies import GRID

@@ -8,7 +8,7 @@ import pytest
 from pacsnode import sdk, testing
 from pacsnode.cardiac import phantom as anatomy
 from pacsnode.learning import modelfile
-from pacsnode.pipeline import results
+from pacsnode.pipeline.analysis import results
 from pacsnode_habitats import phantom, training
 from pacsnode_habitats.analysis import HABITATS
 from pacsnode_habitats.settings import Parameters, Training

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 from sqlalchemy import func, select
 
-from pacsnode.pipeline import removed, retention, review
+from pacsnode.pipeline.review import decisions
+from pacsnode.pipeline.runs import removed
+from pacsnode.pipeline.service import retention
 from pacsnode.problems import UsageError
 from pacsnode.store import audit, discards
 from pacsnode.store.intake import Intake, Outcome
@@ -199,9 +201,9 @@ def test_approve_retry_and_why_say_what_happened(swept):
 
 
 def test_an_approval_that_retention_overtakes_says_so(old, monkeypatch):
-    before(monkeypatch, review, "isolated", lambda: old.sweep(max_age_days=30))
+    before(monkeypatch, decisions, "isolated", lambda: old.sweep(max_age_days=30))
     with pytest.raises(UsageError, match="retention has removed"):
-        review.approve(old.config, old.store, old.run_of(1), "Ada Ng")
+        decisions.approve(old.config, old.store, old.run_of(1), "Ada Ng")
 
 
 def test_a_result_that_draws_on_a_removed_partner_defers_its_match(swept):

@@ -6,9 +6,9 @@ import pydicom
 from sqlalchemy import select, update
 
 from pacsnode.config import Config
-from pacsnode.pipeline import slots
 from pacsnode.pipeline.context import Context
-from pacsnode.pipeline.delivery import deliver
+from pacsnode.pipeline.delivery.attempts import deliver
+from pacsnode.pipeline.runs import slots
 from pacsnode.states import Status
 from pacsnode.store import queries
 from pacsnode.store.tables import Delivery, Release, ResultObject, Run, Slot, Study

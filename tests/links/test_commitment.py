@@ -13,7 +13,8 @@ from pacsnode.imaging.writing import item
 from pacsnode.network import commitment as protocol
 from pacsnode.network.commitment import PUSH_MODEL, Report
 from pacsnode.network.listener import listening
-from pacsnode.pipeline import commitment, slots
+from pacsnode.pipeline.delivery import commitment
+from pacsnode.pipeline.runs import slots
 from pacsnode.problems import Reason
 from pacsnode.states import Status
 from pacsnode.store.tables import Run

@@ -8,9 +8,11 @@ import pytest
 from pacsnode import sdk
 from pacsnode.config import Config
 from pacsnode.learning import modelfile
-from pacsnode.pipeline import checkup, models, webhook
+from pacsnode.pipeline.delivery import webhook
 from pacsnode.pipeline.plugins import Declaration
 from pacsnode.pipeline.profiles import Profile, ProfileSettings
+from pacsnode.pipeline.runs import models
+from pacsnode.pipeline.service import checkup
 from pacsnode.problems import Reason, UsageError
 from tests.links.sites import dicom_peer
 from tests.node.test_delivery import ONLY_IMAGES

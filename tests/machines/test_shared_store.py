@@ -14,7 +14,7 @@ from sqlalchemy import select, text
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from pacsnode.config import NodeSettings
-from pacsnode.pipeline.membership import Member, Watch
+from pacsnode.pipeline.service.membership import Member, Watch
 from pacsnode.problems import Failed, UsageError
 from pacsnode.store import Store, agenda, workers
 from pacsnode.store.tables import Study

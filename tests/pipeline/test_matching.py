@@ -10,8 +10,8 @@ from pacsnode.imaging.sources import find_files
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.imaging.writing import item
 from pacsnode.learning.clinical import Row, Visit
-from pacsnode.pipeline import offline
-from pacsnode.pipeline.cases import open_case
+from pacsnode.pipeline.analysis.cases import open_case
+from pacsnode.pipeline.offline import analysing
 from pacsnode.pipeline.plugins import Declaration
 from pacsnode.pipeline.profiles import Profile, ProfileSettings
 from pacsnode_radiomics.analysis import RADIOMICS
@@ -30,9 +30,9 @@ def match(tmp_path):
         profile = Profile(
             "test", ProfileSettings(plugin="test"), declared, inputs, parameters or {}
         )
-        folder = offline.read_folder(find_files(paths, tmp_path))
-        (found,) = offline.match_folder(
-            folder, {"test": profile}, offline.Extras(**extras), VendorProfiles()
+        folder = analysing.read_folder(find_files(paths, tmp_path))
+        (found,) = analysing.match_folder(
+            folder, {"test": profile}, analysing.Extras(**extras), VendorProfiles()
         )
         return found.matches["test"]
 
@@ -41,7 +41,7 @@ def match(tmp_path):
 
 def case_of(plan):
     assert plan.job, plan.reason
-    return open_case(plan.job, offline.ROOT, VendorProfiles())
+    return open_case(plan.job, analysing.ROOT, VendorProfiles())
 
 
 def states(found):

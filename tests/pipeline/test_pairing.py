@@ -6,8 +6,8 @@ import pytest
 from pacsnode import sdk
 from pacsnode.imaging.sources import find_files
 from pacsnode.imaging.vendors import VendorProfiles
-from pacsnode.pipeline import offline
-from pacsnode.pipeline.cases import open_case
+from pacsnode.pipeline.analysis.cases import open_case
+from pacsnode.pipeline.offline import analysing
 from pacsnode.pipeline.plugins import Declaration
 from pacsnode.pipeline.profiles import Profile, ProfileSettings
 from tests.support.studies import ct_study, perfusion_study
@@ -26,8 +26,10 @@ def match(tmp_path):
         paths = [path for n, each in enumerate(phantoms) for path in each.save(tmp_path / str(n))]
         declared = Declaration("test", "1", "Test", INPUTS)
         profiles = {"test": Profile("test", ProfileSettings(plugin="test"), declared, INPUTS)}
-        folder = offline.read_folder(find_files(paths, tmp_path))
-        found = offline.match_folder(folder, profiles, offline.Extras(**extras), VendorProfiles())
+        folder = analysing.read_folder(find_files(paths, tmp_path))
+        found = analysing.match_folder(
+            folder, profiles, analysing.Extras(**extras), VendorProfiles()
+        )
         return [outcome(each.matches["test"]) for each in found]
 
     return run
@@ -39,7 +41,7 @@ def outcome(match):
     (plan,) = match.plans
     if plan.reason:
         return plan.reason
-    case = open_case(plan.job, offline.ROOT, VendorProfiles())
+    case = open_case(plan.job, analysing.ROOT, VendorProfiles())
     return {name: round(each.read().mean()) for name, each in case.stacks.items()} or case
 
 

@@ -13,10 +13,11 @@ from sqlalchemy import select, update
 
 from pacsnode.config import load_config
 from pacsnode.config.schedules import State
-from pacsnode.pipeline import batches, candidates, outcomes, reprocessing, retention, retrieval
-from pacsnode.pipeline.delivery import deliver
-from pacsnode.pipeline.membership import Member
-from pacsnode.pipeline.steps import Steps
+from pacsnode.pipeline.batches import asking, candidates, outcomes, reprocessing, retrieval
+from pacsnode.pipeline.delivery.attempts import deliver
+from pacsnode.pipeline.service import retention
+from pacsnode.pipeline.service.membership import Member
+from pacsnode.pipeline.service.steps import Steps
 from pacsnode.store import Store, discards, queries, removal, workers
 from pacsnode.store.intake import Intake
 from pacsnode.store.tables import Study, Task
@@ -98,14 +99,14 @@ class Rig:
         states = () if queries else states or ["stale"]
         profiles = [self.profiles[name] for name in only or self.profiles]
         options.setdefault("studies_per_minute", 60_000)
-        request = batches.Request(by="Ada", profiles=profiles, states=states, **options)
+        request = asking.Request(by="Ada", profiles=profiles, states=states, **options)
         with self.store.writing() as session:
             causes = candidates.find(session, profiles, candidates.Selection([*map(State, states)]))
-            return batches.create(session, request, causes, queries).id
+            return asking.create(session, request, causes, queries).id
 
     def report(self, batch):
         with self.store.reading() as session:
-            found = outcomes.report(self.store, session, batches.find(session, batch))
+            found = outcomes.report(self.store, session, asking.find(session, batch))
         return json.loads(json.dumps(found))
 
     def step(self, *kinds):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pacsnode.network.query import Answer, Found, Query
 from pacsnode.network.search import search
-from pacsnode.pipeline.accession_lists import read_accessions
+from pacsnode.pipeline.batches.accession_lists import read_accessions
 from pacsnode.problems import UsageError
 
 DAY = date(2025, 1, 1)

@@ -6,7 +6,9 @@ from datetime import date
 import pytest
 from sqlalchemy import select, update
 
-from pacsnode.pipeline import batches, node, reprocessing, review, schedules
+from pacsnode.pipeline.batches import asking, reprocessing, schedules
+from pacsnode.pipeline.review import decisions
+from pacsnode.pipeline.service import node
 from pacsnode.problems import UsageError
 from pacsnode.store import workers
 from pacsnode.store.tables import Run
@@ -33,7 +35,7 @@ def test_a_stale_result_is_compared_kept_back_and_sent_only_when_asked(rig):
     assert rig.runs()[0]["measurements"]
     assert rig.find() == {}
     with pytest.raises(UsageError, match="nothing to retry"):
-        review.retry(rig.config, rig.store, 2, "Ada")
+        decisions.retry(rig.config, rig.store, 2, "Ada")
     (first,) = rig.work().sent()
 
     rig.set(gain=3)
@@ -53,7 +55,7 @@ def test_a_live_result_that_is_on_its_way_outlasts_an_unsent_one_but_not_its_rej
     rig.set(gain=2)
     rig.finish(rig.ask(), "match", "run")
     assert {each["state"] for each in rig.runs()[0]["deliveries"]} == {"pending"}
-    review.reject(rig.store, 2, "Ada", "")
+    decisions.reject(rig.store, 2, "Ada", "")
     assert {each["state"] for each in rig.runs()[0]["deliveries"]} == {"withdrawn"}
 
 
@@ -62,13 +64,13 @@ def test_a_held_result_keeps_its_batchs_choice_when_approved(rig):
     rig.receive(ct_study()).work()
     rig.set(review="always")
     rig.finish(rig.ask("never"))
-    assert review.approve(rig.config, rig.store, 1, "Ada") == []
+    assert decisions.approve(rig.config, rig.store, 1, "Ada") == []
     assert rig.work().sent() == []
 
     rig.set(gain=2, review="always")
     rig.finish(rig.ask(send=True))
     assert (rig.statuses()[-1], rig.sent()) == ("held", [])
-    assert review.approve(rig.config, rig.store, 2, "Ada") == ["out"]
+    assert decisions.approve(rig.config, rig.store, 2, "Ada") == ["out"]
     assert [each.VerificationFlag for each in rig.work().sent()] == ["VERIFIED"]
 
 
@@ -110,7 +112,7 @@ def test_live_studies_go_first(rig):
     with rig.store.reading() as session:
         assert [task.subject for task in workers.due_runs(session, (), 9)] == ["3", "1", "2"]
     with rig.store.writing() as session:
-        batches.cancel(session, batch, "Ada")
+        asking.cancel(session, batch, "Ada")
     assert rig.report(batch)["outcome"].startswith("1 skipped, 2 to go")
 
 
@@ -148,7 +150,7 @@ def test_a_schedule_that_sends_nothing_leaves_a_held_live_result_to_its_reviewer
             session.execute(update(Timer).values(due_at=0))
         schedules.fire(rig.context)
     assert rig.finish(1)["outcome"] == ("1 done" if is_selected else "nothing to do")
-    assert review.approve(rig.config, rig.store, 1, "Ada") == ["out"]
+    assert decisions.approve(rig.config, rig.store, 1, "Ada") == ["out"]
     assert (len(rig.work().sent()), list(rig.find(spares_held=True))) == (1, [1])
 
 
@@ -156,8 +158,8 @@ def test_a_batch_that_sends_nothing_lets_a_live_run_finish(rig):
     rig.receive(ct_study()).work("match")
     with rig.store.writing() as session:
         session.get(Run, 1).status = "running"
-        request = batches.Request(by="Ada", profiles=[], states=["stale"])
-        batch = batches.create(session, request, {1: {"gauge": "another result is stale"}}).id
+        request = asking.Request(by="Ada", profiles=[], states=["stale"])
+        batch = asking.create(session, request, {1: {"gauge": "another result is stale"}}).id
     rig.set(gain=2)
     rig.finish(batch, "match")
     assert [(run["status"], run["may_send"]) for run in rig.runs()] == [("running", True)]

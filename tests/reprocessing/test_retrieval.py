@@ -12,7 +12,8 @@ from sqlalchemy import func, select
 from pacsnode import sdk
 from pacsnode.network.listener import listening
 from pacsnode.network.query import Query
-from pacsnode.pipeline import reprocessing, retrieval, review
+from pacsnode.pipeline.batches import reprocessing, retrieval
+from pacsnode.pipeline.review import decisions
 from pacsnode.store import purge, traces, workers
 from pacsnode.store.intake import Intake
 from pacsnode.store.tables import Instance
@@ -204,7 +205,7 @@ def test_what_a_person_adds_to_a_pulled_study_sends_nothing(rig, pacs):
     rig.profiles.clear()
     rig.finish(rig.ask(queries=FIRST))
     rig.set()
-    review.choose(rig.store, "A1", {}, {}, [], forget=True, by="Ada")
+    decisions.choose(rig.store, "A1", {}, {}, [], forget=True, by="Ada")
     assert (rig.work().statuses(), rig.sent()) == (["complete"], [])
 
 

@@ -46,23 +46,24 @@ def analyze(
     from pacsnode.imaging.vendors import VendorProfiles
     from pacsnode.learning.clinical import assign
     from pacsnode.learning.modelfile import read_model
-    from pacsnode.pipeline import offline, work
-    from pacsnode.pipeline.overview import describe_skipped
+    from pacsnode.pipeline.analysis import work
+    from pacsnode.pipeline.matching.overview import describe_skipped
+    from pacsnode.pipeline.offline import analysing
 
     node, profiles = options.load_profiles(config, profile, settings)
     if model:
         profiles[profile].offering("train")
         profiles[profile] = replace(profiles[profile], model=(model, read_model(model).card))
     extras = options.extras(region, clinical, role, use, matrix)
-    site = work.Site(offline.ROOT, node.node.vendor_profiles, node.node.institution)
+    site = work.Site(analysing.ROOT, node.node.vendor_profiles, node.node.institution)
     with TemporaryDirectory(prefix="pacsnode-") as scratch:
         files = [
             each for each in find_files(paths, Path(scratch)) if each.path not in (region or [])
         ]
-        folder = offline.read_folder(show.track(files, "Reading"))
+        folder = analysing.read_folder(show.track(files, "Reading"))
         plans, skipped = [], list(folder.stray)
         vendors = VendorProfiles(site.vendor_profiles)
-        for each in offline.match_folder(folder, profiles, extras, vendors):
+        for each in analysing.match_folder(folder, profiles, extras, vendors):
             plans += [(each.visit, plan) for plan in each.matches[profile].plans]
             skipped += each.study.skipped
             if reason := each.matches[profile].no_run:
@@ -75,7 +76,7 @@ def analyze(
 
         def carry_out(index: int) -> dict[str, Any]:
             visit, plan = plans[index]
-            run = offline.carry_out(site, profiles[profile], plan, out, f"{index + 1:02}-")
+            run = analysing.carry_out(site, profiles[profile], plan, out, f"{index + 1:02}-")
             return run | {"accession_number": visit.accession, "study_uid": visit.study_uid}
 
         with ThreadPoolExecutor(node.node.workers or 1) as pool:

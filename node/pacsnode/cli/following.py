@@ -30,11 +30,11 @@ def follow(
     wait: bool,
     json: bool,
 ) -> None:
-    from pacsnode.pipeline import batches, outcomes
+    from pacsnode.pipeline.batches import asking, outcomes
 
     is_finished = wait and _wait(config, profiles, store, batch)
     with store.reading() as session:
-        report = outcomes.report(store, session, batches.find(session, batch.id))
+        report = outcomes.report(store, session, asking.find(session, batch.id))
     show_batches.report(report, json)
     if not (is_finished or store.is_served()):
         show.warn("No node is running. The batch goes on when one is.")
@@ -46,14 +46,15 @@ def _wait(
     config: "Config", profiles: Mapping[str, "Profile"], store: "Store", batch: "Batch"
 ) -> bool:
     from pacsnode.cli import logs
-    from pacsnode.pipeline import batches, node, outcomes
+    from pacsnode.pipeline.batches import asking, outcomes
+    from pacsnode.pipeline.service import node
 
     with _until_interrupted() as stop, ExitStack() as stack:
         is_the_node = False
         progress = stack.enter_context(show_batches.progress())
         while not stop.wait(_POLL_S):
             with store.reading() as session:
-                summary = outcomes.summary(session, batches.find(session, batch.id))
+                summary = outcomes.summary(session, asking.find(session, batch.id))
                 is_sending = batch.send and outcomes.has_untried_deliveries(session, batch)
             progress.update(f"Batch {batch.id}: {summary['outcome']}")
             if summary["finished"] and not (is_sending and not store.sending_paused.exists()):

@@ -27,16 +27,16 @@ def inspect(
 
     from pacsnode.imaging.sources import find_files
     from pacsnode.imaging.vendors import VendorProfiles
-    from pacsnode.pipeline import offline
-    from pacsnode.pipeline.overview import describe_skipped, overview
+    from pacsnode.pipeline.matching.overview import describe_skipped, overview
+    from pacsnode.pipeline.offline import analysing
 
     extras = options.extras(region, clinical, role, use, matrix)
     vendors = VendorProfiles(settings.node.vendor_profiles)
     with TemporaryDirectory(prefix="pacsnode-") as scratch:
-        folder = offline.read_folder(show.track(find_files(paths, Path(scratch)), "Reading"))
+        folder = analysing.read_folder(show.track(find_files(paths, Path(scratch)), "Reading"))
         studies = {
             each.visit: overview(each.study, each.matches, each.supplied)
-            for each in offline.match_folder(folder, profiles, extras, vendors)
+            for each in analysing.match_folder(folder, profiles, extras, vendors)
         }
     stray = [describe_skipped(each) for each in folder.stray]
     if json:

@@ -14,7 +14,7 @@ from pacsnode.problems import UsageError
 
 if TYPE_CHECKING:
     from pacsnode.config import Config
-    from pacsnode.pipeline.offline import Extras
+    from pacsnode.pipeline.offline.analysing import Extras
     from pacsnode.pipeline.profiles import Profile
     from pacsnode.store import Store
 
@@ -120,7 +120,7 @@ def extras(
     matrices: list[str] | None,
 ) -> "Extras":
     from pacsnode.learning.clinical import read_clinical
-    from pacsnode.pipeline.offline import Extras
+    from pacsnode.pipeline.offline.analysing import Extras
 
     rows = read_clinical(clinical) if clinical else []
     named = pairs(roles, "--role"), pairs(uses, "--use"), pairs(matrices, "--matrix")

@@ -55,7 +55,7 @@ def phantom(
 
     profile = options.load_profiles(None, name)[1][name]
 
-    from pacsnode.pipeline.phantoms import Row, write_phantom
+    from pacsnode.pipeline.offline.phantoms import Row, write_phantom
 
     def write(number: int) -> dict[str, Row]:
         return write_phantom(profile, number, out / f"{name}-{number:04}", vendor)

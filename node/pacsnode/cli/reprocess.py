@@ -75,8 +75,8 @@ def reprocess(
 
     from pacsnode.config import suggest
     from pacsnode.config.schedules import Pull, State
-    from pacsnode.pipeline import batches, candidates, outcomes
-    from pacsnode.pipeline.accession_lists import read_accessions
+    from pacsnode.pipeline.batches import asking, candidates, outcomes
+    from pacsnode.pipeline.batches.accession_lists import read_accessions
     from pacsnode.store.queries import find_studies
 
     for each in state or []:
@@ -97,7 +97,7 @@ def reprocess(
             if dry_run or not causes:
                 show_batches.plan(outcomes.planned(session, causes), causes, states, send, json)
                 return
-        request = batches.Request(
+        request = asking.Request(
             by=options.person(by),
             profiles=chosen,
             states=states,
@@ -106,7 +106,7 @@ def reprocess(
             studies_per_minute=pull.studies_per_minute,
         )
         with store.writing() as session:
-            batch = batches.create(session, request, causes)
+            batch = asking.create(session, request, causes)
         following.follow(settings, profiles, store, batch, not no_wait, json)
 
 
@@ -144,7 +144,7 @@ def retrieve(
     from pacsnode.config import load_config
     from pacsnode.config.schedules import Pull
     from pacsnode.network.query import Query
-    from pacsnode.pipeline.accession_lists import checked, checked_uid, read_accessions
+    from pacsnode.pipeline.batches.accession_lists import checked, checked_uid, read_accessions
 
     source, days = _source(load_config(config), source), _days(since, until, last_days)
     pull = _table(Pull, modality=modality.upper(), description=description, studies_per_minute=rate)
@@ -160,16 +160,16 @@ def retrieve(
         )
         raise UsageError("bad_option", "That would fetch the whole archive.", action)
     if dry_run:
-        from pacsnode.pipeline.retrieval import preview
+        from pacsnode.pipeline.batches.retrieval import preview
 
         with options.opened(config, create=True) as (settings, store):
             show_batches.offer(preview(settings, store, source, queries or [common]), json)
         return
     settings, profiles = options.load_profiles(config)
 
-    from pacsnode.pipeline import batches
+    from pacsnode.pipeline.batches import asking
 
-    request = batches.Request(
+    request = asking.Request(
         by=options.person(by),
         profiles=_chosen(settings, profiles, profile, send),
         send=send,
@@ -179,7 +179,7 @@ def retrieve(
     )
     with options.opened(config, create=True) as (_, store):
         with store.writing() as session:
-            batch = batches.create(session, request, {}, queries or [common])
+            batch = asking.create(session, request, {}, queries or [common])
         following.follow(settings, profiles, store, batch, not no_wait, json)
 
 
@@ -192,20 +192,20 @@ def list_batches(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """List schedules and batches, or show which values one batch moved."""
-    from pacsnode.pipeline import batches, outcomes, schedules
+    from pacsnode.pipeline.batches import asking, outcomes, schedules
 
     if cancel and number is None:
         raise UsageError("bad_option", "--cancel needs the number of a batch.")
     with options.opened(config, create=True) as (settings, store):
         if cancel and number is not None:
             with store.writing() as session:
-                batches.cancel(session, number, options.person(by))
+                asking.cancel(session, number, options.person(by))
         with store.reading() as session:
             if number is None:
                 timetable = schedules.timetable(session, settings)
                 show_batches.listing(timetable, outcomes.latest(session, show_batches.ROWS), json)
             else:
-                batch = batches.find(session, number)
+                batch = asking.find(session, number)
                 show_batches.report(outcomes.report(store, session, batch), json)
 
 

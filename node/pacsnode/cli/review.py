@@ -20,11 +20,11 @@ def approve(
     """Verify a result in your name, and release it."""
     os.umask(0o077)
     options.warm_up()
-    from pacsnode.pipeline import review
+    from pacsnode.pipeline.review import decisions
 
     name = options.person(by)
     with options.opened(config) as (settings, store):
-        destinations = review.approve(settings, store, run, name)
+        destinations = decisions.approve(settings, store, run, name)
     onward = f"The node sends it to {', '.join(destinations)}." if destinations else ""
     show.say(f"{name} approved run {run}. {onward or 'It is not sent; `pacsnode runs` says why.'}")
 
@@ -37,10 +37,10 @@ def reject(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """Turn a result down, so that it is not sent."""
-    from pacsnode.pipeline import review
+    from pacsnode.pipeline.review import decisions
 
     with options.opened(config) as (_, store):
-        sent = review.reject(store, run, options.person(by), reason)
+        sent = decisions.reject(store, run, options.person(by), reason)
     show.say(f"Run {run} is rejected.")
     if sent:
         show.warn(f"{show.count(sent, 'object')} had been sent. Remove them in the PACS.")
@@ -51,10 +51,10 @@ def retry(
     run: RunId, by: options.Person = None, config: options.ConfigFile = options.DEFAULT_CONFIG
 ) -> None:
     """Try a failed, refused or waiting run again, or send what a PACS did not take."""
-    from pacsnode.pipeline import review
+    from pacsnode.pipeline.review import decisions
 
     with options.opened(config) as (settings, store):
-        show.say(review.retry(settings, store, run, options.actor(by)))
+        show.say(decisions.retry(settings, store, run, options.actor(by)))
 
 
 @commands.command()
@@ -77,10 +77,10 @@ def choose(
         )
     profiles = options.load_profiles(config)[1].values() if uses else ()
 
-    from pacsnode.pipeline import review
+    from pacsnode.pipeline.review import decisions
 
     with options.opened(config) as (_, store):
-        review.choose(
+        decisions.choose(
             store, name, roles, uses, profiles, ignore or (), forget, by=options.actor(by)
         )
     show.say("The choice is stored, and the study will be matched again.")

@@ -30,7 +30,7 @@ def serve(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
 
         from pacsnode.cli import logs
         from pacsnode.console.server import serving
-        from pacsnode.pipeline.node import running
+        from pacsnode.pipeline.service.node import running
         from pacsnode.store import accounts
 
         logs.start(settings.node)

@@ -17,7 +17,7 @@ from pacsnode.problems import Refused, UsageError
 if TYPE_CHECKING:
     from pacsnode.config import Config
     from pacsnode.learning.clinical import Row, Values, Visit
-    from pacsnode.pipeline.cohorts import Member
+    from pacsnode.pipeline.offline.cohorts import Member
     from pacsnode.pipeline.profiles import Profile
 
 commands = typer.Typer()
@@ -54,7 +54,7 @@ def train(
     node, profiles = options.load_profiles(site, name, [f"{k}={given.pop(k)}" for k in of_profile])
 
     from pacsnode.learning.clinical import read_clinical
-    from pacsnode.pipeline import training
+    from pacsnode.pipeline.offline import training
 
     profile = profiles[name]
     checked = training.check_settings(profile, {k: options.value_of(v) for k, v in given.items()})
@@ -95,7 +95,8 @@ def _gather(
 ) -> list["Member"]:
     from pacsnode.imaging.sources import find_files
     from pacsnode.imaging.vendors import VendorProfiles
-    from pacsnode.pipeline import cohorts, offline, releases
+    from pacsnode.pipeline.offline import analysing, cohorts
+    from pacsnode.pipeline.runs import releases
     from pacsnode.store import Store
 
     site = releases.site_of(node)
@@ -104,12 +105,12 @@ def _gather(
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="pacsnode-")))
             files = find_files(paths, scratch)
             members = list(cohorts.members_of_matrices(files, profile, clinical, outcomes))
-            folder = offline.read_folder(show.track(files, "Reading"))
-            vendors, extras = VendorProfiles(site.vendor_profiles), offline.Extras((), clinical)
-            matched = offline.match_folder(folder, {profile.name: profile}, extras, vendors)
+            folder = analysing.read_folder(show.track(files, "Reading"))
+            vendors, extras = VendorProfiles(site.vendor_profiles), analysing.Extras((), clinical)
+            matched = analysing.match_folder(folder, {profile.name: profile}, extras, vendors)
             matched_ = show.track(matched, "Matching", len(folder.studies))
             members += cohorts.members_of_folder(matched_, profile.name)
-            site = replace(site, root=offline.ROOT)
+            site = replace(site, root=analysing.ROOT)
         else:
             members = list(
                 cohorts.members_of_node(stack.enter_context(Store.of(node.node)), profile)
@@ -151,7 +152,7 @@ def validate(
     profile = options.load_profiles(None, name)[1][name]
 
     from pacsnode.learning.report import write_report
-    from pacsnode.pipeline.training import run_validation
+    from pacsnode.pipeline.offline.training import run_validation
 
     with show.working("Validating"):
         sections = run_validation(profile, seed)

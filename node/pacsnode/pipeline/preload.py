@@ -11,7 +11,7 @@ from pacsnode.sdk import drawing
 
 gc.disable()
 for module in (
-    "pacsnode.pipeline.work",
+    "pacsnode.pipeline.analysis.work",
     "pacsnode.imaging.features",
     "scipy.cluster.hierarchy",
     "scipy.ndimage",

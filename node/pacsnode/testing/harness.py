@@ -10,8 +10,9 @@ from pacsnode.imaging.sources import find_files
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.learning.clinical import Row
 from pacsnode.learning.modelfile import read_model
-from pacsnode.pipeline import offline, results, work
-from pacsnode.pipeline.cases import open_case
+from pacsnode.pipeline.analysis import results, work
+from pacsnode.pipeline.analysis.cases import open_case
+from pacsnode.pipeline.offline import analysing
 from pacsnode.pipeline.plugins import Declaration
 from pacsnode.pipeline.profiles import Profile, ProfileSettings
 from pacsnode.problems import Needs, Refused
@@ -65,16 +66,16 @@ def analyze(
     if isinstance(study, Phantom):
         clinical = study.clinical | dict(clinical or {})
         study = study.save(folder / "phantom")
-    found = offline.read_folder(find_files([study] if isinstance(study, Path) else study, folder))
+    found = analysing.read_folder(find_files([study] if isinstance(study, Path) else study, folder))
     rows = [Row(0, visit, dict(clinical or {})) for visit in found.studies]
     checked = validate(analysis.parameters, parameters or {}, "parameters").model_dump(mode="json")
     settings = ProfileSettings(plugin=analysis.name)
     profile = Profile(analysis.name, settings, Declaration.of(analysis), analysis.inputs, checked)
     if model:
         profile = replace(profile, model=(model, read_model(model).card))
-    vendors, site, done = VendorProfiles(), work.Site(offline.ROOT), list[Result]()
-    extras = offline.Extras(regions, rows)
-    for each in offline.match_folder(found, {profile.name: profile}, extras, vendors):
+    vendors, site, done = VendorProfiles(), work.Site(analysing.ROOT), list[Result]()
+    extras = analysing.Extras(regions, rows)
+    for each in analysing.match_folder(found, {profile.name: profile}, extras, vendors):
         if reason := each.matches[profile.name].no_run:
             raise Needs(reason.code, reason.message)
         for plan in each.matches[profile.name].plans:

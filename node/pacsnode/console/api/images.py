@@ -6,8 +6,9 @@ from fastapi import Response
 
 from pacsnode.console.access import Node, routes
 from pacsnode.console.api import Number
-from pacsnode.pipeline import releases, viewing
 from pacsnode.pipeline.job import BoundStack
+from pacsnode.pipeline.review import viewing
+from pacsnode.pipeline.runs import releases
 from pacsnode.store import queries
 
 reading = routes("viewer", "/api", tags=["Images"])

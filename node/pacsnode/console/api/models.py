@@ -9,8 +9,9 @@ from pacsnode.console.access import Node, Who, routes
 from pacsnode.console.api import Body, Done, FileName
 from pacsnode.console.uploads import AS_BODY, Upload, known_as
 from pacsnode.learning.modelfile import read_report
-from pacsnode.pipeline import drift, models
+from pacsnode.pipeline.offline import drift
 from pacsnode.pipeline.profiles import Profile
+from pacsnode.pipeline.runs import models
 from pacsnode.problems import UsageError
 
 reading = routes("viewer", "/api", tags=["Models"])

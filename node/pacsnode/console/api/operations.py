@@ -8,7 +8,8 @@ from pydantic import Field
 
 from pacsnode.console.access import Node, routes
 from pacsnode.console.api import Body
-from pacsnode.pipeline import checkup, schedules
+from pacsnode.pipeline.batches import schedules
+from pacsnode.pipeline.service import checkup
 from pacsnode.store import audit, health, workers
 
 reading = routes("viewer", "/api", tags=["Operations"])

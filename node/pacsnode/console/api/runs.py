@@ -9,7 +9,8 @@ from pydantic import Field
 
 from pacsnode.console.access import Node, Who, routes
 from pacsnode.console.api import Body, Done, Number
-from pacsnode.pipeline import comparison, downloads, reprocessing, review
+from pacsnode.pipeline.batches import comparison, reprocessing
+from pacsnode.pipeline.review import decisions, downloads
 from pacsnode.problems import UsageError
 from pacsnode.states import Status
 from pacsnode.store import queries
@@ -73,14 +74,14 @@ def download(node: Node, who: Who, run_id: Number, kind: downloads.Kind) -> Resp
 @changing.post("/{run_id}/approve")
 def approve(node: Node, who: Who, run_id: Number) -> Done:
     """Issue a verified SR in the caller's name, and release it."""
-    destinations = review.approve(node.config, node.store, run_id, who.name, who.login)
+    destinations = decisions.approve(node.config, node.store, run_id, who.name, who.login)
     onward = f"It goes to {', '.join(destinations)}." if destinations else "It is not sent."
     return Done(message=f"Approved in the name of {who.name}. {onward}")
 
 
 @changing.post("/{run_id}/reject")
 def reject(node: Node, who: Who, run_id: Number, rejection: Rejection) -> Done:
-    sent = review.reject(node.store, run_id, who.name, rejection.reason.strip(), who.login)
+    sent = decisions.reject(node.store, run_id, who.name, rejection.reason.strip(), who.login)
     warning = f" Objects that had been sent: {sent}. Remove them in the PACS." if sent else ""
     return Done(message=f"Rejected.{warning}")
 
@@ -88,7 +89,7 @@ def reject(node: Node, who: Who, run_id: Number, rejection: Rejection) -> Done:
 @changing.post("/{run_id}/retry")
 def retry(node: Node, who: Who, run_id: Number) -> Done:
     """Try a run that stopped short again, or send what a destination has not got."""
-    return Done(message=review.retry(node.config, node.store, run_id, who.login))
+    return Done(message=decisions.retry(node.config, node.store, run_id, who.login))
 
 
 @changing.post("/{run_id}/rerun")
@@ -100,4 +101,4 @@ def rerun(node: Node, who: Who, run_id: Number) -> Done:
 @changing.post("/{run_id}/resend")
 def resend(node: Node, who: Who, run_id: Number) -> Done:
     """Send the same objects again, also where they have arrived."""
-    return Done(message=review.resend(node.config, node.store, run_id, who.login))
+    return Done(message=decisions.resend(node.config, node.store, run_id, who.login))

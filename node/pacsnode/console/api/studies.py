@@ -16,7 +16,8 @@ from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.regions.marks import Voxel
 from pacsnode.imaging.sources import find_files
 from pacsnode.learning.clinical import read_clinical
-from pacsnode.pipeline import matrices, review, supplying
+from pacsnode.pipeline.matching import matrices
+from pacsnode.pipeline.review import decisions, supplying
 from pacsnode.problems import Refused, UsageError
 from pacsnode.sdk import ClinicalInput
 from pacsnode.store import queries, search, supplied, tables
@@ -96,7 +97,7 @@ def choose(node: Node, who: Who, study_id: Number, choice: Choice) -> Done:
         node.profiles.values(),
     )
     given = choice.roles, uses, profiles, choice.ignore, choice.forget
-    review.choose(node.store, _uid(node, study_id), *given, by=who.login)
+    decisions.choose(node.store, _uid(node, study_id), *given, by=who.login)
     return Done(message=f"The choice is stored. {_AGAIN}")
 
 

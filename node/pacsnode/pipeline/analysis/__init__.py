@@ -1,0 +1,1 @@
+"""What happens in a child: a job's case is opened, measured, scored and encoded."""

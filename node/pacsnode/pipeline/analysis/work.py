@@ -1,0 +1,193 @@
+"""What children do: match a study, or analyse and encode one run. No database is touched here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pacsnode.encoding import Encoded, Report, SopReference, write_objects
+from pacsnode.imaging.assembly import Skipped
+from pacsnode.imaging.instances import read_instance
+from pacsnode.imaging.regions import RegionFile
+from pacsnode.imaging.study import Study, read_study
+from pacsnode.imaging.vendors import VendorProfiles
+from pacsnode.learning.modelfile import read_model
+from pacsnode.pipeline.analysis import results, scoring
+from pacsnode.pipeline.analysis.cases import open_case
+from pacsnode.pipeline.job import Job
+from pacsnode.pipeline.matching import same_day
+from pacsnode.pipeline.matching.binding import Supplied
+from pacsnode.pipeline.matching.overview import overview
+from pacsnode.pipeline.matching.plans import Plan, match
+from pacsnode.pipeline.plugins import load_analysis
+from pacsnode.pipeline.profiles import Profile, Review
+from pacsnode.problems import Failed, Reason, Refused
+from pacsnode.sdk import Analysis, Case, Findings
+
+Matched = tuple[list[Plan], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a child needs to know of the node."""
+
+    root: Path
+    vendor_profiles: Path | None = None
+    institution: str = "Not stated"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The circumstances of a release."""
+
+    review: Review = "when_doubtful"
+    approved_by: str | None = None
+    predecessor: SopReference | None = None
+    revision: int = 1
+    doubt: Reason | None = None
+    """A reason to hold the result that lies outside its findings."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    objects: list[Encoded]
+    hold: Reason | None
+    """Why the result awaits review, if it does."""
+
+
+@dataclass(frozen=True)
+class StoredStudy:
+    files: Sequence[Path]
+    region_files: Sequence[RegionFile]
+    supplied: Supplied
+
+
+def match_study(
+    site: Site, stored: StoredStudy, others: Sequence[StoredStudy], profiles: Mapping[str, Profile]
+) -> Matched:
+    """Every profile's plans for a study, and an overview of it. `others` are of the same day."""
+    vendors, roles = VendorProfiles(site.vendor_profiles), same_day.roles_of(profiles.values())
+    study, supplied = _read(stored, vendors), stored.supplied
+    can_pair = same_day.has_any(study, roles)
+    partners = [(_read(each, vendors), each.supplied) for each in others if can_pair]
+    matches = {
+        name: match(each, study, supplied, site.root, partners) for name, each in profiles.items()
+    }
+    _, lent = same_day.widened(study, [each for each, _ in partners], roles)
+    plans = [plan for each in matches.values() for plan in each.plans]
+    return plans, overview(study, matches, supplied, lent.stacks) | {"can_pair": can_pair}
+
+
+def _read(stored: StoredStudy, vendors: VendorProfiles) -> Study:
+    instances, damaged = [], []
+    for path in stored.files:
+        try:
+            instances.append(read_instance(path))
+        except (Refused, OSError):
+            reason = Reason("file_damaged", "It is gone or damaged.", "Send the study again.")
+            damaged.append(Skipped(f"the stored file {path}", reason, (path,)))
+    study = read_study(instances, vendors, stored.region_files, stored.supplied.roles)
+    if not damaged:
+        return study
+    # What is left of a series could pass for the whole.
+    cause = Reason(
+        "file_damaged", f"{len(damaged)} stored files are gone or damaged.", reason.action
+    )
+    return replace(study, skipped=study.skipped + damaged, conflict=study.conflict or cause)
+
+
+def run_job(
+    site: Site, job: Job, terms: Terms, findings: Path, release: Path, measured: Path | None = None
+) -> Outcome:
+    """Analyse, and write the findings and their first release to two folders.
+
+    `measured` holds the findings of an earlier run with the same measure key, if there was one.
+    """
+    return run_analysis(_analysis_of(job), site, job, terms, findings, release, measured)
+
+
+def run_analysis(
+    analysis: Analysis[Any],
+    site: Site,
+    job: Job,
+    terms: Terms,
+    folder: Path,
+    release: Path,
+    measured: Path | None = None,
+) -> Outcome:
+    case = open_case(job, site.root, VendorProfiles(site.vendor_profiles))
+    findings = results.load(measured, case) if measured else _measure(analysis, case, job)
+    model = read_model(site.root / job.model) if job.model else None
+    if analysis.score:
+        results.save(findings, case, job, results.measured_in(folder))
+        findings = scoring.scored(analysis, case, findings, job, model)
+    findings = results.with_input_notes(results.vetted(findings, case), case, job)
+    results.save(findings, case, job, folder, model.id if model else None)
+    return _release(site, job, terms, case, findings, release)
+
+
+def measure_only(site: Site, job: Job, folder: Path) -> None:
+    """Store a case's findings for training."""
+    case = open_case(job, site.root, VendorProfiles(site.vendor_profiles))
+    findings = results.with_input_notes(_measure(_analysis_of(job), case, job), case, job)
+    results.save(findings, case, job, folder)
+
+
+def _analysis_of(job: Job) -> Analysis[Any]:
+    analysis = load_analysis(job.plugin, job.analysis)
+    if analysis.version != job.version:
+        raise Failed(
+            "plugin_changed",
+            f"Plugin {job.plugin} was changed while the node was running.",
+            "Start the node again.",
+        )
+    return analysis
+
+
+def _measure(analysis: Analysis[Any], case: Case, job: Job) -> Findings:
+    parameters = analysis.parameters.model_validate(job.parameters)
+    return results.vetted(analysis.measure(case, parameters), case)
+
+
+def release_again(site: Site, job: Job, terms: Terms, findings: Path, release: Path) -> Outcome:
+    """Encode findings that were computed before. It needs no plugin."""
+    case = open_case(job, site.root, VendorProfiles(site.vendor_profiles))
+    return _release(site, job, terms, case, results.load(findings, case), release)
+
+
+def _release(
+    site: Site, job: Job, terms: Terms, case: Case, findings: Findings, folder: Path
+) -> Outcome:
+    hold = None if terms.approved_by else terms.doubt or _hold(findings, terms.review)
+    sources = [each.source for found in case.regions.values() for each in found]
+    sources += [each.source for found in case.landmarks.values() for each in found]
+    report = Report(
+        findings=findings,
+        stacks=case.stacks or {"": case.primary},
+        uses_images=bool(case.stacks),
+        region_objects=[source.instance for source in sources if source.instance],
+        profile=job.profile,
+        analysis=job.analysis,
+        version=job.version,
+        title=job.title,
+        parameters=job.parameters,
+        target=job.target,
+        hold=hold.message if hold else "",
+        approved_by=terms.approved_by,
+        institution=site.institution,
+        predecessor=terms.predecessor,
+        revision=terms.revision,
+    )
+    return Outcome(write_objects(report, folder), hold)
+
+
+def _hold(findings: Findings, review: Review) -> Reason | None:
+    action = "Look at its pages, then run `pacsnode approve` or `pacsnode reject`."
+    if failed := findings.failed_checks:
+        return Reason("quality_check", " ".join(each.message for each in failed), action)
+    if review == "when_automatic" and findings.automatic:
+        message = f"It rests on an automatic contour of the {' and the '.join(findings.automatic)}."
+        return Reason("automatic_contour", message, action)
+    if review == "always":
+        return Reason("review_required", "The profile holds every result for review.", action)
+    return None

@@ -1,0 +1,1 @@
+"""Work on many stored or remote studies: reprocessing, retrieval and schedules."""

@@ -1,0 +1,1 @@
+"""What leaves a node: results, requests for their commitment, and webhook events."""

@@ -1,0 +1,1 @@
+"""What a person can see of a stored study, add to it and decide about it."""

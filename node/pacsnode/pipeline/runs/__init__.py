@@ -1,0 +1,1 @@
+"""The index's record of slots, runs, releases and models."""

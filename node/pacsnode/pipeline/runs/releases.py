@@ -1,0 +1,52 @@
+"""The bookkeeping of a release, before and after a child encodes it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from uuid import uuid4
+
+from sqlalchemy.orm import Session
+
+from pacsnode.config import Config
+from pacsnode.encoding import SopReference
+from pacsnode.pipeline.analysis.work import Outcome, Site, Terms
+from pacsnode.pipeline.profiles import Review
+from pacsnode.pipeline.runs import slots, verdicts
+from pacsnode.states import Status
+from pacsnode.store import Store, files
+from pacsnode.store.tables import Release, ResultObject, Run
+
+
+def site_of(config: Config) -> Site:
+    return Site(config.node.data_dir, config.node.vendor_profiles, config.node.institution)
+
+
+def terms_for(run: Run, review: Review) -> Terms:
+    published = run.slot.published
+    reports = [each for release in published[-1:] for each in release.objects if each.kind == "sr"]
+    return Terms(
+        review,
+        run.reviewer if run.verdict == "approved" else None,
+        SopReference(reports[0].series_uid, reports[0].sop_uid) if reports else None,
+        len(published) + 1,
+        verdicts.doubt(run),
+    )
+
+
+def keep(store: Store, folder: Path, shelf: str) -> str:
+    """Move a finished folder to a new name on a shelf of the store, and return the name."""
+    name = uuid4().hex
+    kept = f"{shelf}/{name[:2]}/{name}"
+    files.put_folder(folder, store.root / kept)
+    return kept
+
+
+def record(
+    session: Session, run: Run, folder: str, outcome: Outcome, destinations: Sequence[str]
+) -> None:
+    objects = [ResultObject(**asdict(each)) for each in outcome.objects]
+    session.add(release := Release(run=run, folder=folder, is_published=False, objects=objects))
+    run.has_result = True
+    run.set(Status.HELD if outcome.hold else Status.COMPLETE, outcome.hold)
+    if run.may_send and not outcome.hold:
+        slots.publish(session, release, destinations)

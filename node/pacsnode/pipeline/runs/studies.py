@@ -1,0 +1,39 @@
+"""A study of the index, as matching takes it."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from pacsnode.imaging.regions import RegionFile
+from pacsnode.imaging.stack import Role
+from pacsnode.pipeline.analysis.work import StoredStudy
+from pacsnode.pipeline.matching.binding import Supplied
+from pacsnode.pipeline.runs import verdicts
+from pacsnode.store import Store, tables
+from pacsnode.store.supplied import clinical_values
+from pacsnode.store.tables import Instance, Matrix, Study
+
+
+def stored(store: Store, session: Session, study: Study) -> StoredStudy:
+    query = select(Instance.digest).filter_by(study_id=study.id, is_current=True)
+    query = query.where(Instance.series_uid.not_in(study.choices.get("ignored", [])))
+    regions = session.scalars(select(tables.RegionFile).filter_by(study_id=study.id))
+    matrices = session.scalars(select(Matrix).filter_by(study_id=study.id))
+    return StoredStudy(
+        [store.root / store.image_path(digest) for digest in session.scalars(query)],
+        [RegionFile(store.root / each.path, each.name) for each in regions],
+        Supplied(
+            clinical_values(session, study),
+            {part: role and Role(role) for part, role in study.choices.get("roles", {}).items()},
+            study.choices.get("uses", {}),
+            frozenset(each for each in verdicts.rejections(study) if isinstance(each, tuple)),
+            {each.name: each.rows for each in matrices},
+        ),
+    )
+
+
+def of_same_day(session: Session, study: Study) -> list[Study]:
+    """The studies that may pair with this one. Matching decides, from the headers."""
+    query = select(Study).filter_by(patient_id=study.patient_id, date=study.date)
+    not_ruled_out = Study.can_pair | (Study.revision != Study.matched_revision)
+    query = query.where(Study.id != study.id, not_ruled_out).order_by(Study.id)
+    return list(session.scalars(query)) if study.patient_id and study.date else []

@@ -1,0 +1,1 @@
+"""A running node or worker: its jobs, its chores and its health."""
