@@ -11,8 +11,9 @@ from scipy import optimize
 
 from benchmarks.radfit import timed
 from pacsnode import sdk, testing
-from pacsnode_mace import kinetics, perfusion, phantom
 from pacsnode_mace.analysis import MACE
+from pacsnode_mace.flow import kinetics, perfusion
+from pacsnode_mace.simulation import phantom
 from tests.support.tools import pacsnode
 
 

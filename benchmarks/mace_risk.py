@@ -4,8 +4,10 @@ import time
 
 from pacsnode import sdk
 from pacsnode.learning.modelfile import card_for
-from pacsnode_mace import risk, simulated_cohort
-from pacsnode_mace.training import Training, train
+from pacsnode_mace.modelling.settings import Training
+from pacsnode_mace.modelling.training import train
+from pacsnode_mace.risk import scoring
+from pacsnode_mace.simulation import simulated_cohort
 
 
 def timed(title, work, target=""):
@@ -24,4 +26,4 @@ if __name__ == "__main__":
     card = card_for(trained, "mace", "1", {}, {})
     model = sdk.Model("benchmark", card, trained.values, trained.arrays)
     findings = sdk.Findings(data=samples[0].data)
-    timed("A score and its page", lambda: risk.score(sdk.Case({}), findings, model))
+    timed("A score and its page", lambda: scoring.score(sdk.Case({}), findings, model))

@@ -4,25 +4,15 @@ from collections.abc import Iterator
 from typing import Literal
 
 from pacsnode import sdk
-from pacsnode_mace import (
-    flow_validation,
-    imported,
-    perfusion,
-    pet_findings,
-    phantom,
-    polar_page,
-    quality,
-    quantities,
-    risk,
-    risk_validation,
-    scan,
-    supplied,
-    training,
-    workload,
-)
-from pacsnode_mace.imported import Imported
+from pacsnode_mace.flow import imported, perfusion, quality, scan, supplied, workload
+from pacsnode_mace.flow.imported import Imported
+from pacsnode_mace.flow.ventricle import Supplied
+from pacsnode_mace.modelling import training
+from pacsnode_mace.modelling.settings import Training
 from pacsnode_mace.polar import FlowMaps
-from pacsnode_mace.ventricle import Supplied
+from pacsnode_mace.report import pet_findings, polar_page, quantities
+from pacsnode_mace.risk import scoring
+from pacsnode_mace.simulation import flow_validation, phantom, risk_validation
 
 _STATES: tuple[Literal["stress", "rest"], ...] = ("stress", "rest")
 
@@ -97,9 +87,9 @@ MACE = sdk.Analysis(
     },
     parameters=Parameters,
     measure=measure,
-    score=risk.score,
+    score=scoring.score,
     train=training.train,
-    training=training.Training,
+    training=Training,
     phantom=phantom.fill,
     validate=validate,
 )

@@ -18,8 +18,9 @@ from pacsnode.store.tables.work import Worker
 from pacsnode_habitats import validation
 from pacsnode_habitats.atlas import Atlas
 from pacsnode_habitats.settings import AT_3T, Training
-from pacsnode_mace import simulated_cohort
-from pacsnode_mace import training as mace
+from pacsnode_mace.modelling import training as mace
+from pacsnode_mace.modelling.settings import Training as MaceTraining
+from pacsnode_mace.simulation import simulated_cohort
 from tests.formats.scoring import scores
 from tests.myocarditis import tables as myocarditis_tables
 from tests.myocarditis import test_training as myocarditis
@@ -38,7 +39,7 @@ def models():
     samples = myocarditis_tables.cohort()
     yield "myocarditis", myocarditis.train(samples), samples[1]
     samples = simulated_cohort.cohort(0)
-    yield "mace", mace.train(samples, mace.Training(splits=3, with_clinical=True)), samples[1]
+    yield "mace", mace.train(samples, MaceTraining(splits=3, with_clinical=True)), samples[1]
     walls = [each.values for each in validation.cohort(range(12), 0.05)]
     values, arrays = Atlas.fit(walls, AT_3T, Training(landmarks=150)).stored()
     facts = {"used": [], "population": "12 phantoms", "validation": {}, "sections": []}

@@ -8,11 +8,12 @@ import pytest
 from scipy import ndimage
 
 from pacsnode import sdk, testing
-from pacsnode_mace import anatomy, phantom, scan
 from pacsnode_mace.analysis import MACE, Parameters, measure
-from pacsnode_mace.anatomy import Defect, Flow, Heart
-from pacsnode_mace.circulation import Bolus
+from pacsnode_mace.flow import scan
 from pacsnode_mace.polar import FlowMaps
+from pacsnode_mace.simulation import anatomy, phantom
+from pacsnode_mace.simulation.anatomy import Defect, Flow, Heart
+from pacsnode_mace.simulation.circulation import Bolus
 
 GRID = sdk.Grid.regular((24, 44, 44), (5, 3.6, 3.6))
 HEART = Heart.pointing(50, 15, Defect(270))

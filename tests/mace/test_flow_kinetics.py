@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from pacsnode_mace import circulation, kinetics
+from pacsnode_mace.flow import kinetics
+from pacsnode_mace.simulation import circulation
 
 EDGES_S = np.r_[0, np.cumsum(circulation.DURATIONS_S)]
 WEIGHTS = circulation.DURATIONS_S * 2 ** (-EDGES_S[:-1] / 75.45)

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from pacsnode import sdk
-from pacsnode_mace import flow_validation, perfusion, phantom, polar, quality
-from pacsnode_mace.anatomy import Defect, Flow, Heart
-from pacsnode_mace.circulation import Bolus
+from pacsnode_mace import polar
+from pacsnode_mace.flow import perfusion, quality
+from pacsnode_mace.simulation import flow_validation, phantom
+from pacsnode_mace.simulation.anatomy import Defect, Flow, Heart
+from pacsnode_mace.simulation.circulation import Bolus
 
 GRID = sdk.Grid.regular((40, 44, 44), (3.6, 3.6, 3.6))
 LATERAL = Defect(270)

@@ -11,12 +11,15 @@ from radiomics.featureextractor import RadiomicsFeatureExtractor
 from sklearn.metrics import roc_auc_score
 
 from pacsnode.learning import splits
-from pacsnode_mace import cnn, features, simulated_cohort
-from pacsnode_mace.cohort import assemble
-from pacsnode_mace.comparison import compare
-from pacsnode_mace.fitting import Fold
-from pacsnode_mace.predictors import Network, fuse
-from pacsnode_mace.recipes import Recipe, Training
+from pacsnode_mace.modelling import cnn
+from pacsnode_mace.modelling.cohort import assemble
+from pacsnode_mace.modelling.comparison import compare
+from pacsnode_mace.modelling.fitting import Fold
+from pacsnode_mace.modelling.settings import Training
+from pacsnode_mace.risk import features
+from pacsnode_mace.risk.predictors import Network, fuse
+from pacsnode_mace.risk.recipes import Recipe
+from pacsnode_mace.simulation import simulated_cohort
 
 
 @pytest.fixture(scope="module")

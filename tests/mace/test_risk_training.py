@@ -9,11 +9,14 @@ import pytest
 
 from pacsnode import sdk
 from pacsnode.learning import extras, modelfile
-from pacsnode_mace import polar, risk, risk_validation, simulated_cohort
-from pacsnode_mace.cohort import assemble
-from pacsnode_mace.fitting import Fold
+from pacsnode_mace import polar
+from pacsnode_mace.modelling.cohort import assemble
+from pacsnode_mace.modelling.fitting import Fold
+from pacsnode_mace.modelling.settings import Training
+from pacsnode_mace.modelling.training import train
 from pacsnode_mace.polar import FlowMaps
-from pacsnode_mace.training import Training, train
+from pacsnode_mace.risk import scoring
+from pacsnode_mace.simulation import risk_validation, simulated_cohort
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +43,7 @@ def model(samples, tmp_path_factory):
 
 def scored(model, sample, clinical=None):
     case = sdk.Case({}, clinical=sample.clinical if clinical is None else clinical)
-    return risk.score(case, sdk.Findings(data=sample.data), model)
+    return scoring.score(case, sdk.Findings(data=sample.data), model)
 
 
 def with_maps(sample, **changes):
@@ -77,9 +80,10 @@ def test_scoring_a_network_imports_no_training_library(few, tmp_path):
         sys.modules.update(dict.fromkeys(["jax", "optax", "onnx", "statsmodels"]))
         from pacsnode import sdk
         from pacsnode.learning.modelfile import read_model
-        from pacsnode_mace import risk, training
+        from pacsnode_mace.risk import scoring
+        from pacsnode_mace.modelling import training
         findings = sdk.Findings(data=dict(numpy.load("maps.npz")))
-        assert risk.score(sdk.Case({}), findings, read_model(pathlib.Path("model.zip"))).pages
+        assert scoring.score(sdk.Case({}), findings, read_model(pathlib.Path("model.zip"))).pages
     """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 

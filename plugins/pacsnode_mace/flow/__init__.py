@@ -1,0 +1,1 @@
+"""From rest and stress scans, or from another program's matrices, to polar maps of flow."""

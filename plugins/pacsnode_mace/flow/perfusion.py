@@ -1,0 +1,75 @@
+"""From one scan to its flow in each sector."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pacsnode import sdk
+from pacsnode_mace import polar
+from pacsnode_mace.flow import kinetics, motion, pools, sampling, ventricle
+from pacsnode_mace.flow.scan import Scan
+from pacsnode_mace.flow.surface import Surface
+from pacsnode_mace.flow.ventricle import Supplied
+from pacsnode_mace.polar import RINGS
+
+_AROUND_MM = 95
+"""How much of the scan is kept on each side of the cavity."""
+_MOST_UNCOVERED = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Perfusion:
+    scan: Scan
+    """Cropped to the heart."""
+    surface: Surface
+    shifts_mm: sdk.Floats
+    blood: kinetics.Blood
+    curves: sdk.Floats
+    """(ring, angle, frame), of all 24 rings."""
+    weights: sdk.Floats
+    distribution_volume: float
+    fit: kinetics.Fit
+
+    @property
+    def flow(self) -> sdk.Floats:
+        """In ml/min/g, of the 16 rings from the apex to the base."""
+        return self.fit.flow[:RINGS]
+
+    @property
+    def motion_mm(self) -> float:
+        return float(np.linalg.norm(self.shifts_mm, axis=1).max())
+
+
+def quantify(scan: Scan, supplied: Supplied | None = None) -> Perfusion:
+    supplied = supplied or Supplied()
+    wall = scan.smooth(scan.uptake, 2) if supplied.wall is None else scan.smooth(supplied.wall, 3)
+    blood_pools = pools.find(scan, wall)
+    found = ventricle.find(scan, wall, blood_pools, supplied)
+    right = sampling.right_blood(scan, found, blood_pools)
+    shifts_mm = motion.estimate(scan, found, blood_pools)
+    # The septum was placed by where the right ventricle lay during the bolus, before any move.
+    settled = replace(blood_pools, right_mm=blood_pools.right_mm - shifts_mm[blood_pools.frame])
+    found = ventricle.find(scan, wall, settled, supplied, start=found)
+    _require_coverage(scan, found)
+
+    middle_mm = (found.axes.base_mm + found.tip_mm) / 2
+    scan = scan.crop(scan.grid.box_around(middle_mm + _AROUND_MM * np.r_[np.eye(3), -np.eye(3)]))
+    blood = kinetics.Blood(sampling.left_blood(scan, found, shifts_mm), right, scan.edges_s)
+    curves = sampling.tissue(scan, found, shifts_mm)
+
+    segments = by_segment(curves)
+    weights = kinetics.frame_weights(segments.mean(axis=0), scan.exposures_s)
+    volume = kinetics.distribution_volume(segments, blood, weights)
+    fit = kinetics.fit(curves, blood, weights, volume)
+    return Perfusion(scan, found, shifts_mm, blood, curves, weights, volume, fit)
+
+
+def _require_coverage(scan: Scan, found: Surface) -> None:
+    if (missing := 1 - scan.grid.covers(found.points_mm[:RINGS]).mean()) > _MOST_UNCOVERED:
+        message = f"{missing:.0%} of the left ventricle lies outside the images."
+        raise sdk.Refused("heart_not_covered", message, "If slices are missing, send them.")
+
+
+def by_segment(curves: sdk.Floats) -> sdk.Floats:
+    """(segment, frame) from (ring, angle, frame)."""
+    return polar.by_segment(np.moveaxis(curves[:RINGS], -1, 0)).T

@@ -1,0 +1,41 @@
+"""Time-activity curves of the wall's sectors and of the blood on either side of the septum."""
+
+import numpy as np
+from scipy import ndimage
+
+from pacsnode import sdk
+from pacsnode_mace.flow import surface
+from pacsnode_mace.flow.pools import Pools
+from pacsnode_mace.flow.scan import Scan
+from pacsnode_mace.flow.surface import Surface
+
+_DEPTHS_MM = np.array([-3.0, -2, -1])
+"""Inside the middle of the wall. The model restores what blurs into blood, but not into lung."""
+_BLOOD_LEVELS = np.linspace(0, 0.4, 9)
+_BLOOD_RADII_MM = np.array([3.0, 6])
+
+
+def tissue(scan: Scan, found: Surface, shifts_mm: sdk.Floats) -> sdk.Floats:
+    """(ring, angle, frame). Splines, because linear interpolation would thin the wall further."""
+    curves = scan.curves(found.at_depth(_DEPTHS_MM), shifts_mm, order=3).mean(axis=-1)
+    # Around the ring only: along the axis it would bring in what lies beyond the base.
+    smooth: sdk.Floats = ndimage.gaussian_filter1d(curves, 0.8, axis=2, mode="wrap")
+    return np.moveaxis(smooth, 0, -1)
+
+
+def left_blood(scan: Scan, found: Surface, shifts_mm: sdk.Floats) -> sdk.Floats:
+    """From the core of the basal cavity, which is furthest from any wall."""
+    axes = found.axes
+    line = axes.base_mm + np.outer(_BLOOD_LEVELS, axes.apex_mm - axes.base_mm)
+    disc = (_BLOOD_RADII_MM[:, None, None] * surface.spokes(axes)[::4]).reshape(-1, 3)
+    return np.asarray(scan.curves(line[:, None] + disc, shifts_mm).mean(axis=(1, 2)))
+
+
+def right_blood(scan: Scan, found: Surface, pools: Pools) -> sdk.Floats:
+    """From the part of the right pool that is nearest to the ventricle, less its rim."""
+    middle_mm = (found.axes.base_mm + found.axes.apex_mm) / 2
+    distances_mm = np.linalg.norm(pools.right_mm - middle_mm, axis=1)
+    near_mm = pools.right_mm[distances_mm <= np.quantile(distances_mm, 0.4)]
+    curves = scan.curves(near_mm, np.zeros((len(scan.frames), 3)))
+    peaks = curves[curves.mean(axis=1).argmax()]
+    return np.asarray(curves[:, peaks >= np.median(peaks)].mean(axis=1))

@@ -1,0 +1,58 @@
+"""Outlines and landmarks from a person. Each scan has its own, since the heart moves between."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatch
+
+import numpy as np
+
+from pacsnode import sdk
+from pacsnode.sdk.inputs import Input, Wall
+from pacsnode_mace.flow.scan import merged
+from pacsnode_mace.flow.ventricle import Supplied
+
+_WALL = ("myocardium", "myo", "lv?myo*", "lvmyo*", "lv?wall", "*wall?at?rest", "aha_*")
+_POINTS = {
+    "base": ("base", "lv?base", "*mitral*"),
+    "apex": ("apex", "lv?apex"),
+    "insertion": ("*insertion*", "*rvip*"),
+}
+_LEAST_WALL_ML = 20
+
+
+def inputs(state: str) -> dict[str, Input]:
+    outlines = Wall(outer=("epi", "epicard*", "lv?epi*"), inner=("endo", "endocard*", "lv?endo*"))
+    return {
+        f"{state}_wall": sdk.RegionInput(
+            on=state, optional=True, labels=_WALL, walls={"myocardium": outlines}
+        ),
+        f"{state}_points": sdk.LandmarkInput(
+            on=state,
+            optional=True,
+            labels=tuple(pattern for patterns in _POINTS.values() for pattern in patterns),
+            exclude=("*inferior*", "*posterior*"),
+        ),
+    }
+
+
+def read(case: sdk.Case, state: str) -> Supplied:
+    points = case.landmarks.get(f"{state}_points", ())
+    base, apex, insertion = (_one(points, name) for name in _POINTS)
+    if not (regions := case.regions.get(f"{state}_wall")):
+        return Supplied(None, base, apex, insertion)
+    grid = case.stacks[state].grid
+    mask = np.any([each.on(grid) for each in regions], axis=0)
+    if (volume_ml := grid.volume_ml(mask)) < _LEAST_WALL_ML:
+        raise sdk.Refused(
+            "small_region",
+            f"The outline of the myocardium holds only {volume_ml:.0f} ml.",
+            "Outline the whole wall of the left ventricle.",
+        )
+    return Supplied(merged(mask, grid.spacing_mm), base, apex, insertion)
+
+
+def _one(points: Sequence[sdk.Landmark], name: str) -> sdk.Floats | None:
+    found = [each for each in points if any(fnmatch(each.label.lower(), p) for p in _POINTS[name])]
+    if len(found) > 1:
+        message = f"{len(found)} landmarks mark the {name}."
+        raise sdk.Refused("ambiguous_landmark", message, "Keep one of them.")
+    return np.asarray(found[0].point_mm, float) if found else None

@@ -1,0 +1,1 @@
+"""The paper's comparison of risk models on a cohort."""

@@ -1,0 +1,190 @@
+"""The sections of a trained model's report."""
+
+from collections.abc import Mapping
+
+from pacsnode import sdk
+from pacsnode.learning import charts
+from pacsnode.learning.splits import RESAMPLES, Figures
+from pacsnode_mace.modelling import cohort_charts
+from pacsnode_mace.modelling.cohort import Cohort
+from pacsnode_mace.modelling.comparison import METRICS, Validated
+from pacsnode_mace.modelling.percentages import Calibrated
+from pacsnode_mace.modelling.settings import Training
+from pacsnode_mace.risk.recipes import REST, Recipe
+from pacsnode_mace.risk.stored import Stored
+
+Results = Mapping[Recipe, Validated]
+
+_TITLES = {"logistic": "Classifiers", "cox": "Cox models"}
+_CUT_OFFS = {"youden": "Youden's index", "median": "the median"}
+
+
+def sections(
+    cohort: Cohort,
+    results: Results,
+    calibrated: Mapping[Recipe, Calibrated],
+    stored: Stored,
+    settings: Training,
+) -> list[sdk.Section]:
+    tables = ({r: v for r, v in results.items() if r.regression == name} for name in _TITLES)
+    found = [
+        _cohort(cohort),
+        _method(settings),
+        *(_table(each) for each in tables if each),
+        _paired(results, settings),
+        _groups(cohort, results, settings),
+        _calibration(calibrated, settings.horizon_months),
+        _selection(results, settings),
+        _stored(stored),
+    ]
+    return [each for each in found if each]
+
+
+def _cohort(cohort: Cohort) -> sdk.Section:
+    rest = "partly corrected" if cohort.is_corrected is None else REST[cohort.is_corrected]
+    usable, left_out = cohort.covariates.usable, cohort.covariates.left_out
+    return sdk.Section(
+        "Cohort",
+        [
+            f"{cohort.followed.population}. The maps are from {cohort.program}, with rest flow "
+            f"{rest} for the rate-pressure product.",
+            *cohort.followed.notes,
+            f"Clinical values: {', '.join(usable) or 'none used'}.",
+            *(f"Not used: {name}, which is {why}." for name, why in left_out.items()),
+        ],
+    )
+
+
+def _method(settings: Training) -> sdk.Section:
+    return sdk.Section(
+        "Method",
+        [
+            f"Every model sees the same {settings.splits} random splits, each of which holds out a "
+            "quarter of the patients with an event and of those without. Only the rest decide the "
+            f"bin width, scaling, imputation, penalty and cut-off (by {_CUT_OFFS[settings.cut_off]}"
+            f"), and each of their events counts {settings.event_copies} times.",
+            "Figures are means over the splits. The 95% intervals and p-values allow for the "
+            "patients that splits share (Nadeau and Bengio's corrected t-test). Those marked "
+            f"bootstrap are the paper's, from {RESAMPLES} samples of the splits: they hold for "
+            "this cohort only, and are too sure about any other.",
+            f"The stored model ({settings.chosen.title}) was chosen by the settings, not by these "
+            "figures. The best of many rows looks better than it is.",
+        ],
+    )
+
+
+def _span(figures: Figures, form: str, bootstrap: bool = False) -> str:
+    low, high = figures.bootstrap_interval if bootstrap else figures.interval
+    if "+" not in form:
+        low, high = max(low, 0), min(high, 1)
+    span = f"{low:{form}} to {high:{form}}"
+    return (span if bootstrap else f"{figures.mean:{form}} ({span})").replace("-", "−")
+
+
+def _table(results: Results) -> sdk.Section:
+    regression = next(iter(results)).regression
+    rows = [
+        (
+            recipe.title,
+            _span(each.discrimination, ".2f"),
+            _span(each.discrimination, ".3f", bootstrap=True),
+            _span(each.sensitivity, ".2f"),
+            _span(each.specificity, ".2f"),
+        )
+        for recipe, each in results.items()
+    ]
+    metric = METRICS[regression]
+    figures = {recipe.title: each.discrimination for recipe, each in results.items()}
+    return sdk.Section(
+        _TITLES[regression],
+        table=[("Model", metric, "Bootstrap", "Sensitivity", "Specificity"), *rows],
+        pictures=[cohort_charts.forest(metric, figures)],
+    )
+
+
+def _rivals(recipe: Recipe, settings: Training) -> list[Recipe]:
+    """What answers the paper's questions: do regions, patterns, clinical values and signal help?"""
+    if recipe.with_clinical:
+        return [recipe.image_only]
+    rivals = [recipe.baseline]
+    if recipe.kind in ("radiomics", "cnn1", "cnn2"):
+        rivals.append(recipe._replace(kind="intensity"))
+    return [*rivals, recipe._replace(signal=settings.signal)]
+
+
+def _paired(results: Results, settings: Training) -> sdk.Section | None:
+    rows = []
+    for recipe, each in results.items():
+        for rival in _rivals(recipe, settings):
+            if rival != recipe and rival in results:
+                gain = each.discrimination - results[rival].discrimination
+                tests = map(charts.p_value, (gain.p, gain.bootstrap_p))
+                rows.append((recipe.title, rival.title, _span(gain, "+.2f"), *tests))
+    text = ["Differences in AUC or C-index, split by split. Not corrected for their number."]
+    header = ("Model", "Against", "Difference", "p", "Bootstrap p")
+    return sdk.Section("Paired tests", text, [header, *rows]) if rows else None
+
+
+def _groups(cohort: Cohort, results: Results, settings: Training) -> sdk.Section | None:
+    if not len(cohort.times):
+        return None
+    chosen = settings.chosen
+    clinical = chosen._replace(kind=None, with_clinical=True)
+    shown = chosen, chosen.baseline, clinical, Recipe(chosen.signal, "cnn2", "logistic")
+    models = {each.title: results[each] for each in shown if each in results}
+    text = (
+        "A patient's group is the one that most of the splits which held them out gave. Held-out "
+        "groups depend on each other, so the log-rank p-value is too sure: rely on the intervals."
+    )
+    picture = cohort_charts.kaplan_meier(cohort.followed, models)
+    return sdk.Section("Risk groups", [text], pictures=[picture])
+
+
+def _calibration(calibrated: Mapping[Recipe, Calibrated], months: float) -> sdk.Section:
+    text, pictures = [], []
+    for recipe, each in calibrated.items():
+        if each.check:
+            pictures.append(cohort_charts.calibration(each.check, recipe.title, months))
+        if isinstance(each.curve, str):
+            text.append(f"{recipe.title}: reports give no percentage, because {each.curve}.")
+        elif each.check:
+            text.append(
+                f"{recipe.title}: reports give the risk within {months:g} months, from a Cox model "
+                "of the held-out scores. Tested on patients it was not fitted to, it was not found "
+                f"to differ from the observed risk (p {charts.p_equals(each.check.p)})."
+            )
+    return sdk.Section("Calibration", text, pictures=pictures)
+
+
+def _selection(results: Results, settings: Training) -> sdk.Section | None:
+    chosen = settings.chosen
+    pictures = [
+        cohort_charts.selection(recipe.title, each.selected, settings.splits)
+        for recipe, each in results.items()
+        if len(each.selected) > 1 and recipe.baseline == chosen.baseline
+    ]
+    text = ["How often the elastic net gave each feature a weight other than zero."]
+    return sdk.Section("Feature selection", text, pictures=pictures) if pictures else None
+
+
+def _stored(stored: Stored) -> sdk.Section:
+    scorer = stored.scorers[0]
+    text = [f"{scorer.recipe.title}, fitted on all patients."]
+    if scorer.is_constant:
+        text.append("It gives every patient the same score, so reports will give none.")
+    else:
+        text.append(f"A score above {scorer.scale.cut_off:.2f} is in the high-risk group.")
+    rows = []
+    for title, part in (("maps", stored.features), ("clinical values", scorer.clinical)):
+        if part:
+            linear = part.linear
+            text.append(
+                f"Penalty for the {title}: strength {linear.strength:g}, L1 ratio "
+                f"{linear.l1_ratio:g}."
+            )
+            inputs = zip(linear.names, linear.coefficients, strict=True)
+            rows += [
+                (name, f"{weight:+.3f}".replace("-", "−")) for name, weight in inputs if weight
+            ]
+    table = [("Input", "Coefficient per standard deviation"), *rows] if rows else []
+    return sdk.Section("The stored model", text, table)

@@ -1,0 +1,80 @@
+"""The paper's validation: every model on the same random splits."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pacsnode import sdk
+from pacsnode.learning import classification, splits, survival
+from pacsnode.learning.splits import Figures
+from pacsnode_mace.modelling.cohort import Cohort
+from pacsnode_mace.modelling.fitting import Fold
+from pacsnode_mace.modelling.settings import Training
+from pacsnode_mace.risk.predictors import FeatureModel
+from pacsnode_mace.risk.recipes import Recipe
+
+METRICS = {"logistic": "AUC", "cox": "C-index"}
+
+
+@dataclass(frozen=True, eq=False)
+class Validated:
+    scores: sdk.Floats
+    """(split, patient), NaN where the patient was trained on."""
+    cut_offs: sdk.Floats
+    discrimination: Figures
+    """The AUC, or the C-index of a Cox model."""
+    sensitivity: Figures
+    specificity: Figures
+    selected: Counter[str]
+    """In how many splits the elastic net kept each feature of the maps."""
+
+    @property
+    def beats_chance(self) -> bool:
+        return bool(self.discrimination.interval[0] > 0.5)
+
+    @property
+    def was_tested(self) -> sdk.Mask:
+        return np.asarray(~np.isnan(self.scores).all(axis=0))
+
+    @property
+    def high_risk(self) -> sdk.Mask:
+        """Whether a patient was above the cut-off in most of the splits that held them out."""
+        high = (self.scores > self.cut_offs[:, None]).sum(axis=0)
+        return np.asarray(2 * high > (~np.isnan(self.scores)).sum(axis=0))
+
+
+def compare(
+    cohort: Cohort, recipes: Sequence[Recipe], settings: Training
+) -> dict[Recipe, Validated]:
+    scores = {each: np.full((settings.splits, len(cohort.events)), np.nan) for each in recipes}
+    cut_offs = {each: np.empty(settings.splits) for each in recipes}
+    selected = {each: Counter[str]() for each in recipes}
+    shared = splits.stratified(cohort.events, settings.splits, settings.seed)
+    for split, (train, test) in enumerate(shared):
+        fold = Fold(cohort, train, settings)
+        for recipe in recipes:
+            scale, everyone = fold.scored(recipe)
+            scores[recipe][split, test], cut_offs[recipe][split] = everyone[test], scale.cut_off
+            if not recipe.with_clinical and isinstance(model := fold.image(recipe), FeatureModel):
+                weights = zip(model.linear.names, model.linear.coefficients, strict=True)
+                selected[recipe].update({name: int(weight != 0) for name, weight in weights})
+    return {r: _judge(cohort, r, scores[r], cut_offs[r], selected[r]) for r in recipes}
+
+
+def _judge(
+    cohort: Cohort, recipe: Recipe, scores: sdk.Floats, cut_offs: sdk.Floats, selected: Counter[str]
+) -> Validated:
+    figures = []
+    for everyone, cut_off in zip(scores, cut_offs, strict=True):
+        test = ~np.isnan(everyone)
+        own, events = everyone[test], cohort.events[test]
+        if recipe.regression == "cox":
+            discrimination = survival.concordance(own, cohort.times[test], events)
+        else:
+            discrimination = classification.area(events, own)
+        rates = classification.rates(events, own > cut_off)
+        figures.append((discrimination, rates["Sensitivity"], rates["Specificity"]))
+    ranking, sensitivity, specificity = map(Figures, np.transpose(figures))
+    return Validated(scores, cut_offs, ranking, sensitivity, specificity, selected)

@@ -1,0 +1,72 @@
+"""The paper's cohort analysis, and the model that it leaves."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pacsnode import sdk
+from pacsnode.learning.novelty import Novelty
+from pacsnode_mace import polar
+from pacsnode_mace.modelling import cohort_report
+from pacsnode_mace.modelling.cohort import Cohort, assemble
+from pacsnode_mace.modelling.comparison import METRICS, Validated, compare
+from pacsnode_mace.modelling.fitting import Fold
+from pacsnode_mace.modelling.percentages import Calibrated, calibrate
+from pacsnode_mace.modelling.settings import Training
+from pacsnode_mace.risk.predictors import FeatureModel, Network
+from pacsnode_mace.risk.recipes import Recipe
+from pacsnode_mace.risk.stored import NETWORK, Scorer, Stored, position
+
+
+def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
+    cohort, recipes = assemble(samples, settings)
+    validated, chosen = compare(cohort, recipes, settings), settings.chosen
+    calibrated = {
+        each: calibrate(cohort.followed, validated[each], settings.horizon_months)
+        for each in dict.fromkeys([chosen, chosen.image_only])
+    }
+    whole = Fold(cohort, np.arange(len(cohort.events)), settings)
+    image = whole.image(chosen)
+    stored = Stored(
+        program=cohort.program,
+        is_corrected=cohort.is_corrected,
+        features=image if isinstance(image, FeatureModel) else None,
+        segment_means=polar.by_segment(cohort.maps[chosen.signal]).mean(axis=0).tolist(),
+        scorers=[_scorer(cohort, whole, r, validated[r], calibrated[r]) for r in calibrated],
+    )
+    clinical = stored.scorers[0].clinical
+    return sdk.Trained(
+        values=stored.model_dump(mode="json"),
+        arrays={NETWORK: image.graph} if isinstance(image, Network) else {},
+        used=cohort.followed.samples,
+        population=cohort.followed.population,
+        validation={
+            f"{METRICS[each.regression]} ({each.title})": str(validated[each].discrimination)
+            for each in calibrated
+        },
+        covariates=clinical.design.names if clinical else (),
+        scores={"risk_score": whole.scored(chosen)[1].tolist()},
+        sections=cohort_report.sections(cohort, validated, calibrated, stored, settings),
+    )
+
+
+def _scorer(
+    cohort: Cohort, whole: Fold, recipe: Recipe, validated: Validated, calibrated: Calibrated
+) -> Scorer:
+    clinical = whole.clinical(recipe.regression) if recipe.with_clinical else None
+    rows = cohort.clinical
+    numbers = set(clinical.design.names) - set(clinical.design.levels) if clinical else set()
+    continuous = [n for n in sorted(numbers) if len({row[n] for row in rows if n in row}) > 2]
+    patients = zip(cohort.maps[recipe.signal], rows, strict=True)
+    positions = np.array([position(values, row, recipe, continuous) for values, row in patients])
+    scale, scores = whole.scored(recipe)
+    return Scorer(
+        recipe=recipe,
+        clinical=clinical,
+        scale=scale,
+        curve=calibrated.curve,
+        beats_chance=validated.beats_chance,
+        is_constant=bool(np.ptp(scores) == 0),
+        continuous=continuous,
+        novelty=Novelty.fit(np.where(np.isnan(positions), np.nanmean(positions, 0), positions)),
+    )

@@ -1,0 +1,1 @@
+"""Flow as measurements, segments, maps and pages."""

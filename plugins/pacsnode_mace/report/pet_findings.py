@@ -1,0 +1,61 @@
+"""What only images can give: the sampled wall, maps on voxels, slices, curves and checks."""
+
+from collections.abc import Mapping
+
+from pacsnode import sdk
+from pacsnode.cardiac import aha
+from pacsnode.sdk import drawing
+from pacsnode_mace.flow import quality
+from pacsnode_mace.flow.perfusion import Perfusion
+from pacsnode_mace.flow.ventricle import Supplied
+from pacsnode_mace.report import curves_page, slices_page
+from pacsnode_mace.report.quantities import Quantity
+from pacsnode_mace.report.voxels import WallVoxels
+
+
+def describe(
+    case: sdk.Case,
+    scans: Mapping[str, Perfusion],
+    supplied: Mapping[str, Supplied],
+    quantities: list[Quantity],
+) -> sdk.Findings:
+    stress, rest = (
+        WallVoxels.around(scans[state].surface, case.stacks[state].grid)
+        for state in ("stress", "rest")
+    )
+    colours = {
+        number: drawing.rgb(curves_page.TERRITORY_COLOURS[territory])
+        for territory, numbers in aha.TERRITORIES.items()
+        for number in numbers
+    }
+    segments = [
+        sdk.Segment(aha.region(number), stress.mask(number), colour=colours[number], pictured=False)
+        for number in aha.NAMES
+    ]
+    sources = _sources(supplied)
+    checks = [check for state, found in scans.items() for check in quality.checks(state, found)]
+    return sdk.Findings(
+        segments=[*segments, sdk.Segment("wall at rest", rest.mask(), on="rest", pictured=False)],
+        maps=[
+            sdk.ParametricMap(each.name, stress.painted(each.sectors), each.unit, title=each.title)
+            for each in quantities
+        ],
+        pages=[slices_page.page(scans, sources), curves_page.page(scans)],
+        checks=[*checks, quality.same_axis(scans["stress"], scans["rest"])],
+        summary=[f"{sources} This flow model has been checked on phantoms only."],
+        automatic=[f"wall at {state}" for state, each in supplied.items() if each.wall is None],
+    )
+
+
+def _sources(supplied: Mapping[str, Supplied]) -> str:
+    stress, rest = _source(supplied["stress"]), _source(supplied["rest"])
+    if stress == rest:
+        return f"The contour of each scan {stress}."
+    return f"The contour {stress} at stress, and {rest} at rest."
+
+
+def _source(supplied: Supplied) -> str:
+    marks = {"base": supplied.base_mm, "apex": supplied.apex_mm, "insertion": supplied.insertion_mm}
+    given = ", ".join(name for name, point in marks.items() if point is not None)
+    made = "is automatic" if supplied.wall is None else "follows a supplied outline"
+    return f"{made} (supplied: {given})" if given else made

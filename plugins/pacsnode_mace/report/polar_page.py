@@ -1,0 +1,36 @@
+"""The page of polar maps, on scales that are the same for every patient."""
+
+from matplotlib.figure import Figure
+
+from pacsnode import sdk
+from pacsnode.cardiac import bullseye
+from pacsnode.sdk import drawing
+from pacsnode_mace import polar
+from pacsnode_mace.report.quantities import Quantity
+
+_COLOURS = "inferno"
+
+
+def page(quantities: list[Quantity]) -> sdk.Page:
+    def paint(figure: Figure) -> None:
+        for place, each in enumerate(quantities):
+            left, bottom = place % 2 / 2, 0.5 - place // 2 / 2
+            axes = figure.add_axes((left + 0.135, bottom, 0.315, 0.5))
+            means = dict(enumerate(polar.by_segment(each.sectors).tolist(), start=1))
+            scale = bullseye(axes, means, (0, each.highest), _COLOURS, sectors=each.sectors)
+            bar = figure.add_axes((left + 0.455, bottom + 0.07, 0.01, 0.36))
+            figure.colorbar(scale, bar, extend="max", ticks=range(int(each.highest) + 1))
+            name, _, kind = each.title.partition(", ")
+            unit = drawing.unit_name(each.unit)
+            figure.text(left + 0.005, bottom + 0.45, name, size=22, weight="bold")
+            colour = drawing.WARNING if kind == "uncorrected" else drawing.MUTED
+            figure.text(left + 0.005, bottom + 0.418, kind, color=colour)
+            figure.text(left + 0.005, bottom + 0.25, f"{each.sectors.mean():.2f}", size=36)
+            figure.text(left + 0.005, bottom + 0.218, f"global {unit}", color=drawing.MUTED)
+
+    return sdk.Page.draw(
+        "Polar maps of flow",
+        paint,
+        "Seen from the apex, on fixed scales, with the mean of each AHA segment. In each sector, "
+        "reserve is stress ÷ rest and the radius is √(stress² + reserve²).",
+    )

@@ -1,0 +1,112 @@
+"""The page of reoriented slices, by which a reader judges the axis and the contour."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
+from scipy import interpolate
+
+from pacsnode import sdk
+from pacsnode.sdk import drawing
+from pacsnode_mace.flow import surface
+from pacsnode_mace.flow.perfusion import Perfusion
+from pacsnode_mace.flow.surface import HALF_WALL_MM, Surface
+from pacsnode_mace.polar import ANGLES, RINGS
+
+_HALF_VIEW_MM = 68
+_SHORT_AXIS = {5: "Apical", 7: "Apical", 9: "Mid", 11: "Mid", 13: "Basal", 15: "Basal"}
+"""By ring."""
+_EDGES_MM, _TICK_MM = np.array([-1.0, 1]) * HALF_WALL_MM, np.array([7.0, 15])
+_ANTERIOR, _SEPTAL = 33, 6
+"""The columns that start in the middle of those walls."""
+_CONTOUR, _MARK = "#4cc2ff", drawing.GOOD
+
+
+@dataclass(frozen=True, eq=False)
+class _View:
+    title: str
+    centre_mm: sdk.Floats
+    right_and_up: sdk.Floats
+    sides: tuple[str, str]
+    """What lies on the left and at the top."""
+    outlines_mm: sdk.Floats
+    """(point, inner and outer, 3)."""
+    mark_mm: sdk.Floats
+
+
+def page(scans: Mapping[str, Perfusion], sources: str) -> sdk.Page:
+    def paint(figure: Figure) -> None:
+        margins: dict[str, Any] = {"left": 0.03, "right": 1, "wspace": 0.02, "hspace": 0.02}
+        short = figure.add_gridspec(2, len(_SHORT_AXIS), top=0.965, bottom=0.45, **margins)
+        long = figure.add_gridspec(1, 4, top=0.385, bottom=0, **margins)
+        for row, (state, found) in enumerate(scans.items()):
+            for column, view in enumerate(_short_axes(found.surface)):
+                _draw(axes := figure.add_subplot(short[row, column]), found, view)
+                if row == 0:
+                    axes.set_title(view.title, color=drawing.MUTED, size=17)
+                if column == 0:
+                    axes.set_ylabel(state.capitalize(), color=drawing.TEXT, size=20, weight="bold")
+            for column, view in enumerate(_long_axes(found.surface)):
+                _draw(axes := figure.add_subplot(long[2 * column + row]), found, view)
+                axes.set_title(f"{view.title}, {state}", color=drawing.MUTED, size=17)
+
+    return sdk.Page.draw(
+        "Late uptake in the heart's own planes",
+        paint,
+        f"{sources} Blue is the sampled wall; green is the long axis and the anterior insertion "
+        "of the right ventricle. Each scan is scaled to its own wall. Views are "
+        f"{2 * _HALF_VIEW_MM} mm wide.",
+    )
+
+
+def _short_axes(found: Surface) -> Iterator[_View]:
+    plane = np.array([-_towards(found, _SEPTAL), _towards(found, _ANTERIOR)])
+    for ring, title in _SHORT_AXIS.items():
+        closed = found.at_depth(_EDGES_MM)[ring, np.arange(ANGLES + 1) % ANGLES]
+        insertion = found.at_depth(_TICK_MM)[ring, [-1, 0]].mean(axis=0)
+        centre_mm = found.points_mm[ring].mean(axis=0)
+        yield _View(title, centre_mm, plane, ("Septal", "Anterior"), closed, insertion)
+
+
+def _long_axes(found: Surface) -> Iterator[_View]:
+    edges, line = found.at_depth(_EDGES_MM)[:RINGS], np.array([found.axes.base_mm, found.tip_mm])
+    horizontal = np.array([-_towards(found, _SEPTAL), found.axes.direction])
+    vertical = np.array([found.axes.direction, _towards(found, _ANTERIOR)])
+    for name, column, plane, sides in (
+        ("Horizontal", _SEPTAL, horizontal, ("Septal", "Apex")),
+        ("Vertical", _ANTERIOR, vertical, ("Base", "Anterior")),
+    ):
+        one, other = (edges[:, [at - 1, at]].mean(axis=1) for at in (column, column - ANGLES // 2))
+        outlines = np.concatenate([one[::-1], other])
+        yield _View(f"{name} long axis", line.mean(axis=0), plane, sides, outlines, line)
+
+
+def _towards(found: Surface, column: int) -> sdk.Floats:
+    between = surface.spokes(found.axes)[[column - 1, column]].sum(axis=0)
+    return np.asarray(between / np.linalg.norm(between))
+
+
+def _draw(axes: Axes, found: Perfusion, view: _View) -> None:
+    scan, steps = found.scan, np.linspace(-_HALF_VIEW_MM, _HALF_VIEW_MM, 137)
+    points_mm = view.centre_mm + np.stack(np.meshgrid(steps, steps), axis=-1) @ view.right_and_up
+    uptake = scan.smooth(scan.uptake, 1.5)
+    plane = scan.at(uptake, points_mm, order=3) * scan.grid.covers(points_mm)
+    top = 1.15 * np.quantile(scan.at(uptake, found.surface.points_mm[:RINGS]), 0.95)
+    extent = (-_HALF_VIEW_MM, _HALF_VIEW_MM) * 2
+    axes.imshow(plane, "inferno", vmin=0, vmax=top, origin="lower", extent=extent)
+    flat = (view.outlines_mm - view.centre_mm) @ view.right_and_up.T
+    smooth = interpolate.make_interp_spline(range(len(flat)), flat)(
+        np.linspace(0, len(flat) - 1, 200)
+    )
+    axes.plot(smooth[..., 0], smooth[..., 1], color=_CONTOUR, linewidth=1.5)
+    axes.plot(*view.right_and_up @ (view.mark_mm - view.centre_mm).T, color=_MARK, linewidth=2)
+    left, up = view.sides
+    style: dict[str, Any] = {"transform": axes.transAxes, "size": 14}
+    style["path_effects"] = [withStroke(linewidth=3, foreground="black")]
+    axes.text(0.02, 0.5, left, va="center", rotation=90, **style)
+    axes.text(0.5, 0.98, up, va="top", ha="center", **style)
+    axes.set(xlim=extent[:2], ylim=extent[:2], xticks=[], yticks=[], frame_on=False)

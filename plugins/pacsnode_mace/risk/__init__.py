@@ -1,0 +1,1 @@
+"""A stored risk model, and what it says of a new patient."""

@@ -1,0 +1,80 @@
+"""Fitted models as plain data. Validation and scoring both predict through these."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import BaseModel
+
+from pacsnode import sdk
+from pacsnode.learning import portable
+from pacsnode.learning.design import Design, Row
+from pacsnode.learning.portable import Graph
+from pacsnode_mace.risk import features
+from pacsnode_mace.risk.recipes import Regression
+
+
+class Linear(BaseModel):
+    names: list[str]
+    means: list[float]
+    scales: list[float]
+    coefficients: list[float]
+    """Per standard deviation."""
+    intercept: float
+    strength: float
+    l1_ratio: float
+
+    def predict(self, values: sdk.Floats) -> sdk.Floats:
+        """Log odds, or the log of a relative hazard."""
+        return np.asarray((values - self.means) / self.scales @ self.coefficients + self.intercept)
+
+
+class FeatureModel(BaseModel):
+    kind: features.Handcrafted
+    bin_width: float | None
+    linear: Linear
+
+    def predict(self, maps: sdk.Floats) -> sdk.Floats:
+        return self.linear.predict(features.extract(self.kind, maps, self.bin_width).values)
+
+
+class Network:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self._run = graph, portable.runner(graph)
+
+    def predict(self, maps: sdk.Floats) -> sdk.Floats:
+        """Log odds."""
+        without, with_event = self._run(maps[:, None]).T
+        return np.asarray(with_event - without)
+
+
+class ClinicalModel(BaseModel):
+    design: Design
+    linear: Linear
+
+    def predict(self, rows: Sequence[Row]) -> sdk.Floats:
+        return self.linear.predict(self.design.matrix(rows))
+
+
+def fuse(image: sdk.Floats, clinical: sdk.Floats, regression: Regression) -> sdk.Floats:
+    """Late fusion: the log odds of the mean probability, or the mean log hazard."""
+    both = np.array(np.broadcast_arrays(image, clinical))
+    if regression == "cox":
+        return np.asarray(both.mean(axis=0))
+    # In logarithms throughout, as a sure model's probability rounds to 1.
+    event, none = (np.logaddexp(*-np.logaddexp(0, sign * both)) for sign in (-1, 1))
+    return np.asarray(event - none)
+
+
+class Scale(BaseModel):
+    """Scores count standard deviations from the training patients' mean prediction.
+
+    That makes them alike across splits, and unlike a probability, which they are not.
+    """
+
+    mean: float
+    deviation: float
+    cut_off: float
+    """The score above which the risk group is high."""
+
+    def scores(self, predictions: sdk.Floats) -> sdk.Floats:
+        return (predictions - self.mean) / self.deviation

@@ -1,0 +1,96 @@
+"""A new patient's score, risk group and, if the model is calibrated, risk."""
+
+import numpy as np
+
+from pacsnode import sdk
+from pacsnode.cardiac import aha
+from pacsnode_mace.polar import FlowMaps
+from pacsnode_mace.risk import drivers, drivers_page
+from pacsnode_mace.risk.drivers import Drivers
+from pacsnode_mace.risk.drivers_page import signed
+from pacsnode_mace.risk.predictors import Network
+from pacsnode_mace.risk.recipes import REST, SIGNALS
+from pacsnode_mace.risk.stored import NETWORK, Scorer, Stored, position
+
+_REGION = "global"
+
+
+def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findings:
+    stored, flows = Stored.model_validate(model.values), FlowMaps.from_data(findings.data)
+    scorer = next(each for each in stored.scorers if not each.lacks(case.clinical))
+    recipe, values = scorer.recipe, flows.signal(scorer.recipe.signal)
+    place = position(values, case.clinical, recipe, scorer.continuous)
+    if objection := _unfit(stored, scorer, flows) or scorer.novelty.objection(place):
+        return findings + sdk.Findings(warnings=[f"{objection} That does not mean a low risk."])
+
+    image = stored.features or Network(model.arrays[NETWORK])
+
+    def scores(maps: sdk.Floats) -> sdk.Floats:
+        return scorer.scores(image.predict(maps), case.clinical)
+
+    value = float(scores(values[None])[0])
+    found = drivers.explain(scores, values, np.array(stored.segment_means))
+    warnings = []
+    if lacking := stored.scorers[0].lacks(case.clinical):
+        warnings.append(f"The score is from the maps alone, for want of {', '.join(lacking)}.")
+    if not scorer.beats_chance:
+        warnings.append("In its validation, this model was not shown to be better than chance.")
+    page = drivers_page.page(SIGNALS[recipe.signal], found, value)
+    notes = sdk.Findings(pages=[page], warnings=warnings)
+    return findings + _group(scorer, value) + _risk(scorer, value) + _drivers(found) + notes
+
+
+def _unfit(stored: Stored, scorer: Scorer, flows: FlowMaps) -> str | None:
+    if flows.program != stored.program:
+        return (
+            f"No score: these maps are from {flows.program}, and the model's were from "
+            f"{stored.program}. Programs disagree on flow."
+        )
+    if scorer.recipe.signal != "mbf_stress" and flows.is_corrected != stored.is_corrected:
+        return (
+            f"No score: this rest flow is {REST[flows.is_corrected]} for the rate-pressure "
+            f"product, and the model's was {REST[not flows.is_corrected]}."
+        )
+    if scorer.is_constant:
+        return "No score: the model found nothing that told its patients' outcomes apart."
+    return None
+
+
+def _group(scorer: Scorer, value: float) -> sdk.Findings:
+    is_high = value > scorer.scale.cut_off
+    sentence = (
+        f"Risk group: {'high' if is_high else 'low'}. The score is {signed(value)} standard "
+        f"deviations from the training cohort's mean, and high starts above "
+        f"{signed(scorer.scale.cut_off)}. Model: {scorer.recipe.title}."
+    )
+    measurements = [
+        sdk.Measurement("risk_score", value, "1", _REGION, title="Risk score", shown="headline"),
+        sdk.Measurement("high_risk", is_high, "1", _REGION, title="High-risk group"),
+    ]
+    return sdk.Findings(measurements, summary=[sentence])
+
+
+def _risk(scorer: Scorer, value: float) -> sdk.Findings:
+    if isinstance(curve := scorer.curve, str):
+        return sdk.Findings(summary=[f"The score is a ranking and not a risk, because {curve}."])
+    percent, (low, high) = 100 * float(curve.risk(np.array(value))), curve.limits
+    title = f"Risk of an event within {curve.months:g} months"
+    bound = "at most " if value < low else "at least " if value > high else ""
+    amount = "under 1%" if percent < 1 else f"{bound}{percent:.0f}%"
+    exact = sdk.Measurement("event_risk", percent, "%", _REGION, title=title)
+    sentence = f"{title}: {amount}, for patients like those the model was trained on."
+    return sdk.Findings([] if bound else [exact], summary=[sentence])
+
+
+def _drivers(found: Drivers) -> sdk.Findings:
+    parts = [(_REGION, "the overall level", found.level)]
+    parts += [(f"aha_{n}", name, found.segments[n - 1]) for n, name in aha.NAMES.items()]
+    largest = sorted(parts, key=lambda part: -abs(part[2]))[:3]
+    named = [f"{name} ({signed(share)})" for _, name, share in largest if round(share, 2)]
+    return sdk.Findings(
+        [
+            sdk.Measurement("risk_score_share", share, "1", region, shown="export")
+            for region, _, share in parts
+        ],
+        summary=[f"What moved the score most: {', '.join(named)}."] if named else [],
+    )

@@ -1,0 +1,1 @@
+"""Simulated patients, and the method checked against their truth."""
