@@ -1,6 +1,5 @@
 """One patient from files to results, and fitting an atlas beside dense spectral clustering."""
 
-import multiprocessing
 import resource
 import time
 from pathlib import Path
@@ -9,7 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from sklearn.cluster import SpectralClustering
 
-from benchmarks.radfit import timed
+from benchmarks._timing import apart, timed
 from pacsnode import sdk
 from pacsnode.cardiac import phantom as anatomy
 from pacsnode_habitats import phantom, transform, validation
@@ -45,8 +44,7 @@ if __name__ == "__main__":
         )
     some = [each.values for each in validation.cohort(range(25), 0.05)]
     for patients in (250, 1000):
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            count, seconds, peak_mb = pool.apply(fit, (some, patients))
+        count, seconds, peak_mb = apart(fit, some, patients)
         print(f"{patients} patients, {count:,} supervoxels: {seconds:.0f} s, {peak_mb:.0f} MB")
     values = np.concatenate(some)[:8000]
     points = transform.box_cox(values, transform.fit_box_cox(values))

@@ -1,6 +1,5 @@
 """Rest and stress from files to results, and the kinetic fit beside scipy's."""
 
-import multiprocessing
 import resource
 import time
 from pathlib import Path
@@ -9,7 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from scipy import optimize
 
-from benchmarks.radfit import timed
+from benchmarks._timing import apart, timed
 from pacsnode import sdk, testing
 from pacsnode_mace.analysis import MACE
 from pacsnode_mace.flow import kinetics, perfusion
@@ -29,11 +28,6 @@ def cost(study, out):
     testing.analyze(MACE, study, out)
     usage = resource.getrusage(resource.RUSAGE_SELF)
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
-def apart(work, *arguments):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(work, arguments)
 
 
 def files_to_results():

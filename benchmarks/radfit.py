@@ -1,25 +1,15 @@
 """Rad-FIT from files to results, and its clustering against the number of voxels."""
 
-import statistics
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from benchmarks._timing import timed
 from pacsnode import sdk
 from pacsnode_radfit import kinetics, mrf, phantom
 from pacsnode_radfit.fpca import fpca
 from tests.support.tools import pacsnode
-
-
-def timed(work, repeats=3):
-    def once():
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
-
-    return statistics.median(once() for _ in range(repeats))
 
 
 def clustering_s(slices):

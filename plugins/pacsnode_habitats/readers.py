@@ -14,7 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from pacsnode import sdk
-from pacsnode.learning.outcomes import Indices, folds
+from pacsnode.learning.splits import Indices, folds
 from pacsnode_habitats import accuracy
 from pacsnode_habitats.atlas import Atlas
 from pacsnode_habitats.settings import MODALITIES, Limits, Training

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pacsnode import sdk
-from pacsnode.learning import charts
+from pacsnode.learning import wording
 from pacsnode.learning.novelty import Novelty
 from pacsnode_habitats import readers
 from pacsnode_habitats.atlas import Atlas
@@ -78,7 +78,7 @@ def _against_readers(
     found, rng = readers.nested(read, limits, settings), np.random.default_rng(settings.seed)
     best = readers.search(read, limits, settings, rng)
     resampled = rng.choice(found.by_patient, (1000, len(read))).mean(axis=1)
-    figure = charts.with_interval(float(found.by_patient.mean()), resampled)
+    figure = wording.with_interval(float(found.by_patient.mean()), resampled)
     text = [
         f"Balanced accuracy over each patient's segments and modalities: {figure} in {len(read)} "
         f"patients, with an SD of {np.std(found.by_fold):.2f} between folds. It comes from "
@@ -102,7 +102,7 @@ def _habitats(atlas: Atlas) -> sdk.Section:
         figure.colorbar(image, figure.add_axes((0.925, 0.14, 0.012, 0.83)), label="Score")
 
     tests = ", ".join(
-        f"{t} {charts.p_value(p)}" for t, p in zip(TITLES, habitats.anova_p, strict=True)
+        f"{t} {wording.p_value(p)}" for t, p in zip(TITLES, habitats.anova_p, strict=True)
     )
     rows = [
         (

@@ -7,9 +7,11 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from pacsnode import sdk
-from pacsnode.learning.design import Row, sort_covariates
+from pacsnode.learning import covariates
+from pacsnode.learning.design import Row, level_of
 from pacsnode.learning.extras import require_training
-from pacsnode.learning.outcomes import LEAST_EVENTS, Indices, follow
+from pacsnode.learning.outcomes import LEAST_EVENTS, follow
+from pacsnode.learning.splits import Indices
 from pacsnode_myocarditis import clinical
 from pacsnode_myocarditis.classifiers import TITLES, Name
 from pacsnode_myocarditis.extraction import REGION, sequence_of
@@ -64,16 +66,10 @@ def assemble(samples: Sequence[sdk.Sample], settings: Settings) -> Cohort:
     sets = _split(events, outside, settings)
 
     rows: list[Row] = [clinical.values_of(each.clinical, each.data) for each in kept]
-    barred = {*followed.columns, column, *known}
-    offered = [name for name in dict.fromkeys(n for row in rows for n in row) if name not in barred]
-    for name in settings.covariates or []:
-        if name not in offered:
-            hint = sdk.suggest(name, offered)
-            raise sdk.Refused("no_such_column", f"There is no covariate {name}.", hint)
-    wanted = offered if settings.covariates is None else list(dict.fromkeys(settings.covariates))
-    found = sort_covariates([rows[at] for at in sets[TRAINING]], wanted)
-    notes = [f"Not used: {name}, which is {why}." for name, why in found.left_out.items()]
-    return Cohort(kept, events, names, features, rows, found.usable, sets, followed.notes + notes)
+    offered = covariates.columns_of(rows, {*followed.columns, column, *known})
+    found = covariates.choose([rows[at] for at in sets[TRAINING]], offered, settings.covariates)
+    notes = followed.notes + found.notes
+    return Cohort(kept, events, names, features, rows, found.usable, sets, notes)
 
 
 def _external(samples: Sequence[sdk.Sample], column: str, value: str) -> sdk.Mask:
@@ -84,8 +80,7 @@ def _external(samples: Sequence[sdk.Sample], column: str, value: str) -> sdk.Mas
             f"{lacking} of {len(tables)} patients have no {column}, which marks the external set.",
             sdk.suggest(column, list(tables[0])) if lacking == len(tables) else "Fill it in.",
         )
-    cells = [each[column] for each in tables]
-    texts = [each.casefold() if isinstance(each, str) else f"{each:g}" for each in cells]
+    texts = [level_of(each[column]) for each in tables]
     wanted = {"": "1", "yes": "1", "no": "0"}.get(value.casefold(), value.casefold())
     outside = np.array(texts) == wanted
     if not outside.any():

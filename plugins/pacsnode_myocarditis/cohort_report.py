@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pacsnode import sdk
 from pacsnode.learning import classification, classification_charts, portable, shapley
-from pacsnode.learning.charts import p_value
+from pacsnode.learning.wording import p_value
 from pacsnode.sdk.drawing import PALETTE
 from pacsnode_myocarditis import classifiers, clinical, selection
 from pacsnode_myocarditis.cohort import INTERNAL, TRAINING, Cohort

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from pacsnode import sdk
-from pacsnode.learning.outcomes import Indices, folds
+from pacsnode.learning.splits import Indices, folds
 from pacsnode_myocarditis.extraction import sequence_of
 from pacsnode_myocarditis.preprocessing import SEQUENCES
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy.cluster import hierarchy
 
 from pacsnode import sdk
-from pacsnode.learning import charts, survival
+from pacsnode.learning import charts, survival, wording
 from pacsnode.learning.design import Design, Row
 from pacsnode.learning.outcomes import Followed
 from pacsnode.sdk.drawing import MUTED, PALETTE
@@ -39,24 +39,15 @@ def cohort(followed: Followed, notes: list[str], main: Compared) -> sdk.Section:
 def discrimination(
     followed: Followed, compared: Mapping[str, Compared], folds: int, repeats: int
 ) -> sdk.Section:
-    outcome = followed.times, followed.events
-
-    def paint_scores(figure: Figure) -> None:
-        scores = {
-            n: (each.validated.c_statistic, each.validated.resampled)
-            for n, each in compared.items()
-        }
-        charts.forest(figure.add_axes((0.2, 0.25, 0.76, 0.7)), scores, "C-statistic")
-
-    def paint_curves(figure: Figure) -> None:
-        figure.set_layout_engine("constrained")
-        for index, (name, each) in enumerate(compared.items(), start=1):
-            axes = figure.add_subplot(
-                -(-len(compared) // 2), min(len(compared), 2), index, title=name
-            )
-            groups = each.validated.high_risk, each.validated.log_rank_p
-            charts.kaplan_meier(axes, *outcome, *groups, followed.columns[1])
-
+    validated = {name: each.validated for name, each in compared.items()}
+    estimates = {
+        name: charts.Estimate(each.c_statistic, np.percentile(each.resampled, (2.5, 97.5)))
+        for name, each in validated.items()
+    }
+    groups = {
+        name: charts.RiskGroups(followed.times, followed.events, each.high_risk, each.log_rank_p)
+        for name, each in validated.items()
+    }
     return sdk.Section(
         "Prognosis",
         [
@@ -73,17 +64,14 @@ def discrimination(
             *(
                 (
                     name,
-                    charts.with_interval(each.validated.c_statistic, each.validated.resampled),
-                    "" if each.p is None else charts.p_value(each.p),
-                    charts.p_value(each.validated.log_rank_p),
+                    wording.with_interval(each.validated.c_statistic, each.validated.resampled),
+                    "" if each.p is None else wording.p_value(each.p),
+                    wording.p_value(each.validated.log_rank_p),
                 )
                 for name, each in compared.items()
             ),
         ],
-        [
-            sdk.Page.draw("C-statistics", paint_scores, "0.5 is chance.", height=300),
-            sdk.Page.draw("Kaplan-Meier curves", paint_curves, "Groups are of held-out patients."),
-        ],
+        [charts.forest("C-statistic", estimates), charts.kaplan_meier(groups, followed.columns[1])],
     )
 
 
@@ -130,13 +118,13 @@ def phenotypes(
     tests = {
         name: covariate_test([row.get(name) for row in rows], found.labels) for name in covariates
     }
-    table = [(name, test, charts.p_value(p)) for name, (test, p) in tests.items()]
+    table = [(name, test, wording.p_value(p)) for name, (test, p) in tests.items()]
     return sdk.Section(
         "Phenotypes",
         [
             f"Ward's clustering of the standardised signatures gives phenotypes of {sizes} "
             f"patients. Consensus clustering left undecided this share of pairs: {stability} "
-            f"clusters. SigClust p for the first split: {charts.p_value(found.p)}.",
+            f"clusters. SigClust p for the first split: {wording.p_value(found.p)}.",
             "The covariate tests are not corrected for their number.",
         ],
         [("Covariate", "Test", "p"), *table] if table else (),

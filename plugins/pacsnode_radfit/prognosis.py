@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from pacsnode import sdk
 from pacsnode.learning.design import Design, Row
-from pacsnode.learning.novelty import Novelty
+from pacsnode.learning.novelty import Novelty, clinical_position
 from pacsnode_radfit.signature import FEATURES
 
 _PROTOCOL = {"scan length": "min", "voxel volume": "mm³"}
@@ -46,8 +46,8 @@ def index_lesion(measurements: Mapping[str, Mapping[str, float]]) -> str:
 def position(row: Row, continuous: list[str]) -> sdk.Floats:
     """A patient's place in the cohort. Distances are skewed, so their logarithms are taken."""
     features = np.array([row[name] for name in FEATURES], float)
-    covariates = np.array([row.get(name, np.nan) for name in continuous], float)
-    return np.concatenate([features[:1], np.log(features[1:] + 1e-3), np.arcsinh(covariates)])
+    covariates = clinical_position(row, continuous)
+    return np.concatenate([features[:1], np.log(features[1:] + 1e-3), covariates])
 
 
 def _other_protocol(stored: Stored, findings: sdk.Findings, label: str) -> str | None:

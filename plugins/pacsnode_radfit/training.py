@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from pacsnode import sdk
-from pacsnode.learning import charts, survival
-from pacsnode.learning.design import Design, Row, sort_covariates
+from pacsnode.learning import covariates, survival, wording
+from pacsnode.learning.design import Design, Row
 from pacsnode.learning.novelty import Novelty
 from pacsnode.learning.outcomes import Followed, follow
 from pacsnode_radfit import cohort_report
@@ -78,9 +78,9 @@ def train(samples: Sequence[sdk.Sample], settings: Settings) -> sdk.Trained:
         covariates=baseline,
         scores={"risk_score": (first.design.matrix(rows) @ first.coefficients).tolist()},
         sections=[
-            cohort_report.cohort(cohort, notes, compared[stored.risk_models[0].name]),
+            cohort_report.cohort(cohort, notes, compared[first.name]),
             cohort_report.discrimination(cohort, compared, settings.folds, settings.repeats),
-            cohort_report.hazards(stored.risk_models[0].name, compared[stored.risk_models[0].name]),
+            cohort_report.hazards(first.name, compared[first.name]),
             cohort_report.phenotypes(phenotypes, signatures, rows, baseline + kinetic),
         ],
     )
@@ -88,33 +88,17 @@ def train(samples: Sequence[sdk.Sample], settings: Settings) -> sdk.Trained:
 
 def _covariates(cohort: Followed, settings: Settings) -> tuple[list[str], list[str], list[str]]:
     rows = [each.clinical for each in cohort.samples]
-    names = [
-        name for name in dict.fromkeys(name for row in rows for name in row) if name not in FEATURES
-    ]
-
-    names = [name for name in names if name not in cohort.columns]
-    for name in settings.covariates or []:
-        if name not in names:
-            raise sdk.Refused(
-                "no_such_column", f"There is no covariate {name}.", sdk.suggest(name, names)
-            )
-    kinetic = [name for name in names if re.fullmatch(_KINETIC, name)]
-    chosen = (
-        [n for n in names if n not in kinetic]
-        if settings.covariates is None
-        else settings.covariates
-    )
-    found = sort_covariates(rows, [*dict.fromkeys(chosen + kinetic)])
-    for name in found.left_out.keys() & (settings.covariates or ()):
-        raise sdk.Refused("bad_covariate", f"The covariate {name} is {found.left_out[name]}.")
-    baseline = [name for name in found.usable if name in chosen]
-    kinetic = [name for name in found.usable if name not in chosen]
+    named, offered = settings.covariates, covariates.columns_of(rows, {*FEATURES, *cohort.columns})
+    rates = [name for name in offered if re.fullmatch(_KINETIC, name) and name not in (named or ())]
+    baseline = covariates.choose(rows, [name for name in offered if name not in rates], named)
+    kinetic = covariates.choose(rows, rates)
     notes = [
-        f"Baseline covariates: {', '.join(baseline) or 'none'}.",
-        f"Kinetic covariates: {', '.join(kinetic) or 'none'}.",
-        *(f"Not used: {name}, which is {why}." for name, why in found.left_out.items()),
+        f"Baseline covariates: {', '.join(baseline.usable) or 'none'}.",
+        f"Kinetic covariates: {', '.join(kinetic.usable) or 'none'}.",
+        *baseline.notes,
+        *kinetic.notes,
     ]
-    return baseline, kinetic, notes
+    return baseline.usable, kinetic.usable, notes
 
 
 def _compare(
@@ -132,20 +116,13 @@ def _compare(
 
 def _risk_model(name: str, compared: Compared, rows: list[Row]) -> RiskModel:
     design, validated = compared.design, compared.validated
-    continuous = [
-        each
-        for each in design.names
-        if each not in (*FEATURES, *design.levels)
-        and len({row[each] for row in rows if each in row}) > 2
-    ]
-    positions = np.array([position(row, continuous) for row in rows])
-    positions = np.where(np.isnan(positions), np.nanmean(positions, axis=0), positions)
+    continuous = [each for each in design.continuous(rows) if each not in FEATURES]
     return RiskModel(
         name=name,
         design=design,
         coefficients=compared.fitted.coefficients.tolist(),
         median=float(np.median(design.matrix(rows) @ compared.fitted.coefficients)),
-        c_statistic=charts.with_interval(validated.c_statistic, validated.resampled),
+        c_statistic=wording.with_interval(validated.c_statistic, validated.resampled),
         continuous=continuous,
-        novelty=Novelty.fit(positions),
+        novelty=Novelty.fit(np.array([position(row, continuous) for row in rows])),
     )

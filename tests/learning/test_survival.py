@@ -9,7 +9,7 @@ import pytest
 from pacsnode.learning import survival
 from pacsnode.learning.design import Design
 from pacsnode.learning.novelty import Novelty
-from pacsnode.learning.outcomes import folds
+from pacsnode.learning.splits import folds
 
 
 @pytest.fixture(scope="module", params=["whas500", "gbsg2"])

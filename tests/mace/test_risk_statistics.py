@@ -11,8 +11,7 @@ from statsmodels.duration.hazard_regression import PHReg
 
 from pacsnode.learning import classification, horizon, splits
 from pacsnode.learning.elastic import Penalty, Problem
-from pacsnode.learning.outcomes import folds
-from pacsnode.learning.splits import Figures
+from pacsnode.learning.splits import Figures, folds
 
 
 @pytest.fixture

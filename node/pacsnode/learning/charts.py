@@ -1,30 +1,71 @@
-"""Plots and number formats that validation reports share."""
+"""The pictures that reports of prognostic models share."""
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import scipy
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
+from pacsnode.learning import wording
 from pacsnode.learning.survival import censored
-from pacsnode.sdk import Floats, Mask
+from pacsnode.sdk import Floats, Mask, Page
 from pacsnode.sdk.drawing import MUTED, PALETTE
 
 
-def with_interval(value: float, resampled: Floats) -> str:
-    low, high = np.percentile(resampled, (2.5, 97.5))
-    return f"{value:.2f} (95% CI {low:.2f} to {high:.2f})"
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    value: float
+    interval: Floats
+    inner: Floats | None = None
+    """A narrower interval, drawn as a thick line."""
 
 
-def p_value(p: float) -> str:
-    return "not defined" if np.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
+def forest(metric: str, estimates: Mapping[str, Estimate], caption: str = "") -> Page:
+    """Each model's AUC or C-index, against the line of chance."""
+
+    def paint(figure: Figure) -> None:
+        figure.set_layout_engine("constrained")
+        axes = figure.add_subplot()
+        for row, each in enumerate(estimates.values()):
+            axes.plot(each.interval, (row, row), color=PALETTE[1], linewidth=2)
+            if each.inner is None:
+                axes.plot(each.value, row, "o", color=PALETTE[1], markersize=11)
+            else:
+                axes.plot(each.inner, (row, row), color=PALETTE[1], linewidth=9)
+        axes.axvline(0.5, color=MUTED, linestyle=":", linewidth=1.5)
+        axes.set_yticks(range(len(estimates)), list(estimates))
+        axes.set(xlabel=metric, xlim=(0.25, 1), ylim=(len(estimates) - 0.5, -0.5))
+
+    caption = f"{caption} 0.5 is chance.".strip()
+    return Page.draw(f"{metric} of each model", paint, caption, 100 + 32 * len(estimates))
 
 
-def kaplan_meier(
-    axes: Axes, times: Floats, events: Mask, high_risk: Mask, log_rank_p: float, unit: str
-) -> None:
-    """Two risk groups with 95% bands, ticks for censoring, and the log-rank test."""
+@dataclass(frozen=True, eq=False)
+class RiskGroups:
+    times: Floats
+    events: Mask
+    high_risk: Mask
+    log_rank_p: float
+
+
+def kaplan_meier(models: Mapping[str, RiskGroups], unit: str) -> Page:
+    """A panel for each model: its two risk groups with 95% bands, and the log-rank test."""
+    rows, columns = -(-len(models) // 2), min(len(models), 2)
+
+    def paint(figure: Figure) -> None:
+        figure.set_layout_engine("constrained")
+        for index, (title, groups) in enumerate(models.items(), start=1):
+            _curves(figure.add_subplot(rows, columns, index, title=title), groups, unit)
+
+    caption = "Groups are of held-out patients. Ticks are those who were censored."
+    return Page.draw("Kaplan-Meier curves", paint, caption, 460 * rows)
+
+
+def _curves(axes: Axes, groups: RiskGroups, unit: str) -> None:
+    times, events, high_risk = groups.times, groups.events, groups.high_risk
     for name, group, colour in (("Low", ~high_risk, PALETTE[1]), ("High", high_risk, PALETTE[0])):
         if not group.any():
             continue
@@ -40,22 +81,5 @@ def kaplan_meier(
         lost = times[group & ~events]
         axes.plot(lost, curve.evaluate(lost), "|", color=colour, markersize=9)
     axes.set(xlabel=unit, ylabel="Share without an event", ylim=(0, 1.03), xlim=(0, None))
-    axes.legend(
-        loc="lower left",
-        title=f"Log-rank p {p_equals(log_rank_p)}",
-        alignment="left",
-    )
-
-
-def p_equals(p: float) -> str:
-    return p_value(p) if p < 0.001 else f"= {p_value(p)}"
-
-
-def forest(axes: Axes, estimates: Mapping[str, tuple[float, Floats]], title: str) -> None:
-    """Scores with their 95% intervals, against the line of chance."""
-    for row, (value, resampled) in enumerate(estimates.values()):
-        axes.plot(np.percentile(resampled, (2.5, 97.5)), (row, row), color=PALETTE[1])
-        axes.plot(value, row, "o", color=PALETTE[1], markersize=11)
-    axes.axvline(0.5, color=MUTED, linestyle=":", linewidth=1.5)
-    axes.set_yticks(range(len(estimates)), list(estimates))
-    axes.set(xlabel=title, xlim=(0.25, 1), ylim=(len(estimates) - 0.5, -0.5))
+    title = f"Log-rank p {wording.p_equals(groups.log_rank_p)}"
+    axes.legend(loc="lower left", title=title, alignment="left")

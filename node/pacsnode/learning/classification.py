@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
+from pacsnode.learning import wording
 from pacsnode.sdk import Floats, Mask
 
 
@@ -15,7 +16,7 @@ class Auc:
     high: float
 
     def __str__(self) -> str:
-        return f"{self.value:.2f} (95% CI {self.low:.2f} to {self.high:.2f})"
+        return wording.interval(self.value, self.low, self.high)
 
 
 def _placements(events: Mask, scores: Floats) -> tuple[Floats, Floats]:

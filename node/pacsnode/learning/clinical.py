@@ -1,23 +1,16 @@
 """A table of per-visit values, and which of its rows belongs to which study."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pacsnode.learning import cells
+from pacsnode.learning.columns import KEY_NAMES, Columns, key_of, plain_name
 from pacsnode.learning.sheets import read_sheet
 from pacsnode.problems import UsageError
 
 Values = dict[str, float | str]
 
-_KEY_NAMES = {
-    "accession": r"accession(_?(number|no|nr))?",
-    "study_uid": r"study_?(instance_?)?uid",
-    "patient_id": r"patient_?id|mrn",
-    "date": r"((study|scan|exam)_?)?date",
-}
 _NEEDED = "accession_number, study_uid, or both patient_id and study_date"
 
 
@@ -65,8 +58,8 @@ def read_clinical(path: Path) -> list[Row]:
         for line, row in enumerate(sheet.rows[top + 1 :], start=top + 2)
         if any(row) and row != sheet.rows[top] and not _is_total(row)
     }
-    table = _Columns(path, sheet.rows[top], body, sheet.delimiter)
-    keys = {key: table.keys(key) for key in _KEY_NAMES}
+    table = Columns(path, sheet.rows[top], body, sheet.delimiter)
+    keys = {key: table.keys(key) for key in KEY_NAMES}
     columns = {name: table.values(name) for name in table.headers if name not in keys}
     rows = []
     for line in body:
@@ -101,21 +94,13 @@ def assign(rows: Iterable[Row], studies: Sequence[Visit]) -> tuple[dict[Visit, V
     return values, unmatched
 
 
-def _name(text: str) -> str:
-    return re.sub(r"\W+", "_", text.lower()).strip("_")
-
-
-def _key(text: str) -> str | None:
-    return next((key for key, each in _KEY_NAMES.items() if re.fullmatch(each, _name(text))), None)
-
-
 def _is_header(row: list[str]) -> bool:
-    keys = {key: "given" for key in map(_key, row) if key}
+    keys = {key: "given" for key in map(key_of, row) if key}
     return len(row) > 1 and Visit(**keys).is_identified
 
 
 def _is_total(row: list[str]) -> bool:
-    return _name(next(filter(None, row))) in ("total", "sum", "mean", "average")
+    return plain_name(next(filter(None, row))) in ("total", "sum", "mean", "average")
 
 
 def _check_unique(path: Path, rows: list[Row]) -> None:
@@ -139,91 +124,3 @@ def _check_unique(path: Path, rows: list[Row]) -> None:
                         "Keep one row for each study.",
                     )
             seen[key].append(row)
-
-
-class _Columns:
-    """Reads whole columns, since a cell's neighbours often settle how it is meant."""
-
-    def __init__(
-        self, path: Path, header: list[str], body: Mapping[int, list[str]], delimiter: str | None
-    ) -> None:
-        self._path = path
-        names = [_key(text) or _name(text) for text in header]
-        self.headers = {name: text for name, text in zip(names, header, strict=True) if name}
-        for name, count in Counter(filter(None, names)).items():
-            if count > 1:
-                raise UsageError("bad_table", f"{path} has {count} columns named {name}.")
-        self._cells: dict[str, dict[int, str]] = {name: {} for name in names}
-        width = max(index + 1 for index, name in enumerate(names) if name)
-        # An unquoted decimal comma shifts a row's values, even if it pushes out only an empty cell.
-        usual = max(len(header), min(map(len, body.values()), default=0))
-        for line, row in body.items():
-            if any(row[width:]) or (delimiter == "," and len(row) > usual):
-                raise UsageError(
-                    "bad_table",
-                    f"{path}, row {line} has more cells than the header.",
-                    "Name the column, or put quotes round values that contain the delimiter.",
-                )
-            for name, text in zip(names, row, strict=False):
-                if not cells.is_missing(text):
-                    self._cells[name][line] = text
-        self._delimiter = delimiter
-        texts = [t for n, c in self._cells.items() if n not in _KEY_NAMES for t in c.values()]
-        self._marks = cells.decimal_marks(texts)
-
-    def _error(self, line: int, name: str, problem: str, action: str) -> UsageError:
-        where = f"{self._path}, row {line}, column {self.headers[name]}"
-        return UsageError("bad_table", f"{where}: {self._cells[name][line]!r} {problem}.", action)
-
-    def keys(self, name: str) -> dict[int, str]:
-        texts = self._cells.get(name, {})
-        if name == "date":
-            return self._dates(texts)
-        for line, text in texts.items():
-            if re.fullmatch(r"\d[.,]\d+[eE]\+\d+", text):
-                problem = "is an identifier that a spreadsheet has rounded"
-                raise self._error(line, name, problem, "Enter the column again as text.")
-        return {line: re.sub(r"""^'|^="(.*)"$""", r"\1", text) for line, text in texts.items()}
-
-    def _dates(self, texts: dict[int, str]) -> dict[int, str]:
-        readings = {line: cells.dates(text) for line, text in texts.items()}
-        # 3 Jan 2024 and 13.1.2024 say nothing of how someone else meant 3/1/2024.
-        telling = (each for line, each in readings.items() if re.match(r"\d+[/-]\d", texts[line]))
-        certain = {order for each in telling if len(each) == 1 for order in each}
-        found = {}
-        for line, each in readings.items():
-            days = {day for order, day in each.items() if order in certain} or set(each.values())
-            if len(days) != 1:
-                problem = "can be day or month first" if days else "is not a date with a full year"
-                raise self._error(line, "date", problem, "Write dates as 2024-01-31.")
-            found[line] = f"{days.pop():%Y%m%d}"
-        return found
-
-    def values(self, name: str) -> dict[int, float | str]:
-        unit = cells.unit_in(self.headers[name])
-        parts = {line: cells.split_unit(text) for line, text in self._cells[name].items()}
-        marks = cells.decimal_marks([text for text, _ in parts.values()]) or self._marks
-        numbers = {line: self._number(line, name, each[0], marks) for line, each in parts.items()}
-        words = [line for line, value in numbers.items() if value is None]
-        if 2 * len(words) > len(parts) and not unit:
-            return dict(self._cells[name])
-        if words:
-            raise self._error(words[0], name, "is not a number", "Correct it, or leave it empty.")
-        for line, (_, own) in parts.items():
-            if own not in ("", unit):
-                problem = "has a unit that the header does not name"
-                raise self._error(line, name, problem, "Use one unit, and end the header with it.")
-        return {line: value for line, value in numbers.items() if value is not None}
-
-    def _number(self, line: int, name: str, text: str, marks: set[cells.Mark]) -> float | None:
-        if not cells.reads_two_ways(text):
-            readings = (cells.truth(text), cells.number(text, "."), cells.number(text, ","))
-            return next((value for value in readings if value is not None), None)
-        if "." in text and (
-            self._delimiter is None or (self._delimiter != ";" and "," not in marks)
-        ):
-            return cells.number(text, ".")
-        if len(marks) == 1:
-            return cells.number(text, next(iter(marks)))
-        problem = "can have a decimal or a thousands separator"
-        raise self._error(line, name, problem, "Write it with none, or with another decimal place.")

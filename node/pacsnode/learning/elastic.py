@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from pacsnode.learning import survival
-from pacsnode.learning.outcomes import folds
+from pacsnode.learning.splits import folds
 from pacsnode.problems import Failed
 from pacsnode.sdk import Floats, Mask
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from pacsnode.learning import survival
 from pacsnode.learning.classification import Calibration
-from pacsnode.learning.outcomes import folds
+from pacsnode.learning.splits import folds
 from pacsnode.sdk import Floats, Mask
 
 _MONTHS = {"d|days?": 12 / 365.25, "w|weeks?": 84 / 365.25, "mo|months?": 1.0, "y|years?": 12.0}

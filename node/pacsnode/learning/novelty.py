@@ -1,10 +1,12 @@
 """Whether a case lies so far from a training cohort that a model should not score it."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
 
+from pacsnode.learning.design import Row
 from pacsnode.sdk import Floats
 
 _REFUSED = 0.01
@@ -21,7 +23,11 @@ class Novelty(BaseModel):
 
     @classmethod
     def fit(cls, rows: Floats) -> Self:
-        """Cases lie closer to a fit that included them, so the limit comes from held-out ones."""
+        """Cases lie closer to a fit that included them, so the limit comes from held-out ones.
+
+        A NaN counts as its column's mean.
+        """
+        rows = np.where(np.isnan(rows), np.nanmean(rows, axis=0), rows)
         held_out = np.empty(len(rows))
         for test in np.array_split(np.arange(len(rows)), min(_FOLDS, len(rows))):
             centre, whitening = _whiten(np.delete(rows, test, axis=0))
@@ -46,6 +52,12 @@ class Novelty(BaseModel):
             "No score: this case is unlike the model's training cohort "
             f"(distance {distance:.1f}, limit {self.limit:.1f})."
         )
+
+
+def clinical_position(row: Row, names: Sequence[str]) -> Floats:
+    """Clinical values as coordinates, NaN if missing. Most are skewed, so they are compressed."""
+    values = np.array([row.get(name, np.nan) for name in names], float)
+    return np.asarray(np.arcsinh(values))
 
 
 def _whiten(rows: Floats) -> tuple[Floats, Floats]:

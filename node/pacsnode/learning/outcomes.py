@@ -1,16 +1,13 @@
-"""A cohort's outcomes: who is in, their events, and folds that keep each patient whole."""
+"""A cohort's outcomes: who is in, each patient once, and their events."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pacsnode.config import suggest
 from pacsnode.sdk import Floats, Mask, Refused, Sample
-
-Indices = NDArray[np.intp]
 
 LEAST_EVENTS = 10
 """With fewer, a fold of a cross-validation has too few to fit or to test on."""
@@ -87,12 +84,3 @@ def _column(name: str, known: list[str]) -> str:
         return name if name in known else with_unit[0]
     hint = f"{suggest(name, known)} --set names the columns." if known else "Give --outcomes."
     raise Refused("no_outcomes", f"No study has a value in the outcome column {name}.", hint)
-
-
-def folds(events: Mask, count: int, rng: np.random.Generator) -> Iterator[tuple[Indices, Indices]]:
-    """Training and test rows of one cross-validation, with the events spread evenly."""
-    order = rng.permutation(len(events))
-    order = order[np.argsort(events[order], kind="stable")]
-    for fold in range(count):
-        test = np.sort(order[fold::count])
-        yield np.setdiff1d(order, test), test

@@ -1,15 +1,28 @@
-"""Repeated random splits of a cohort, and what can be concluded from a figure of each."""
+"""Folds and repeated random splits of a cohort, and what can be concluded from a figure of each."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
-from pacsnode.learning.outcomes import Indices
+from pacsnode.learning import wording
 from pacsnode.sdk import Floats, Mask
+
+Indices = NDArray[np.intp]
 
 TEST_SHARE = 0.25
 RESAMPLES = 1000
+
+
+def folds(events: Mask, count: int, rng: np.random.Generator) -> Iterator[tuple[Indices, Indices]]:
+    """Training and test rows of one cross-validation, with the events spread evenly."""
+    order = rng.permutation(len(events))
+    order = order[np.argsort(events[order], kind="stable")]
+    for fold in range(count):
+        test = np.sort(order[fold::count])
+        yield np.setdiff1d(order, test), test
 
 
 def stratified(events: Mask, count: int, seed: int) -> list[tuple[Indices, Indices]]:
@@ -38,7 +51,7 @@ class Figures:
         return Figures(self.values - other.values)
 
     def __str__(self) -> str:
-        return "{:.2f} (95% CI {:.2f} to {:.2f})".format(self.mean, *self.interval.clip(0, 1))
+        return wording.interval(self.mean, *self.interval.clip(0, 1))
 
     @property
     def mean(self) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from pacsnode.learning.design import Design, Row
-from pacsnode.learning.outcomes import Indices, folds
+from pacsnode.learning.splits import Indices, folds
 from pacsnode.sdk import Floats, Mask, Refused
 
 _RESAMPLES = 199

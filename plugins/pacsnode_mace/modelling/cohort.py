@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pacsnode import sdk
-from pacsnode.learning.design import Covariates, Row, sort_covariates
+from pacsnode.learning.covariates import Covariates, choose, columns_of
+from pacsnode.learning.design import Row
 from pacsnode.learning.outcomes import LEAST_EVENTS, Followed, follow
 from pacsnode_mace.modelling.settings import Training
 from pacsnode_mace.polar import FlowMaps, Signal
@@ -94,18 +95,9 @@ def _listed(counts: Counter[str]) -> str:
 
 def _covariates(followed: Followed, settings: Training) -> Covariates:
     if not settings.uses_clinical:
-        return Covariates([], {})
+        return Covariates()
     rows = [each.clinical for each in followed.samples]
-    known = [n for n in dict.fromkeys(n for row in rows for n in row) if n not in followed.columns]
-    named = list(dict.fromkeys(settings.covariates or ()))
-    for name in named:
-        if name not in known:
-            raise sdk.Refused(
-                "no_such_column", f"There is no covariate {name}.", sdk.suggest(name, known)
-            )
-    found = sort_covariates(rows, known if settings.covariates is None else named)
-    for name in found.left_out.keys() & named:
-        raise sdk.Refused("bad_covariate", f"The covariate {name} is {found.left_out[name]}.")
+    found = choose(rows, columns_of(rows, followed.columns), settings.covariates)
     if settings.with_clinical and not found.usable:
         raise sdk.Refused(
             "no_covariates",

@@ -20,33 +20,19 @@ _MOST_FEATURES = 25
 
 
 def forest(metric: str, figures: Mapping[str, Figures]) -> sdk.Page:
-    def paint(figure: Figure) -> None:
-        figure.set_layout_engine("constrained")
-        axes = figure.add_subplot()
-        for row, each in enumerate(figures.values()):
-            axes.plot(each.interval, (row, row), color=PALETTE[1], linewidth=2)
-            axes.plot(each.bootstrap_interval, (row, row), color=PALETTE[1], linewidth=9)
-        axes.axvline(0.5, color=MUTED, linestyle=":", linewidth=1.5)
-        axes.set_yticks(range(len(figures)), list(figures))
-        axes.set(xlabel=metric, xlim=(0.25, 1), ylim=(len(figures) - 0.5, -0.5))
-
-    caption = "Thin: the 95% interval. Thick: the bootstrap over splits. 0.5 is chance."
-    return sdk.Page.draw(f"{metric} of each model", paint, caption, 100 + 32 * len(figures))
+    estimates = {
+        title: charts.Estimate(each.mean, each.interval, each.bootstrap_interval)
+        for title, each in figures.items()
+    }
+    caption = "Thin: the 95% interval. Thick: the bootstrap over splits."
+    return charts.forest(metric, estimates, caption)
 
 
-def kaplan_meier(followed: Followed, models: Mapping[str, Validated]) -> sdk.Page:
-    rows, columns = -(-len(models) // 2), min(len(models), 2)
-
-    def paint(figure: Figure) -> None:
-        figure.set_layout_engine("constrained")
-        for index, (title, each) in enumerate(models.items(), start=1):
-            tested = each.was_tested
-            groups = followed.times[tested], followed.events[tested], each.high_risk[tested]
-            p = float(2 * scipy.stats.norm.sf(abs(survival.log_rank(*groups))))
-            axes = figure.add_subplot(rows, columns, index, title=title)
-            charts.kaplan_meier(axes, *groups, p, followed.columns[1])
-
-    return sdk.Page.draw("Kaplan-Meier curves", paint, "Ticks are censored patients.", 460 * rows)
+def risk_groups(followed: Followed, validated: Validated) -> charts.RiskGroups:
+    tested = validated.was_tested
+    groups = followed.times[tested], followed.events[tested], validated.high_risk[tested]
+    p = 2 * scipy.stats.norm.sf(abs(survival.log_rank(*groups)))
+    return charts.RiskGroups(*groups, float(p))
 
 
 def calibration(check: Calibration, title: str, months: float) -> sdk.Page:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from pacsnode import sdk
-from pacsnode.learning import charts
+from pacsnode.learning import charts, wording
 from pacsnode.learning.splits import RESAMPLES, Figures
 from pacsnode_mace.modelling import cohort_charts
 from pacsnode_mace.modelling.cohort import Cohort
@@ -42,15 +42,14 @@ def sections(
 
 def _cohort(cohort: Cohort) -> sdk.Section:
     rest = "partly corrected" if cohort.is_corrected is None else REST[cohort.is_corrected]
-    usable, left_out = cohort.covariates.usable, cohort.covariates.left_out
     return sdk.Section(
         "Cohort",
         [
             f"{cohort.followed.population}. The maps are from {cohort.program}, with rest flow "
             f"{rest} for the rate-pressure product.",
             *cohort.followed.notes,
-            f"Clinical values: {', '.join(usable) or 'none used'}.",
-            *(f"Not used: {name}, which is {why}." for name, why in left_out.items()),
+            f"Clinical values: {', '.join(cohort.covariates.usable) or 'none used'}.",
+            *cohort.covariates.notes,
         ],
     )
 
@@ -118,7 +117,7 @@ def _paired(results: Results, settings: Training) -> sdk.Section | None:
         for rival in _rivals(recipe, settings):
             if rival != recipe and rival in results:
                 gain = each.discrimination - results[rival].discrimination
-                tests = map(charts.p_value, (gain.p, gain.bootstrap_p))
+                tests = map(wording.p_value, (gain.p, gain.bootstrap_p))
                 rows.append((recipe.title, rival.title, _span(gain, "+.2f"), *tests))
     text = ["Differences in AUC or C-index, split by split. Not corrected for their number."]
     header = ("Model", "Against", "Difference", "p", "Bootstrap p")
@@ -131,12 +130,16 @@ def _groups(cohort: Cohort, results: Results, settings: Training) -> sdk.Section
     chosen = settings.chosen
     clinical = chosen._replace(kind=None, with_clinical=True)
     shown = chosen, chosen.baseline, clinical, Recipe(chosen.signal, "cnn2", "logistic")
-    models = {each.title: results[each] for each in shown if each in results}
+    models = {
+        each.title: cohort_charts.risk_groups(cohort.followed, results[each])
+        for each in shown
+        if each in results
+    }
     text = (
         "A patient's group is the one that most of the splits which held them out gave. Held-out "
         "groups depend on each other, so the log-rank p-value is too sure: rely on the intervals."
     )
-    picture = cohort_charts.kaplan_meier(cohort.followed, models)
+    picture = charts.kaplan_meier(models, cohort.followed.columns[1])
     return sdk.Section("Risk groups", [text], pictures=[picture])
 
 
@@ -151,7 +154,7 @@ def _calibration(calibrated: Mapping[Recipe, Calibrated], months: float) -> sdk.
             text.append(
                 f"{recipe.title}: reports give the risk within {months:g} months, from a Cox model "
                 "of the held-out scores. Tested on patients it was not fitted to, it was not found "
-                f"to differ from the observed risk (p {charts.p_equals(each.check.p)})."
+                f"to differ from the observed risk (p {wording.p_equals(each.check.p)})."
             )
     return sdk.Section("Calibration", text, pictures=pictures)
 

@@ -5,7 +5,7 @@ import numpy as np
 from pacsnode import sdk
 from pacsnode.learning import classification, elastic
 from pacsnode.learning.design import Design
-from pacsnode.learning.outcomes import Indices
+from pacsnode.learning.splits import Indices
 from pacsnode_mace.modelling.cohort import Cohort
 from pacsnode_mace.modelling.settings import Training
 from pacsnode_mace.risk import features

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pacsnode.learning import charts, horizon
+from pacsnode.learning import horizon, wording
 from pacsnode.learning.classification import Calibration
 from pacsnode.learning.outcomes import LEAST_EVENTS, Followed
 from pacsnode_mace.modelling.comparison import Validated
@@ -34,6 +34,6 @@ def calibrate(followed: Followed, validated: Validated, months: float) -> Calibr
         return Calibrated("the model was not shown to be better than chance")
     check = horizon.check(tested, months)
     if check.p < 0.05:
-        reason = f"predicted and observed risks disagreed (p {charts.p_equals(check.p)})"
+        reason = f"predicted and observed risks disagreed (p {wording.p_equals(check.p)})"
         return Calibrated(reason, check)
     return Calibrated(curve, check)

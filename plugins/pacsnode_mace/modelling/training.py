@@ -55,8 +55,7 @@ def _scorer(
 ) -> Scorer:
     clinical = whole.clinical(recipe.regression) if recipe.with_clinical else None
     rows = cohort.clinical
-    numbers = set(clinical.design.names) - set(clinical.design.levels) if clinical else set()
-    continuous = [n for n in sorted(numbers) if len({row[n] for row in rows if n in row}) > 2]
+    continuous = clinical.design.continuous(rows) if clinical else []
     patients = zip(cohort.maps[recipe.signal], rows, strict=True)
     positions = np.array([position(values, row, recipe, continuous) for values, row in patients])
     scale, scores = whole.scored(recipe)
@@ -68,5 +67,5 @@ def _scorer(
         beats_chance=validated.beats_chance,
         is_constant=bool(np.ptp(scores) == 0),
         continuous=continuous,
-        novelty=Novelty.fit(np.where(np.isnan(positions), np.nanmean(positions, 0), positions)),
+        novelty=Novelty.fit(positions),
     )

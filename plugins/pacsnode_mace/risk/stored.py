@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from pacsnode import sdk
 from pacsnode.learning.design import Row
 from pacsnode.learning.horizon import RiskCurve
-from pacsnode.learning.novelty import Novelty
+from pacsnode.learning.novelty import Novelty, clinical_position
 from pacsnode_mace import polar
 from pacsnode_mace.risk.predictors import ClinicalModel, FeatureModel, Scale, fuse
 from pacsnode_mace.risk.recipes import Recipe
@@ -52,5 +52,4 @@ def position(values: sdk.Floats, row: Row, recipe: Recipe, continuous: list[str]
     """A patient's place in the cohort. A model of patterns also depends on how rough a map is."""
     roughness = np.log(np.abs(np.diff(values)).mean() + 1e-6)
     patterns = [] if recipe.kind in ("global", "segments") else [roughness]
-    clinical = np.array([row.get(name, np.nan) for name in continuous], float)
-    return np.concatenate([polar.by_segment(values), patterns, np.arcsinh(clinical)])
+    return np.concatenate([polar.by_segment(values), patterns, clinical_position(row, continuous)])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pacsnode import sdk
-from pacsnode.learning import charts, classification
+from pacsnode.learning import classification, wording
 from pacsnode.learning.splits import Figures
 from pacsnode_mace.modelling.cohort import assemble
 from pacsnode_mace.modelling.comparison import compare
@@ -37,7 +37,7 @@ def _aucs(samples: list[sdk.Sample], settings: Training) -> tuple[Figures, Figur
 def _regional(aucs: dict[int, tuple[Figures, Figures]], splits: int) -> sdk.Section:
     overall, regional = np.array([[each.mean for each in pair] for pair in aucs.values()]).T
     rows = [
-        (str(seed), f"{one.mean:.2f}", f"{other.mean:.2f}", charts.p_value((other - one).p))
+        (str(seed), f"{one.mean:.2f}", f"{other.mean:.2f}", wording.p_value((other - one).p))
         for seed, (one, other) in aucs.items()
     ]
     return sdk.Section(
