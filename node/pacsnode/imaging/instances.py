@@ -20,13 +20,14 @@ from pydicom.uid import (
 )
 
 from pacsnode.imaging import limits
-from pacsnode.imaging.tags import Tags, flatten
+from pacsnode.imaging.skimming import LONGEST_VALUE, UNDEFINED_LENGTH, skim
+from pacsnode.imaging.tags import FLATTENED, Tags, flatten
 from pacsnode.problems import Refused
 
 _PIXEL_TAGS = (0x7FE00010, 0x7FE00008, 0x7FE00009)
-_UNDEFINED_LENGTH = 0xFFFFFFFF
-_DEFER_BYTES = 4096
-_SMALL_BYTES = 2**17
+_PER_FRAME_GROUPS, _MODALITY_LUT = 0x52009230, 0x00283000
+_LOCATED = {*_PIXEL_TAGS, _PER_FRAME_GROUPS, _MODALITY_LUT}
+_HEAD_BYTES = 2**17
 _RESEND = "Export or send it again."
 
 _as_uid = lru_cache(maxsize=256)(UID)  # pydicom validates each one that it makes
@@ -83,15 +84,18 @@ def is_lossy_syntax(syntax: str) -> bool:
     return syntax.rpartition(".4.")[2] not in {"57", "70", "80", "90", "92", "110", "201", "202"}
 
 
-def read_instance(path: Path) -> Instance:
-    """Read a file's header. Raises `Refused` if it is not a whole DICOM instance."""
-    size = path.stat().st_size
+def read_instance(path: Path, content: bytes | None = None) -> Instance:
+    """Read a file's header, from its content if that is at hand.
+
+    Raises `Refused` if it is not a whole DICOM instance.
+    """
+    size = path.stat().st_size if content is None else len(content)
     if size > limits.INSTANCE_BYTES:
         raise Refused("too_large", f"The file has {size:,} bytes, past the limit of 4 GiB.")
-    # pydicom makes hundreds of small reads and tells, which cost less in memory.
-    with BytesIO(path.read_bytes()) if size <= _SMALL_BYTES else path.open("rb") as file:
+    with path.open("rb") if content is None else BytesIO(content) as file:
+        head = content or file.read(_HEAD_BYTES)
         try:
-            dataset, syntax, size = _parse(file, size)
+            dataset, syntax, size = _parse(file, head, size)
             tags = flatten(dataset)
         except Refused:
             raise
@@ -110,20 +114,23 @@ def read_instance(path: Path) -> Instance:
         syntax,
         tags,
         has_pixels=pixels is not None,
-        has_functional_groups=0x52009230 in dataset,
-        has_modality_lut=0x00283000 in dataset,
+        has_functional_groups=_PER_FRAME_GROUPS in dataset,
+        has_modality_lut=_MODALITY_LUT in dataset,
         pixel_offset=pixels.value_tell if pixels and plain and pixels.tag == 0x7FE00010 else None,
-        pixel_bytes=pixels.length if pixels and pixels.length != _UNDEFINED_LENGTH else 0,
+        pixel_bytes=pixels.length if pixels and pixels.length != UNDEFINED_LENGTH else 0,
         fragments_offset=pixels.value_tell
-        if pixels and pixels.length == _UNDEFINED_LENGTH
+        if pixels and pixels.length == UNDEFINED_LENGTH
         else None,
     )
     _check_pixels(instance, pixels)
     return instance
 
 
-def _parse(file: BinaryIO, size: int) -> tuple[Dataset, UID, int]:
+def _parse(file: BinaryIO, head: bytes, size: int) -> tuple[Dataset, UID, int]:
     """The data set with large values left on disk, its syntax, and the size of its stream."""
+    if skimmed := skim(head, size, FLATTENED, _LOCATED):
+        return skimmed[0], _as_uid(skimmed[1]), size
+    file.seek(0)
     # Older archives write the bare data set, which starts with group 0002 or 0008.
     if read_preamble(file, force=True) is None and file.read(2) not in (b"\x02\0", b"\x08\0"):
         raise Refused("not_dicom", "The file is not DICOM.")
@@ -135,12 +142,12 @@ def _parse(file: BinaryIO, size: int) -> tuple[Dataset, UID, int]:
     if syntax == DeflatedExplicitVRLittleEndian:
         size = _inflated_size(file)
         file.seek(0)
-        return dcmread(file, defer_size=_DEFER_BYTES, force=True), syntax, size
+        return dcmread(file, defer_size=LONGEST_VALUE, force=True), syntax, size
     dataset = read_dataset(
         file,
         is_implicit_VR=syntax in ("", ImplicitVRLittleEndian),
         is_little_endian=syntax != ExplicitVRBigEndian,
-        defer_size=_DEFER_BYTES,
+        defer_size=LONGEST_VALUE,
     )
     if not syntax:
         syntax = ImplicitVRLittleEndian if dataset.original_encoding[0] else ExplicitVRLittleEndian
@@ -171,7 +178,7 @@ def _pixel_element(dataset: Dataset) -> RawDataElement | None:
 
 def _check_whole(dataset: Dataset, size: int) -> None:
     last = next(reversed(dataset.values()), None)  # type: ignore[call-overload]
-    if isinstance(last, RawDataElement) and last.length != _UNDEFINED_LENGTH:
+    if isinstance(last, RawDataElement) and last.length != UNDEFINED_LENGTH:
         missing = last.value_tell + last.length - size
         if missing > 0:
             raise Refused("truncated", f"The file ends {missing:,} bytes too early.", _RESEND)
@@ -182,7 +189,7 @@ def _check_pixels(instance: Instance, pixels: RawDataElement | None) -> None:
     if pixels is None:
         if "Image Storage" in instance.sop_class.name or "BitsAllocated" in tags:
             raise Refused("truncated", "The image ends before its pixel data does.", _RESEND)
-    elif pixels.length != _UNDEFINED_LENGTH and tags.count("SamplesPerPixel") <= 1:
+    elif pixels.length != UNDEFINED_LENGTH and tags.count("SamplesPerPixel") <= 1:
         values = tags.count("Rows") * tags.count("Columns") * instance.frame_count
         declared = values * tags.count("BitsAllocated") // 8
         if pixels.length < declared:

@@ -77,6 +77,14 @@ _PRIVATE = (
 
 PRIVATE_NAMES = tuple(name for name, *_ in _PRIVATE)
 
+FLATTENED = frozenset(_TOP_LEVEL) | {
+    tag
+    for _, group, offset, *_ in _PRIVATE
+    for block in range(0x10, 0x100)
+    for tag in (group << 16 | block, group << 16 | block << 8 | offset)
+}
+"""Every element of a data set that `flatten` may look at."""
+
 Values = tuple[str, ...]
 
 

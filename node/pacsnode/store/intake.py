@@ -60,7 +60,7 @@ class Intake:
             )
         try:
             with files.writing_temporary(self._store.scratch, data) as path:
-                digest, found = hashlib.sha256(data).hexdigest(), _read(path)
+                digest, found = hashlib.sha256(data).hexdigest(), _read(path, data)
             try:
                 if isinstance(found, Reason):
                     return self._set_aside(path, digest, sender, found)
@@ -182,9 +182,9 @@ class Intake:
         return Receipt(Outcome.SET_ASIDE, study_uid, reason)
 
 
-def _read(path: Path) -> Instance | Reason:
+def _read(path: Path, data: bytes) -> Instance | Reason:
     try:
-        return read_instance(path)
+        return read_instance(path, data)
     except Refused as refusal:
         return refusal.reason
 
