@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pacsnode import sdk
-from pacsnode.pipeline.review import supplying, viewing
+from pacsnode.pipeline.review import options, viewing
 from pacsnode.store.tables import Study
 from pacsnode_mace.analysis import MACE
 from tests.support.studies import GRID
@@ -36,7 +36,7 @@ def test_a_landmark_is_offered_only_on_the_scan_that_its_input_uses():
 
     def offered(uses):
         study = Study(overview={"stacks": stacks}, choices={"uses": uses})
-        marks = supplying.options(SimpleNamespace(name="mace", inputs=MACE.inputs), study)["marks"]
+        marks = options.of_profile(SimpleNamespace(name="mace", inputs=MACE.inputs), study)["marks"]
         assert not any(each["is_numbered"] or each["is_shared"] for each in marks)
         return {(each["input"], each["stack"]["id"]) for each in marks}
 

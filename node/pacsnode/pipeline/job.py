@@ -97,18 +97,18 @@ class Job:
 
     @property
     def inputs_key(self) -> str:
-        return _digest(asdict(self.binding))
+        return digest(asdict(self.binding))
 
     @property
     def measure_key(self) -> str:
         """Two jobs with the same measure key differ in their scoring at most."""
         method = self.plugin, self.analysis, self.version, self.imaging_revision, self.parameters
-        return _digest([self.inputs_key, *method])
+        return digest([self.inputs_key, *method])
 
     @property
     def key(self) -> str:
         """Two jobs with the same key give the same result."""
-        return _digest([self.measure_key, self.model, self.covariates])
+        return digest([self.measure_key, self.model, self.covariates])
 
     def brought_up_to(self, version: str, parameters: Mapping[str, Any]) -> Self:
         return replace(self, version=version, parameters=parameters, imaging_revision=REVISION)
@@ -121,5 +121,5 @@ class Job:
         return TypeAdapter(cls).validate_python(data)
 
 
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

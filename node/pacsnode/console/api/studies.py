@@ -17,7 +17,7 @@ from pacsnode.imaging.regions.marks import Voxel
 from pacsnode.imaging.sources import find_files
 from pacsnode.learning.clinical import read_clinical
 from pacsnode.pipeline.matching import matrices
-from pacsnode.pipeline.review import decisions, supplying
+from pacsnode.pipeline.review import decisions, options, supplying
 from pacsnode.problems import Refused, UsageError
 from pacsnode.sdk import ClinicalInput
 from pacsnode.store import queries, search, supplied, tables
@@ -70,7 +70,7 @@ def get_study(node: Node, study_id: Number) -> dict[str, Any]:
         return queries.describe_study(node.store, session, study) | {
             "clinical": supplied.clinical_values(session, study),
             "region_files": [{"id": each.id, "name": each.name} for each in session.scalars(files)],
-            "options": {n: supplying.options(p, study) for n, p in node.profiles.items()},
+            "options": {n: options.of_profile(p, study) for n, p in node.profiles.items()},
         }
 
 

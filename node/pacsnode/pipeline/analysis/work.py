@@ -16,9 +16,9 @@ from pacsnode.pipeline.analysis import results, scoring
 from pacsnode.pipeline.analysis.cases import open_case
 from pacsnode.pipeline.job import Job
 from pacsnode.pipeline.matching import same_day
-from pacsnode.pipeline.matching.binding import Supplied
 from pacsnode.pipeline.matching.overview import overview
 from pacsnode.pipeline.matching.plans import Plan, match
+from pacsnode.pipeline.matching.supplied import Supplied
 from pacsnode.pipeline.plugins import load_analysis
 from pacsnode.pipeline.profiles import Profile, Review
 from pacsnode.problems import Failed, Reason, Refused

@@ -14,7 +14,7 @@ from pacsnode.pipeline.runs import removed, slots
 from pacsnode.pipeline.runs.methods import setup_key
 from pacsnode.problems import Reason, UsageError
 from pacsnode.states import Status
-from pacsnode.store import agenda, audit, clock
+from pacsnode.store import agenda, clock
 from pacsnode.store.queries import find_run
 from pacsnode.store.tables import Run, Study, Task
 from pacsnode.store.tables.batches import ENDED, OPEN, Batch, Item, Replacement, Stage
@@ -143,10 +143,7 @@ def rerun(context: Context, run_id: int, by: str) -> str:
         if run.status in (Status.QUEUED, Status.RUNNING, Status.REJECTED):
             return f"Run {run_id} is {run.status}, so it is not run again."
         if not run.has_result:
-            removed.check_images(session, run, "tried again")
-            audit.record(session, "retried", by, run)
-            slots.replace_now(session, run)
-            return f"The study will be matched again, and a new run will replace run {run_id}."
+            return slots.try_again(session, run, by)
         selection = candidates.Selection([State.STALE], study_ids=[run.slot.study_id])
         if not (causes := candidates.find(session, [profile], selection)):
             return f"Run {run_id} is up to date: it would give the same result."

@@ -9,9 +9,9 @@ from pacsnode.imaging.pet import in_suv
 from pacsnode.imaging.regions import Region
 from pacsnode.imaging.stack import Stack
 from pacsnode.imaging.study import Study
-from pacsnode.pipeline.matching.binding import Supplied
 from pacsnode.pipeline.matching.plans import Match
 from pacsnode.pipeline.matching.selection import Drawn
+from pacsnode.pipeline.matching.supplied import Supplied
 from pacsnode.problems import Problem
 
 
@@ -64,9 +64,8 @@ def _stack(stack: Stack, supplied: Supplied) -> dict[str, Any]:
         described["starts_s"] = stack.timeline.starts_s.round(4).tolist()
         described["durations_s"] = stack.timeline.durations_s.round(4).tolist()
     if stack.modality == "PT":
-        weight = supplied.clinical.get("weight_kg")
         try:
-            conversion = in_suv(stack, weight if isinstance(weight, float) else None).conversion
+            conversion = in_suv(stack, supplied.weight_kg).conversion
             described["suv"] = conversion and asdict(conversion)
         except Problem as problem:
             described["suv"] = {"factor": None, "reason": asdict(problem.reason)}

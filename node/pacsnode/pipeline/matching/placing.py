@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pacsnode.imaging.assembly import Skipped
-from pacsnode.imaging.stack import Stack
+from pacsnode.imaging.stack import Stack, Traits
 from pacsnode.imaging.study import Study
 from pacsnode.pipeline.matching.selection import Drawn
 from pacsnode.problems import Needs, Problem, Refused
@@ -17,9 +17,8 @@ def describe(spec: StackInput) -> str:
     return " ".join([*filter(None, traits), " or ".join(spec.roles), "series"])
 
 
-def mismatch(spec: StackInput, stack: Stack) -> str | None:
+def mismatch(spec: StackInput, traits: Traits) -> str | None:
     """Why a stack in one of the right roles does not fit, if it does not."""
-    traits = stack.traits
     if traits.attenuation_corrected is False:
         return "it is not corrected for attenuation"
     for name in ("plane", "tracer", "condition"):
@@ -30,7 +29,9 @@ def mismatch(spec: StackInput, stack: Stack) -> str | None:
 
 
 def fitting(spec: StackInput, offered: Sequence[Stack]) -> list[Stack]:
-    stacks = [each for each in offered if each.role in spec.roles and not mismatch(spec, each)]
+    stacks = [
+        each for each in offered if each.role in spec.roles and not mismatch(spec, each.traits)
+    ]
     return [
         each for each in stacks if spec.variant and each.traits.variant == spec.variant
     ] or stacks
@@ -48,7 +49,7 @@ def doubtful(spec: StackInput, offered: Sequence[Stack]) -> list[Stack]:
 
 def doubt(name: str, spec: StackInput, stacks: Sequence[Stack]) -> Problem:
     if stacks[0].traits.condition:
-        message = f"Cannot use {stacks[0].name}: {mismatch(spec, stacks[0])}."
+        message = f"Cannot use {stacks[0].name}: {mismatch(spec, stacks[0].traits)}."
         return Refused("wrong_tracer", message)
     options = "; ".join(f"{each.name}, stack {each.id}" for each in stacks)
     return Needs(

@@ -21,12 +21,11 @@ from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.learning.clinical import Row, Visit, assign
 from pacsnode.pipeline.analysis import work
 from pacsnode.pipeline.child import Interrupted, isolated
-from pacsnode.pipeline.matching import matrices, same_day
-from pacsnode.pipeline.matching.binding import Supplied
+from pacsnode.pipeline.matching import choices, matrices, same_day
 from pacsnode.pipeline.matching.overview import overview
 from pacsnode.pipeline.matching.plans import Match, Plan, match, status_of
+from pacsnode.pipeline.matching.supplied import Supplied
 from pacsnode.pipeline.profiles import Profile
-from pacsnode.pipeline.runs import choices
 from pacsnode.problems import Problem, Reason, Refused, UsageError
 from pacsnode.states import Status
 

@@ -6,14 +6,15 @@ from dataclasses import replace
 from functools import partial
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from pacsnode.config import Config
 from pacsnode.pipeline.analysis import work
 from pacsnode.pipeline.child import Limits, isolated
 from pacsnode.pipeline.job import Job
+from pacsnode.pipeline.matching.choices import resolve_roles, resolve_uses
 from pacsnode.pipeline.profiles import Profile
-from pacsnode.pipeline.runs import releases, removed, slots, verdicts
-from pacsnode.pipeline.runs.choices import resolve_roles, resolve_uses
+from pacsnode.pipeline.runs import releases, removed, sending, slots, verdicts
 from pacsnode.problems import Failed, Reason, UsageError
 from pacsnode.states import Status
 from pacsnode.store import Store, agenda, audit, removal
@@ -63,7 +64,7 @@ def reject(store: Store, run_id: int, reviewer: str, note: str, login: str = "")
         message = f"{reviewer} rejected it" + (f": {note.rstrip('.')}." if note else ".")
         action = "Corrected regions will start a new run."
         run.set(Status.REJECTED, Reason("rejected", message, action))
-        slots.withdraw(run)
+        sending.withdraw(run)
         for slot in run.slot.study.slots:
             other = slot.current
             if (
@@ -73,7 +74,7 @@ def reject(store: Store, run_id: int, reviewer: str, note: str, login: str = "")
                 and (doubt := verdicts.doubt(other))
             ):
                 other.set(Status.HELD, doubt)
-                slots.withdraw(other)
+                sending.withdraw(other)
         states = [each.state for release in run.releases for each in release.deliveries]
         return states.count(DeliveryState.SENT)
 
@@ -82,18 +83,11 @@ def retry(config: Config, store: Store, run_id: int, by: str) -> str:
     """Try again whatever a run stopped at. Returns a sentence on what will happen."""
     with store.writing() as session:
         run = find_run(session, run_id)
-        audit.record(session, "retried", by, run)
         if run.status in (Status.FAILED, Status.REFUSED, Status.WAITING):
-            removed.check_images(session, run, "tried again")
-            slots.replace_now(session, run)
-            return f"The study will be matched again, and a new run will replace run {run_id}."
-        if run.status == Status.COMPLETE:
-            if run.slot.profile in config.profiles:
-                slots.address(session, run.releases[-1], config.destinations(run.slot.profile))
-                session.flush()
-            unsent = DeliveryState.REFUSED, DeliveryState.PENDING
-            if count := slots.resend(session, run.releases[-1], *unsent):
-                return f"{count} objects will be sent."
+            return slots.try_again(session, run, by)
+        if count := _send(config, session, run, DeliveryState.REFUSED, DeliveryState.PENDING):
+            audit.record(session, "retried", by, run)
+            return f"{count} objects will be sent."
         raise UsageError(
             "nothing_to_retry", f"Run {run_id} is {run.status}, with nothing to retry."
         )
@@ -103,14 +97,22 @@ def resend(config: Config, store: Store, run_id: int, by: str) -> str:
     """Send a result again, also to where it has arrived: a PACS may have lost it."""
     with store.writing() as session:
         run = find_run(session, run_id)
-        if run.status == Status.COMPLETE and run.slot.profile in config.profiles:
-            release = run.releases[-1]
-            slots.address(session, release, config.destinations(run.slot.profile))
-            session.flush()
-            if release.is_published and (count := slots.resend(session, release, *DeliveryState)):
-                audit.record(session, "resend_requested", by, run)
-                return f"{count} objects will be sent."
+        if run.slot.profile in config.profiles and (
+            count := _send(config, session, run, *DeliveryState)
+        ):
+            audit.record(session, "resend_requested", by, run)
+            return f"{count} objects will be sent."
         raise UsageError("nothing_to_send", f"Run {run_id} has nothing to send, or no destination.")
+
+
+def _send(config: Config, session: Session, run: Run, *states: DeliveryState) -> int:
+    """Enter a result's deliveries in these states again, and those to any new destination."""
+    if run.status != Status.COMPLETE:
+        return 0
+    if run.slot.profile in config.profiles:
+        sending.address(session, run.releases[-1], config.destinations(run.slot.profile))
+        session.flush()
+    return sending.resend(session, run.releases[-1], *states)
 
 
 def _reviewable(run: Run) -> Run:

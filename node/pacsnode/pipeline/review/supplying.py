@@ -1,12 +1,11 @@
-"""What a person can add to a stored study, and taking it in once it has been checked."""
+"""Taking in the files, regions and marks that a person adds, once they have been checked."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from pacsnode.config import NodeSettings
 from pacsnode.imaging.assembly import Skipped
@@ -19,22 +18,12 @@ from pacsnode.pipeline.analysis.work import Site
 from pacsnode.pipeline.child import isolated
 from pacsnode.pipeline.context import Context
 from pacsnode.pipeline.job import BoundStack
-from pacsnode.pipeline.matching.selection import takes
 from pacsnode.pipeline.offline.analysing import read_file
-from pacsnode.pipeline.profiles import Profile
-from pacsnode.pipeline.review import viewing
+from pacsnode.pipeline.review import options, viewing
 from pacsnode.pipeline.runs import releases
 from pacsnode.problems import Refused
-from pacsnode.sdk.inputs import (
-    ClinicalInput,
-    DrawnInput,
-    MatrixInput,
-    RegionInput,
-    StackInput,
-)
 from pacsnode.store import Store, queries, supplied
 from pacsnode.store.intake import Intake
-from pacsnode.store.tables import Study
 
 
 @dataclass
@@ -98,7 +87,8 @@ def add_mark(
     with context.store.reading() as session:
         study = queries.get_study(session, study_id)
         stack = viewing.stack_of_study(session, study, stack_id)
-        offers = [m for each in context.profiles.values() for m in options(each, study)["marks"]]
+        profiles = context.profiles.values()
+        offers = [mark for each in profiles for mark in options.of_profile(each, study)["marks"]]
     is_box = len(voxels) > 1
     takers = [
         each
@@ -120,59 +110,3 @@ def add_mark(
 def _mark(site: Site, bound: BoundStack, voxels: list[marks.Voxel], label: str, name: str) -> str:
     stack = open_stack(bound, site.root, VendorProfiles(site.vendor_profiles))
     return marks.Mark.on(stack, voxels, label, name).model_dump_json()
-
-
-def options(profile: Profile, study: Study) -> dict[str, Any]:
-    """What a person can choose, draw or enter for a profile in one study."""
-    inputs, own = profile.inputs, study.overview.get("stacks", [])
-    stack_inputs = {name: each for name, each in inputs.items() if isinstance(each, StackInput)}
-
-    def in_role(spec: StackInput) -> list[dict[str, Any]]:
-        lent = study.overview.get("same_day_stacks", []) if spec.same_day else []
-        return [each for each in own + lent if each["role"] in spec.roles]
-
-    def in_use(name: str) -> list[dict[str, Any]]:
-        spec, part = stack_inputs[name], study.choices.get("uses", {}).get(f"{profile.name}.{name}")
-        chosen = [each for each in in_role(spec) if part in each["parts"]]
-        fitting = [each for each in in_role(spec) if _fits(spec, each)]
-        preferred = [each for each in fitting if spec.variant and each["variant"] == spec.variant]
-        return [each for each in chosen or preferred or fitting if each in own]
-
-    def named(stack: Mapping[str, Any]) -> dict[str, str]:
-        name = stack["name"] + ("" if stack in own else ", other study")
-        return {"id": stack["id"], "name": name}
-
-    return {
-        "stacks": {name: list(map(named, in_role(spec))) for name, spec in stack_inputs.items()},
-        "marks": [
-            {
-                "input": name,
-                "label": label,
-                "stack": named(stack),
-                "is_box": isinstance(spec, RegionInput),
-                "is_numbered": not spec.optional and takes(spec, f"{label} 2"),
-                "is_shared": spec.any_series,
-            }
-            for name, spec in inputs.items()
-            if isinstance(spec, DrawnInput) and getattr(spec, "is_box", True)
-            for stack in in_use(spec.on)
-            for label in _labels_for(name, spec)
-        ],
-        "takes_regions": any(isinstance(e, RegionInput) and in_use(e.on) for e in inputs.values()),
-        "matrices": [name for name, each in inputs.items() if isinstance(each, MatrixInput)],
-        "clinical": [name for name, each in inputs.items() if isinstance(each, ClinicalInput)],
-    }
-
-
-def _fits(spec: StackInput, stack: Mapping[str, Any]) -> bool:
-    """`placing.mismatch`, for a stack of an overview."""
-    wanted = {name: getattr(spec, name) for name in ("plane", "tracer", "condition")}
-    return stack["attenuation_corrected"] is not False and all(
-        str(stack[name]).casefold() == each.casefold() for name, each in wanted.items() if each
-    )
-
-
-def _labels_for(name: str, spec: DrawnInput) -> list[str]:
-    """The input's own name, if it takes that; or else the words of its patterns."""
-    words = [name] if takes(spec, name) else [re.sub(r"[*?]", "", each) for each in spec.labels]
-    return [each for each in dict.fromkeys(words) if each and takes(spec, each)]

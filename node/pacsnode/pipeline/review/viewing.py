@@ -21,6 +21,7 @@ from pacsnode.pipeline.analysis.cases import open_stack
 from pacsnode.pipeline.analysis.work import Site
 from pacsnode.pipeline.child import Limits, isolated
 from pacsnode.pipeline.job import BoundStack, Job
+from pacsnode.pipeline.runs import studies
 from pacsnode.problems import UsageError
 from pacsnode.sdk import drawing
 from pacsnode.store import Store
@@ -50,7 +51,7 @@ def stack_of_study(session: Session, study: Study, stack_id: str) -> BoundStack:
         raise UsageError("no_such_stack", "Retention has removed the study's images.")
     query = select(Instance.digest).filter_by(study_id=study.id, is_current=True)
     digests = session.scalars(query.where(Instance.series_uid.in_(found["series_uids"])))
-    roles = {part: role and Role(role) for part, role in study.choices.get("roles", {}).items()}
+    roles = studies.roles_set(study)
     files, role = sorted(map(Store.image_path, digests)), found["role"] and Role(found["role"])
     return BoundStack(stack_id, files, role, roles, suv=False, weight_kg=None, scale="")
 

@@ -1,7 +1,5 @@
 """How a profile analyses, apart from its inputs. A run of another method is stale."""
 
-import hashlib
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -10,7 +8,7 @@ from sqlalchemy import ColumnElement, or_
 from sqlalchemy.orm import Session
 
 from pacsnode.imaging import REVISION
-from pacsnode.pipeline.job import Job
+from pacsnode.pipeline.job import Job, digest
 from pacsnode.pipeline.profiles import Profile
 from pacsnode.pipeline.runs import models
 from pacsnode.store.tables import Run
@@ -61,4 +59,4 @@ def _version(profile: Profile) -> str | None:
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return digest(value)[:16]

@@ -11,7 +11,7 @@ from pacsnode.config import Config
 from pacsnode.encoding import SopReference
 from pacsnode.pipeline.analysis.work import Outcome, Site, Terms
 from pacsnode.pipeline.profiles import Review
-from pacsnode.pipeline.runs import slots, verdicts
+from pacsnode.pipeline.runs import sending, verdicts
 from pacsnode.states import Status
 from pacsnode.store import Store, files
 from pacsnode.store.tables import Release, ResultObject, Run
@@ -49,4 +49,4 @@ def record(
     run.has_result = True
     run.set(Status.HELD if outcome.hold else Status.COMPLETE, outcome.hold)
     if run.may_send and not outcome.hold:
-        slots.publish(session, release, destinations)
+        sending.publish(session, release, destinations)

@@ -1,6 +1,5 @@
-"""Bringing a study's slots in line with its plans, and giving results out for delivery."""
+"""Bringing a study's slots in line with its plans."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -10,12 +9,12 @@ from sqlalchemy.orm import Session
 from pacsnode.config.schedules import State
 from pacsnode.pipeline.matching.plans import Plan
 from pacsnode.pipeline.profiles import Profile
-from pacsnode.pipeline.runs import permission, verdicts
+from pacsnode.pipeline.runs import permission, removed, sending, verdicts
 from pacsnode.pipeline.runs.methods import Method, matching_key
 from pacsnode.problems import Reason
 from pacsnode.states import Status
-from pacsnode.store import agenda, clock
-from pacsnode.store.tables import Delivery, DeliveryState, Release, Run, Slot, Study
+from pacsnode.store import agenda, audit
+from pacsnode.store.tables import DeliveryState, Run, Slot, Study
 from pacsnode.store.tables.batches import OPEN, Item, Replacement, Stage
 from pacsnode.store.tables.runs import NothingToDo
 
@@ -51,7 +50,7 @@ def reconcile(
         if (run := slot.current) and not (run.has_result and slot.profile in broken):
             _vacate(run, Status.SUPERSEDED if run.has_result else Status.CANCELLED, _GONE)
             if is_live:
-                withdraw(run)
+                sending.withdraw(run)
     _note_idle_profiles(session, study, plans, profiles)
     if item:
         item.set(Stage.RUNNING)
@@ -96,7 +95,7 @@ def _update(session: Session, slot: Slot, plan: Plan, item: Item | None, is_live
         may_send = send or permission.is_allowed(session, slot, plan.job)
         new = _fill(session, slot, plan, may_send, _REPLACED)
         if new.status != Status.COMPLETE and permission.outdates_published(slot, plan.job):
-            withdraw(new)
+            sending.withdraw(new)
     elif is_live and old and permission.has_sender_caught_up(session, old):
         new = _allow_sending(session, old)
     elif item and old and permission.would_lose(item.batch, old):
@@ -159,7 +158,7 @@ def _vacate(run: Run, status: Status, reason: Reason) -> None:
 
 def retire(run: Run, status: Status, reason: Reason) -> None:
     _vacate(run, status, reason)
-    _withdraw(run.releases)
+    sending.withdraw_releases(run.releases)
 
 
 def _revive(session: Session, run: Run, may_send: bool) -> None:
@@ -171,7 +170,7 @@ def _revive(session: Session, run: Run, may_send: bool) -> None:
     if published and published[-1].run is run and not verdicts.doubt(run):  # nothing went out since
         run.set(Status.COMPLETE)
         if may_send:
-            resend(session, published[-1], DeliveryState.WITHDRAWN)
+            sending.resend(session, published[-1], DeliveryState.WITHDRAWN)
         run.may_send = all(e.state != DeliveryState.WITHDRAWN for e in published[-1].deliveries)
     else:
         run.may_send = may_send
@@ -190,46 +189,10 @@ def _queue(session: Session, run: Run) -> None:
     agenda.schedule(session, "run", run.id)
 
 
-def replace_now(session: Session, run: Run) -> None:
-    """Empty a slot, so that the next match fills it afresh."""
+def try_again(session: Session, run: Run, by: str) -> str:
+    """Empty the slot of a run without a result, for the next match to fill. Returns a sentence."""
+    removed.check_images(session, run, "tried again")
+    audit.record(session, "retried", by, run)
     retire(run, Status.SUPERSEDED, Reason("retried", f"It was tried again. {run.reason_message}"))
     agenda.study_changed(session, run.slot.study)
-
-
-def publish(session: Session, release: Release, destinations: Sequence[str]) -> None:
-    """Make a release the slot's current one, which alone is delivered."""
-    withdraw(release.run)
-    release.is_published = True
-    address(session, release, destinations)
-
-
-def address(session: Session, release: Release, destinations: Sequence[str]) -> None:
-    """Queue a published release for those of the destinations that it has not been queued for."""
-    if not release.is_published:
-        return
-    for destination in set(destinations) - {each.destination for each in release.deliveries}:
-        due_at = min(time.time(), clock.now(session))  # a worker's clock may be ahead
-        for each in release.objects:
-            session.add(Delivery(object=each, destination=destination, due_at=due_at))
-        agenda.schedule(session, "deliver", destination)
-
-
-def withdraw(run: Run) -> None:
-    """Stop all that is unsent in a run's slot, for an earlier result may be on its way too."""
-    _withdraw(run.slot.published)
-
-
-def _withdraw(releases: Sequence[Release]) -> None:
-    for release in releases:
-        for delivery in release.deliveries:
-            if delivery.state == DeliveryState.PENDING:
-                delivery.state = DeliveryState.WITHDRAWN
-
-
-def resend(session: Session, release: Release, *states: DeliveryState) -> int:
-    deliveries = [each for each in release.deliveries if each.state in states]
-    for delivery in deliveries:
-        delivery.state, delivery.due_at = DeliveryState.PENDING, time.time()
-        delivery.attempts = delivery.failures = 0
-        agenda.schedule(session, "deliver", delivery.destination)
-    return len(deliveries)
+    return f"The study will be matched again, and a new run will replace run {run.id}."

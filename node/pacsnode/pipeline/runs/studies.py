@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.stack import Role
 from pacsnode.pipeline.analysis.work import StoredStudy
-from pacsnode.pipeline.matching.binding import Supplied
+from pacsnode.pipeline.matching.supplied import Supplied
 from pacsnode.pipeline.runs import verdicts
 from pacsnode.store import Store, tables
 from pacsnode.store.supplied import clinical_values
@@ -23,12 +23,16 @@ def stored(store: Store, session: Session, study: Study) -> StoredStudy:
         [RegionFile(store.root / each.path, each.name) for each in regions],
         Supplied(
             clinical_values(session, study),
-            {part: role and Role(role) for part, role in study.choices.get("roles", {}).items()},
+            roles_set(study),
             study.choices.get("uses", {}),
             frozenset(each for each in verdicts.rejections(study) if isinstance(each, tuple)),
             {each.name: each.rows for each in matrices},
         ),
     )
+
+
+def roles_set(study: Study) -> dict[str, Role | None]:
+    return {part: role and Role(role) for part, role in study.choices.get("roles", {}).items()}
 
 
 def of_same_day(session: Session, study: Study) -> list[Study]:

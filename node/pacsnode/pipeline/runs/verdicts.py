@@ -33,15 +33,11 @@ def rejections(study: Study) -> dict[Subject, int]:
 def doubt(run: Run) -> Reason | None:
     """Why a result must wait for review, if it rests on something that a person turned down."""
     rejected = rejections(run.slot.study)
-    earlier = (
-        next((rejected[each] for each in _subjects(run) if each in rejected), None)
-        if rejected
-        else None
-    )
-    if earlier is None:
+    earlier = [rejected[each] for each in _subjects(run) if each in rejected] if rejected else []
+    if not earlier:
         return None
     return Reason(
         "rejected_before",
-        f"Run {earlier} was rejected, and this one has the same contours.",
+        f"Run {earlier[0]} was rejected, and this one has the same contours.",
         "Send corrected ones, or look at its pages and run `pacsnode approve`.",
     )
