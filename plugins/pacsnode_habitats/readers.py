@@ -14,6 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from pacsnode import sdk
+from pacsnode.learning import progress
 from pacsnode.learning.splits import Indices, folds
 from pacsnode_habitats import accuracy
 from pacsnode_habitats.atlas import Atlas
@@ -115,8 +116,9 @@ class Nested:
 def nested(patients: Sequence[Read], limits: Limits, settings: Training) -> Nested:
     rng = np.random.default_rng(settings.seed)
     found, by_fold, chosen = np.zeros(len(patients)), [], Counter[str]()
-    for _ in range(settings.repeats):
-        for train, test in folds(np.zeros(len(patients), bool), _OUTER, rng):
+    for _ in progress.track(range(settings.repeats), "Repeats"):
+        outer = list(folds(np.zeros(len(patients), bool), _OUTER, rng))
+        for train, test in progress.track(outer, "Outer folds"):
             best = search([patients[each] for each in train], limits, settings, rng)
             atlas = _fit(patients, train, limits, best)
             scores = [agreement(atlas, patients[n], atlas.assign(patients[n].values)) for n in test]

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from pacsnode import sdk
 from pacsnode.learning import wording
 from pacsnode.learning.novelty import Novelty
-from pacsnode_habitats import readers
+from pacsnode_habitats import cohort_report, readers
 from pacsnode_habitats.atlas import Atlas
 from pacsnode_habitats.patient import Patient
-from pacsnode_habitats.settings import TITLES, Limits, Training
+from pacsnode_habitats.settings import Limits, Training
 
 LEAST_PATIENTS = 12
 
@@ -36,10 +35,9 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
         )
         for p, s in zip(patients, used, strict=True)
     ]
-    settings, figure, sections = _against_readers(
-        [e for e in cohort if e.known.any()], limits, settings
-    )
-    atlas = Atlas.fit([each.with_augmented for each in cohort], limits, settings)
+    read = [each for each in cohort if each.known.any()]
+    chosen, figure, agreement = _against_readers(read, limits, settings)
+    atlas = Atlas.fit([each.with_augmented for each in cohort], limits, chosen)
     values, arrays = atlas.stored()
     novelty = Novelty.fit(np.array([each.position for each in patients]))
     return sdk.Trained(
@@ -48,7 +46,8 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
         used=used,
         population=f"{len(used)} patients",
         validation={"Balanced accuracy against readers": figure},
-        sections=[*sections, _habitats(atlas)],
+        sections=[agreement, cohort_report.atlas_section(atlas)],
+        tuned={name: value for name, value in chosen if value != getattr(settings, name)},
         embeds_patient_rows=True,  # the landmarks are single supervoxels' values
     )
 
@@ -68,10 +67,9 @@ def one_for_each_patient(samples: Sequence[sdk.Sample]) -> list[sdk.Sample]:
 
 def _against_readers(
     read: list[readers.Read], limits: Limits, settings: Training
-) -> tuple[Training, str, list[sdk.Section]]:
+) -> tuple[Training, str, sdk.Section]:
     if not read:
-        none = "No readers' assessments were given, so nothing here says how right the atlas is."
-        return settings, "not measured", [sdk.Section("Agreement with readers", [none])]
+        return settings, "not measured", cohort_report.NO_AGREEMENT
     if len(read) < LEAST_PATIENTS:
         message = f"{len(read)} patients have assessments, and testing needs {LEAST_PATIENTS}."
         raise sdk.Refused("too_few_patients", message, "Add some, or train without them.")
@@ -79,51 +77,4 @@ def _against_readers(
     best = readers.search(read, limits, settings, rng)
     resampled = rng.choice(found.by_patient, (1000, len(read))).mean(axis=1)
     figure = wording.with_interval(float(found.by_patient.mean()), resampled)
-    text = [
-        f"Balanced accuracy over each patient's segments and modalities: {figure} in {len(read)} "
-        f"patients, with an SD of {np.std(found.by_fold):.2f} between folds. It comes from "
-        f"{settings.repeats} repeats of 3 outer folds, each with a 2-fold search of the grid.",
-        f"The stored atlas has the same search's choice on all of them: {readers.title_of(best)}.",
-    ]
-    table = [("Chosen settings", "Folds"), *((k, str(n)) for k, n in found.chosen.most_common())]
-    return best, figure, [sdk.Section("Agreement with readers", text, table)]
-
-
-def _habitats(atlas: Atlas) -> sdk.Section:
-    habitats = atlas.habitats
-    order = [each for each in np.argsort(habitats.means[:, 2]) if habitats.sizes[each]]
-    names = [f"{each + 1}{' (reference)' if each == habitats.reference else ''}" for each in order]
-
-    def paint(figure: Figure) -> None:
-        axes = figure.add_axes((0.05, 0.14, 0.86, 0.83))
-        image = axes.imshow(habitats.scores[order].T, "RdBu_r", aspect="auto", vmin=-1, vmax=1)
-        axes.set_xticks(range(len(order)), [each.replace(" (reference)", "*") for each in names])
-        axes.set_yticks(range(len(TITLES)), TITLES)
-        figure.colorbar(image, figure.add_axes((0.925, 0.14, 0.012, 0.83)), label="Score")
-
-    tests = ", ".join(
-        f"{t} {wording.p_value(p)}" for t, p in zip(TITLES, habitats.anova_p, strict=True)
-    )
-    rows = [
-        (
-            name,
-            f"{habitats.sizes[each] / habitats.sizes.sum():.1%}",
-            *(
-                f"{m:.{2 if at > 1 else at}f} ({s:+.2f})"
-                for at, (m, s) in enumerate(
-                    zip(habitats.means[each], habitats.scores[each], strict=True)
-                )
-            ),
-        )
-        for name, each in zip(names, order, strict=True)
-    ]
-    return sdk.Section(
-        "The atlas",
-        [
-            f"{habitats.sizes.sum():,} supervoxels, augmented copies included, in {len(order)} "
-            f"habitats. ANOVA p: {tests}. A score is 0 where Tukey's test does not part a habitat "
-            "from the reference. The table has means, and scores in brackets."
-        ],
-        [("Habitat", "Share", "T1 in ms", "T2 in ms", "LGE z-score", "PET z-score"), *rows],
-        [sdk.Page.draw("Abnormality scores", paint, "By rising LGE; * is the reference.", 300)],
-    )
+    return best, figure, cohort_report.agreement(found, figure, best)

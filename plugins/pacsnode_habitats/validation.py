@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from pacsnode import sdk
+from pacsnode.learning import progress
 from pacsnode_habitats import accuracy, supervoxels
 from pacsnode_habitats.atlas import Atlas
 from pacsnode_habitats.numerical import SPACING_MM, numerical
@@ -88,7 +89,7 @@ def validate(seed: int) -> Iterator[sdk.Section]:
     held_out = range(trained.stop, trained.stop + _HELD_OUT)
     rows: dict[str, list[sdk.Floats]] = {}
     healthy: dict[str, list[float]] = {}
-    for noise in NOISES:
+    for noise in progress.track(NOISES, "Levels of noise"):
         train, test, well = (
             cohort(trained, noise),
             cohort(held_out, noise),

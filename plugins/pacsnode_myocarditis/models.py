@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pacsnode import sdk
+from pacsnode.learning import progress
 from pacsnode.learning.design import Design
 from pacsnode.learning.splits import Indices, folds
 from pacsnode_myocarditis import classifiers, clinical, reproducibility, selection
@@ -42,8 +43,11 @@ class Models:
 
 def fit_models(cohort: Cohort, repeats: Repeats, settings: Settings) -> Models:
     training, seed = cohort.sets[TRAINING], settings.seed
-    splits = folds(cohort.events[training], FOLDS, np.random.default_rng(seed))
-    inner = [_fold(cohort, repeats, training[one], training[other], seed) for one, other in splits]
+    splits = list(folds(cohort.events[training], FOLDS, np.random.default_rng(seed)))
+    inner = [
+        _fold(cohort, repeats, training[one], training[other], seed)
+        for one, other in progress.track(splits, "Selection in folds")
+    ]
     compared = classifiers.compare(settings.classifiers, inner, seed)
     tuned = classifiers.tune(compared[0].name, inner, seed)
 

@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 from pacsnode import sdk
+from pacsnode.learning import progress
 from pacsnode_myocarditis.extraction import Patch, extract
 
 LEAST_PAIRS = 10
@@ -60,7 +61,7 @@ def repeat(
     chosen = (shuffled if is_perturbed else drawn)[:most]
     found = Parallel(n_jobs=-1, max_nbytes=None)(
         delayed(_again)(Patch.from_data(samples[row].data), is_perturbed, [seed, row])
-        for row in chosen
+        for row in progress.track(chosen, "Second contours")
     )
     features = np.array([[each.get(name, np.nan) for name in names] for each in found])
     return Repeats(chosen, features, is_perturbed)

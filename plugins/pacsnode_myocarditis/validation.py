@@ -8,7 +8,7 @@ import numpy as np
 from pacsnode import sdk
 from pacsnode.cardiac.phantom import Tissue, points_of
 from pacsnode.imaging.registration import Registration
-from pacsnode.learning import classification, portable
+from pacsnode.learning import classification, portable, progress
 from pacsnode.learning.extras import require_training
 from pacsnode_myocarditis import classifiers, extraction, phantom, preprocessing, reproducibility
 from pacsnode_myocarditis.cohort import EXTERNAL, INTERNAL, TRAINING, Cohort, Settings, assemble
@@ -33,7 +33,8 @@ def validate(seed: int) -> Iterator[sdk.Section]:
 
     sites = [site for site, count in _PATIENTS.items() for _ in range(count)]
     measured = Parallel(n_jobs=-1)(
-        delayed(measure)(seed + at, bool(at % 2), site) for at, site in enumerate(sites)
+        delayed(measure)(seed + at, bool(at % 2), site)
+        for at, site in enumerate(progress.track(sites, "Phantoms"))
     )
     yield _registration(measured, seed)
     yield from classify([each.sample for each in measured], seed)

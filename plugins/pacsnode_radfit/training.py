@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from pacsnode import sdk
-from pacsnode.learning import covariates, survival, wording
+from pacsnode.learning import covariates, progress, survival, wording
 from pacsnode.learning.design import Design, Row
 from pacsnode.learning.novelty import Novelty
 from pacsnode.learning.outcomes import Followed, follow
@@ -50,7 +50,7 @@ def train(samples: Sequence[sdk.Sample], settings: Settings) -> sdk.Trained:
         candidates = {"Kinetics": ([], kinetic), "Signature": candidates["Signature"]}
     compared = {
         name: _compare(cohort, rows, base, added, settings)
-        for name, (base, added) in candidates.items()
+        for name, (base, added) in progress.track(candidates.items(), "Cox models")
         if added or name == "Baseline"
     }
     standardise = Design.fit(rows, FEATURES)

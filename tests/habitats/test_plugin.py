@@ -8,8 +8,8 @@ import pytest
 from pacsnode import sdk, testing
 from pacsnode.cardiac import phantom as anatomy
 from pacsnode.learning import modelfile
-from pacsnode.pipeline.analysis import results
-from pacsnode_habitats import phantom, training
+from pacsnode.pipeline.offline.samples import load_sample
+from pacsnode_habitats import phantom, readers, training
 from pacsnode_habitats.analysis import HABITATS
 from pacsnode_habitats.settings import Parameters, Training
 from tests.cardiac.references import as_a_patients
@@ -45,9 +45,9 @@ def unscored(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def atlas_file(unscored, tmp_path_factory):
-    """Of one measured heart under twelve sets of baselines and noise, which is quick to make."""
-    sample, samples = results.load_sample(unscored.folder / "findings", patient=""), []
+def samples(unscored):
+    """One measured heart under twelve sets of baselines and noise, which is quick to make."""
+    sample, samples = load_sample(unscored.folder / "findings", patient="")[0], []
     rng = np.random.default_rng(0)
     for number in range(12):
         values = sample.data["values"] * (*rng.normal(1, 0.02, 2), *rng.normal(1, 0.3, 2))
@@ -56,6 +56,11 @@ def atlas_file(unscored, tmp_path_factory):
             "values": values + rng.normal(0, (5, 0.3, 0.005, 0.005), values.shape),
         }
         samples.append(sdk.Sample(**vars(sample) | {"patient": str(number), "data": data}))
+    return samples
+
+
+@pytest.fixture(scope="module")
+def atlas_file(samples, tmp_path_factory):
     trained = training.train(samples, Training())
     card = modelfile.card_for(trained, "habitats", "1", Parameters().model_dump(mode="json"), {})
     modelfile.write_model(path := tmp_path_factory.mktemp("atlas") / "atlas.zip", card, trained)
@@ -108,6 +113,18 @@ def test_an_automatic_contour_on_the_lge_is_checked_and_held(tmp_path):
 def test_two_insertion_points_on_the_lge_are_not_ignored(tmp_path):
     with pytest.raises(sdk.Needs, match="2 points could be the insertion"):
         testing.analyze(HABITATS, outlined_on_lge(["insertion A", "insertion B"]), tmp_path)
+
+
+def test_the_card_has_the_settings_that_the_search_chose(samples, monkeypatch):
+    monkeypatch.setattr(readers, "GRID", [{"kernel": "rbf", "gamma": 0.5}])
+    seen = {"aha_5_lge": 1, "aha_8_lge": 0}
+    bare = {"augmented": np.empty((0, 4))}
+    assessed = [replace(each, outcomes=seen, data=each.data | bare) for each in samples]
+    given = Training(repeats=1, landmarks=150, lge_threshold=0.9)
+    trained = training.train(assessed, given)
+    listed = modelfile.card_for(trained, "habitats", "1", {}, given.model_dump()).training
+    assert (listed["kernel"], listed["gamma"], listed["landmarks"]) == ("rbf", 0.5, 150)
+    assert listed["lge_threshold"] in (0.15, 0.2, 0.25)
 
 
 def test_outcomes_under_other_names_are_not_taken_for_none():

@@ -12,6 +12,7 @@ from tests.support.studies import ct_study, value
 PLUGIN = """
 import os, pathlib
 from pacsnode import sdk
+from pacsnode.learning import progress
 
 class Parameters(sdk.Parameters):
     gain: float = 1
@@ -22,7 +23,7 @@ def measure(case, parameters):
     return sdk.Findings([sdk.Measurement("max", case.primary.read().max(), "1", "=1+1")])
 
 def train(samples, settings):
-    total = sum(each.outcomes["event"] for each in samples)
+    total = sum(each.outcomes["event"] for each in progress.track(samples, "Adding up"))
     return sdk.Trained(values={"total": total}, used=samples, population=f"{len(samples)} patients",
                        validation={"AUC": "<b>"}, sections=[], covariates=["age"])
 
@@ -61,7 +62,9 @@ def real_study(folder):
 
 def test_training_on_folders_measures_each_study_once(tmp_path, node, site):
     train = "train", "risk", "--outcomes", "outcomes.csv", "--out", "model.zip"
-    assert "row 2" in node.command(*train, "cohort").stderr
+    said = node.command(*train, "cohort").stderr
+    assert "row 2" in said
+    assert "Adding up: 0 of 3" in said
     (node.folder / "cohort").rename(node.folder / "moved")
     assert "3 had been measured before" in node.command(*train, "moved").stdout
     assert site() == 3

@@ -53,6 +53,7 @@ def train(
     site = config if paths else config or options.DEFAULT_CONFIG
     node, profiles = options.load_profiles(site, name, [f"{k}={given.pop(k)}" for k in of_profile])
 
+    from pacsnode.cli.progress import following
     from pacsnode.learning.clinical import read_clinical
     from pacsnode.pipeline.offline import training
 
@@ -76,8 +77,10 @@ def train(
             "The outcomes share a table with the clinical values, so none of those is used. "
             """Name the ones known at the time of the scan: --set 'covariates=["age"]'."""
         )
-    with show.working("Fitting and validating"):
-        card = training.train(profile, members, known, checked, out, report)
+    with following("Fitting and validating") as listener:
+        card = training.train(
+            training.Order(profile, members, known, checked, out, report), listener
+        )
     show.say(f"Trained on {card.population}{' (phantoms)' if card.phantom else ''}.")
     show.say(f"  Clinical values used: {', '.join(card.covariates) or 'none'}")
     for key, value in card.validation.items():
@@ -151,25 +154,22 @@ def validate(
     """Check a method on phantoms whose truth is known. Exits 4 if a target is missed."""
     profile = options.load_profiles(None, name)[1][name]
 
+    from pacsnode.cli.progress import following
     from pacsnode.learning.report import write_report
     from pacsnode.pipeline.offline.training import run_validation
 
-    with show.working("Validating"):
-        sections = run_validation(profile, seed)
+    with following("Validating") as listener:
+        sections = run_validation(profile, seed, listener)
     for section in sections:
         show.say(f"\n{section.title}", "bold")
         for paragraph in section.text:
             show.say(paragraph)
         if section.table:
             show.table(section.table[0], section.table[1:])
-        if section.passed is not None:
-            show.say(
-                *(
-                    ("The target is met.", "green")
-                    if section.passed
-                    else ("The target is missed.", "red")
-                )
-            )
+        if section.passed:
+            show.say("The target is met.", "green")
+        elif section.passed is False:
+            show.say("The target is missed.", "red")
     if out:
         write_report(out, f"{profile.offering('validate').title}: validation on phantoms", sections)
     raise typer.Exit(4 if any(each.passed is False for each in sections) else 0)

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from pydicom import Dataset
 from pydicom.charset import convert_encodings, default_encoding
-from pydicom.datadict import DicomDictionary
+from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import BaseTag
 from pydicom.uid import (
@@ -70,16 +70,15 @@ def skim(
 
 
 def _file_meta(head: bytes) -> tuple[str, int]:
-    if head[_PREFIX_END - 4 : _PREFIX_END + 8] != b"DICM\2\0\0\0UL\4\0":
+    if head[_PREFIX_END - 4 : _PREFIX_END + 2] != b"DICM\2\0":
         raise _NotPlain
-    end = _PREFIX_END + 12 + _long_length(head, _PREFIX_END + 8)[0]
-    meta = {
-        tag: head[start:stop].decode("latin-1").strip(" \0")
-        for tag, _, _, start, stop in _elements(head, _PREFIX_END, end, is_implicit=False)
-    }
+    meta = {}
+    for tag, _, _, start, end in _elements(head, _PREFIX_END, len(head), is_implicit=False):
+        meta[tag] = _value(head, start, end).decode("latin-1").strip(" \0")
+        if (next_group := head[end : end + 2]) != b"\2\0":
+            break
     if (
-        any(tag >> 16 != 2 for tag in meta)
-        or head[end : end + 2] != b"\x08\0"
+        next_group != b"\x08\0"
         or meta.get(_SYNTAX, "") in _RARE
         or meta.get(_SOP_CLASS) == MediaStorageDirectoryStorage
     ):
@@ -127,8 +126,9 @@ def _elements(head: bytes, at: int, end: int | None, is_implicit: bool) -> Itera
 def _holds_fragments(tag: int, vr: str | None) -> bool:
     if tag == _PIXEL_DATA and vr in ("OB", "OW"):
         return True
-    if (vr or DicomDictionary.get(tag, ("SQ",))[0]) != "SQ" or tag == _PIXEL_DATA:
-        raise _NotPlain
+    with suppress(KeyError):  # a private element of undefined length is a sequence
+        if (vr or dictionary_VR(tag)) != "SQ":
+            raise _NotPlain
     return False
 
 

@@ -37,7 +37,7 @@ def card_for(
         version=version,
         preprocessing=dict(preprocessing),
         imaging_revision=REVISION,
-        training=dict(training),
+        training={**training, **trained.tuned},
         covariates=list(trained.covariates),
         population=trained.population,
         patients=len({each.patient for each in used}),

@@ -57,4 +57,6 @@ class Trained:
     """The clinical values that scoring can use. The case has those that are known."""
     scores: Mapping[str, Sequence[float]] = field(default_factory=dict)
     """The cohort's own, by the name of their measurement, for new cases to be compared with."""
+    tuned: Mapping[str, Any] = field(default_factory=dict)
+    """Training settings that a search chose. The card has them in place of those given."""
     embeds_patient_rows: bool = False

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pacsnode import sdk
-from pacsnode.learning import classification, splits, survival
+from pacsnode.learning import classification, progress, splits, survival
 from pacsnode.learning.splits import Figures
 from pacsnode_mace.modelling.cohort import Cohort
 from pacsnode_mace.modelling.fitting import Fold
@@ -52,7 +52,7 @@ def compare(
     cut_offs = {each: np.empty(settings.splits) for each in recipes}
     selected = {each: Counter[str]() for each in recipes}
     shared = splits.stratified(cohort.events, settings.splits, settings.seed)
-    for split, (train, test) in enumerate(shared):
+    for split, (train, test) in enumerate(progress.track(shared, "Splits")):
         fold = Fold(cohort, train, settings)
         for recipe in recipes:
             scale, everyone = fold.scored(recipe)

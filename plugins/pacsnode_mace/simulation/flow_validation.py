@@ -7,6 +7,7 @@ import numpy as np
 
 from pacsnode import sdk
 from pacsnode.cardiac import aha
+from pacsnode.learning import progress
 from pacsnode_mace import polar
 from pacsnode_mace.flow import perfusion, quality
 from pacsnode_mace.simulation import anatomy, phantom
@@ -15,6 +16,11 @@ HEARTS = 30
 _GRID = sdk.Grid.regular((44, 56, 56), (3.3, 3.3, 3.3))
 """The paper's 1.65 mm voxels as they are read, cropped to the heart."""
 _MOST_AXIS_DEG, _MOST_MEAN_PERCENT, _MOST_WORST_PERCENT = 5, 10, 20
+_CONDITIONS: dict[str, dict[str, float]] = {
+    "Flow with a 10 mm wall and 7 mm blur": {},
+    "Flow with a 7 mm wall": {"wall_mm": 7},
+    "Flow with 12 mm blur": {"blur_mm": 12},
+}
 _QUANTITIES = ("Global stress flow", "Global rest flow", "Global reserve")
 
 
@@ -34,9 +40,9 @@ class Errors:
 
 def sections(seed: int) -> Iterator[sdk.Section]:
     seeds = range(seed, seed + HEARTS)
-    yield _section("Flow with a 10 mm wall and 7 mm blur", [errors(each) for each in seeds], True)
-    yield _section("Flow with a 7 mm wall", [errors(each, wall_mm=7) for each in seeds], False)
-    yield _section("Flow with 12 mm blur", [errors(each, blur_mm=12) for each in seeds], False)
+    for title, changes in _CONDITIONS.items():
+        hearts = [errors(each, **changes) for each in progress.track(seeds, title)]
+        yield _section(title, hearts, has_target=not changes)
 
 
 def errors(seed: int, wall_mm: float = 10, blur_mm: float = 7) -> Errors | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pacsnode import sdk
-from pacsnode.learning import classification, wording
+from pacsnode.learning import classification, progress, wording
 from pacsnode.learning.splits import Figures
 from pacsnode_mace.modelling.cohort import assemble
 from pacsnode_mace.modelling.comparison import compare
@@ -22,9 +22,12 @@ _NEAR_CHANCE = 0.05
 def sections(seed: int, cohorts: int = COHORTS, splits: int = 100) -> Iterator[sdk.Section]:
     drawn = {each: simulated_cohort.cohort(each) for each in range(seed, seed + cohorts)}
     settings = Training(splits=splits)
-    yield _regional({each: _aucs(samples, settings) for each, samples in drawn.items()}, splits)
+    aucs = {each: _aucs(drawn[each], settings) for each in progress.track(drawn, "Cohorts")}
+    yield _regional(aucs, splits)
     shuffled = [simulated_cohort.shuffled(samples, each) for each, samples in drawn.items()]
-    yield _chance([_aucs(samples, settings)[1] for samples in shuffled])
+    yield _chance(
+        [_aucs(samples, settings)[1] for samples in progress.track(shuffled, "Shuffled cohorts")]
+    )
     yield _new_patients(drawn[seed], settings, seed)
 
 

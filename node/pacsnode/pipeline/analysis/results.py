@@ -22,7 +22,6 @@ from pacsnode.sdk import (
     Origin,
     Page,
     ParametricMap,
-    Sample,
     Segment,
 )
 from pacsnode.sdk.drawing import BODY_PIXELS
@@ -179,7 +178,7 @@ def load(folder: Path, case: Case) -> Findings:
         result["summary"],
         result["warnings"],
         result["automatic"],
-        _data(folder),
+        load_data(folder),
     )
 
 
@@ -198,24 +197,7 @@ def measured_in(folder: Path) -> Path:
     return folder / "measured"
 
 
-def load_sample(folder: Path, **known: Any) -> Sample:
-    """Measured findings as training takes them, which needs none of the images."""
-    result = json.loads((folder / "result.json").read_bytes())
-    values: dict[str, dict[str, float]] = {}
-    for each in result["measurements"]:
-        values.setdefault(each["region"], {})[each["name"]] = each["value"]
-    inputs = list(result["inputs"].values())
-    return Sample(
-        measurements=values,
-        data=_data(folder),
-        scanner=inputs[0]["scanner"] if inputs else "none (imported matrices)",
-        tracer=next((each["tracer"] for each in inputs if each["tracer"]), None),
-        is_phantom=result["phantom"],
-        **known,
-    )
-
-
-def _data(folder: Path) -> dict[str, NDArray[Any]]:
+def load_data(folder: Path) -> dict[str, NDArray[Any]]:
     with np.load(folder / "arrays.npz") as arrays:
         return {n.removeprefix("data-"): arrays[n] for n in arrays if n.startswith("data-")}
 

@@ -21,12 +21,12 @@ _FEWEST = 10
 
 
 def cohort_ranges(
-    folders: Iterable[Path], scores: Mapping[str, Sequence[float]]
+    cases: Iterable[Mapping[str, float]], scores: Mapping[str, Sequence[float]]
 ) -> dict[str, list[float]]:
-    """The percentiles of the scores, and of the headline measurements in `folders`."""
+    """The percentiles of the scores, and of the cases' values."""
     values: dict[str, list[float]] = {name: list(each) for name, each in scores.items()}
-    for folder in folders:
-        for name, value in _values(folder, only_headlines=True).items():
+    for case in cases:
+        for name, value in case.items():
             if name not in scores:
                 values.setdefault(name, []).append(value)
     return {name: np.percentile(each, PERCENTILES).tolist() for name, each in values.items()}
@@ -51,11 +51,13 @@ def recent(store: Store, session: Session, model: StoredModel) -> list[dict[str,
     return series
 
 
-def _values(folder: Path, only_headlines: bool = False) -> dict[str, float]:
+def by_name(measurements: Iterable[Mapping[str, Any]]) -> dict[str, float]:
     """Of several regions, the first headline one stands for the case."""
-    found = json.loads((folder / "result.json").read_bytes())["measurements"]
     values: dict[str, float] = {}
-    for each in sorted(found, key=lambda each: not each["headline"]):
-        if each["headline"] or not only_headlines:
-            values.setdefault(each["name"], each["value"])
+    for each in sorted(measurements, key=lambda each: not each["headline"]):
+        values.setdefault(each["name"], each["value"])
     return values
+
+
+def _values(folder: Path) -> dict[str, float]:
+    return by_name(json.loads((folder / "result.json").read_bytes())["measurements"])
