@@ -64,14 +64,31 @@ def test_a_held_result_keeps_its_batchs_choice_when_approved(rig):
     rig.receive(ct_study()).work()
     rig.set(review="always")
     rig.finish(rig.ask("never"))
-    assert decisions.approve(rig.config, rig.store, 1, "Ada") == []
+    command = f"reprocess --state unsent --send {rig.runs()[0]['study_uid']} --profile gauge"
+    assert command in decisions.approve(rig.config, rig.store, 1, "Ada")
     assert rig.work().sent() == []
 
     rig.set(gain=2, review="always")
     rig.finish(rig.ask(send=True))
     assert (rig.statuses()[-1], rig.sent()) == ("held", [])
-    assert decisions.approve(rig.config, rig.store, 2, "Ada") == ["out"]
+    assert "sends it to out" in decisions.approve(rig.config, rig.store, 2, "Ada")
     assert [each.VerificationFlag for each in rig.work().sent()] == ["VERIFIED"]
+
+
+def test_what_replaces_a_held_live_result_is_sent_once_it_is_approved(rig):
+    rig.set(review="always")
+    rig.receive(ct_study()).work()
+    rig.set(gain=2)
+    assert "sent once it is approved" in reprocessing.rerun(rig.context, 1, "Ada")
+    rig.finish(1)
+    assert (rig.statuses(), rig.sent()) == (["superseded", "complete"], [])
+    assert "sends it to out" in decisions.approve(rig.config, rig.store, 2, "Ada")
+    assert [each.VerificationFlag for each in rig.work().sent()] == ["VERIFIED"]
+
+    rig.set(gain=3, review="always")  # the PACS has its result now
+    rig.finish(rig.ask())
+    assert "not sent" in decisions.approve(rig.config, rig.store, 3, "Ada")
+    assert len(rig.work().sent()) == 1
 
 
 def test_a_retry_sends_nothing_but_a_new_image_does(rig):
@@ -150,7 +167,7 @@ def test_a_schedule_that_sends_nothing_leaves_a_held_live_result_to_its_reviewer
             session.execute(update(Timer).values(due_at=0))
         schedules.fire(rig.context)
     assert rig.finish(1)["outcome"] == ("1 done" if is_selected else "nothing to do")
-    assert decisions.approve(rig.config, rig.store, 1, "Ada") == ["out"]
+    assert "sends it to out" in decisions.approve(rig.config, rig.store, 1, "Ada")
     assert (len(rig.work().sent()), list(rig.find(spares_held=True))) == (1, [1])
 
 

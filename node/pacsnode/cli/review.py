@@ -24,9 +24,8 @@ def approve(
 
     name = options.person(by)
     with options.opened(config) as (settings, store):
-        destinations = decisions.approve(settings, store, run, name)
-    onward = f"The node sends it to {', '.join(destinations)}." if destinations else ""
-    show.say(f"{name} approved run {run}. {onward or 'It is not sent; `pacsnode runs` says why.'}")
+        onward = decisions.approve(settings, store, run, name)
+    show.say(f"{name} approved run {run}. {onward}")
 
 
 @commands.command()

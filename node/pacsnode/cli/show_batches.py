@@ -107,8 +107,9 @@ def report(batch: Row, json: bool) -> None:
     show.say(f"Batch {batch['id']}: {batch['outcome']}.", "bold")
     if any(not run["may_send"] and run["status"] in ("complete", "held") for run in runs):
         show.say(
-            "The new results are not sent, even once approved. `reprocess --state unsent --send` "
-            "sends them with those of all other batches, unless you name studies."
+            "The new results are not sent, but one that replaces a held result goes once approved. "
+            "`reprocess --state unsent --send` sends them with those of all other batches, unless "
+            "you name studies."
         )
     if not batch["finished"]:
         show.say(f"`pacsnode batches {batch['id']}` shows how far it is; --cancel ends it.")

@@ -74,8 +74,7 @@ def download(node: Node, who: Who, run_id: Number, kind: downloads.Kind) -> Resp
 @changing.post("/{run_id}/approve")
 def approve(node: Node, who: Who, run_id: Number) -> Done:
     """Issue a verified SR in the caller's name, and release it."""
-    destinations = decisions.approve(node.config, node.store, run_id, who.name, who.login)
-    onward = f"It goes to {', '.join(destinations)}." if destinations else "It is not sent."
+    onward = decisions.approve(node.config, node.store, run_id, who.name, who.login)
     return Done(message=f"Approved in the name of {who.name}. {onward}")
 
 

@@ -12,6 +12,7 @@ from pacsnode.pipeline.batches import asking, candidates
 from pacsnode.pipeline.context import Context
 from pacsnode.pipeline.runs import removed, slots
 from pacsnode.pipeline.runs.methods import setup_key
+from pacsnode.pipeline.runs.permission import awaits_approval
 from pacsnode.problems import Reason, UsageError
 from pacsnode.states import Status
 from pacsnode.store import agenda, clock
@@ -150,4 +151,6 @@ def rerun(context: Context, run_id: int, by: str) -> str:
         request = asking.Request(by=by, profiles=[profile], states=selection.states)
         batch = asking.create(session, request, causes)
         cause = causes[run.slot.study_id][profile.name]
-        return f"Batch {batch.id} runs it again ({cause}). The new result will not be sent."
+        is_due = (run.status == Status.HELD and run.may_send) or awaits_approval(run.slot)
+        onward = "be sent once it is approved" if is_due else "not be sent"
+        return f"Batch {batch.id} runs it again ({cause}). The new result will {onward}."

@@ -14,7 +14,7 @@ from pacsnode.pipeline.child import Limits, isolated
 from pacsnode.pipeline.job import Job
 from pacsnode.pipeline.matching.choices import resolve_roles, resolve_uses
 from pacsnode.pipeline.profiles import Profile
-from pacsnode.pipeline.runs import releases, removed, sending, slots, verdicts
+from pacsnode.pipeline.runs import permission, releases, removed, sending, slots, verdicts
 from pacsnode.problems import Failed, Reason, UsageError
 from pacsnode.states import Status
 from pacsnode.store import Store, agenda, audit, removal
@@ -22,8 +22,8 @@ from pacsnode.store.queries import find_run, find_study
 from pacsnode.store.tables import DeliveryState, Instance, Run
 
 
-def approve(config: Config, store: Store, run_id: int, reviewer: str, login: str = "") -> list[str]:
-    """Issue a verified release in a person's name. Returns where it will be sent."""
+def approve(config: Config, store: Store, run_id: int, reviewer: str, login: str = "") -> str:
+    """Issue a verified release in a person's name. Returns a sentence on where it goes."""
     with store.reading() as session:
         run = _reviewable(find_run(session, run_id))
         if run.verdict == "approved":
@@ -51,8 +51,17 @@ def approve(config: Config, store: Store, run_id: int, reviewer: str, login: str
             raise Failed("run_changed", f"Run {run_id} changed meanwhile: it is now {run.status}.")
         run.verdict, run.reviewer, run.reviewed_at = "approved", reviewer, time.time()
         audit.record(session, "approved", login or reviewer, run, name=reviewer)
+        run.may_send |= permission.awaits_approval(run.slot)
         releases.record(session, run, folder, outcome, destinations)
-    return destinations if run.may_send else []
+        if not destinations:
+            return f"It is not sent: the profile {job.profile} has no send_to."
+        if run.may_send:
+            return f"The node sends it to {', '.join(destinations)}."
+        only = f"{run.slot.study.uid} --profile {job.profile}"
+        return (
+            "It is not sent, since it was reprocessed or retrieved without sending. "
+            f"`pacsnode reprocess --state unsent --send {only}` sends it."
+        )
 
 
 def reject(store: Store, run_id: int, reviewer: str, note: str, login: str = "") -> int:

@@ -44,10 +44,20 @@ def has_sender_caught_up(session: Session, run: Run) -> bool:
     return pulls.began_with_pull(session, study) and not pulls.is_only_pulled(session, study)
 
 
+def awaits_approval(slot: Slot) -> bool:
+    """Whether a held result that was to be sent has been replaced, with nothing given out since.
+
+    The approval of what took its place is then the one that the PACS has been waiting for.
+    """
+    last = max((each.id for each in slot.published), default=0)
+    replaced = (run for run in slot.runs if run.may_send and run.status == Status.SUPERSEDED)
+    return any(release.id > last for run in replaced for release in run.releases)
+
+
 def would_lose(batch: Batch, run: Run) -> bool:
     """Whether replacing a live run would, unnoticed, leave the PACS with no result at all.
 
-    A person may replace a held result, since the command tells them that the new one stays back.
+    A person may replace a held result, since the command tells them to approve the new one.
     """
     if batch.send or not run.may_send:
         return False
