@@ -86,12 +86,12 @@ def into_storescp(folder):
 def send_s(port, paths, associations, no_delay):
     env = {key: value for key, value in os.environ.items() if key not in FAST_TCP}
     env |= FAST_TCP if no_delay else {}
-    command = [system_tool("storescu"), "-aec", "PACSNODE", "127.0.0.1", str(port)]
+    command = [system_tool("storescu"), "-td", "60", "-aec", "PACSNODE", "127.0.0.1", str(port)]
     shares = np.array_split(paths, associations)
     start = time.perf_counter()
     senders = [subprocess.Popen([*command, *share], env=env) for share in shares]
     try:
-        assert not any(sender.wait(120) for sender in senders), "storescu failed"
+        assert not any(sender.wait() for sender in senders), "storescu failed"
         return time.perf_counter() - start
     finally:
         for sender in senders:

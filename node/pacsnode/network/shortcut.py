@@ -11,15 +11,17 @@ import queue
 import re
 import select
 import struct
+import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from ssl import SSLSocket
+from typing import Any, cast
 
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_VERSION, evt
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
+from pynetdicom.dul import DULServiceProvider
 from pynetdicom.events import Event
 from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.service_class import StorageServiceClass
@@ -28,6 +30,7 @@ from pynetdicom.transport import AssociationSocket
 Keep = Callable[[bytes], tuple[int, str]]
 """Takes a file's bytes, and gives the status and the error comment of the answer."""
 
+_DATA_PDU = 0x04
 # PS3.8 E.2: the first byte of a fragment.
 _IS_COMMAND, _IS_LAST, _LAST_COMMAND = 0b01, 0b10, b"\x03"
 # PS3.7 E.1: elements of group 0000, and their values.
@@ -47,6 +50,7 @@ def install(association: Association, keep: Keep) -> None:
     association.dimse = messages = _Messages(association, keep)
     association.bind(evt.EVT_FSM_TRANSITION, messages.wake_unless_transferring)
     association.dul.socket.__class__ = _Socket
+    association.dul._read_pdu_data = messages.read_pdus  # type: ignore[method-assign]
     association.dul._run_loop_delay = 0  # it waits on the socket instead
 
 
@@ -65,20 +69,39 @@ class _Answers(DIMSEServiceProvider):
 
 
 class _Socket(AssociationSocket):
+    """Reads ahead, as every call to the system also hands the interpreter to another thread."""
+
+    _unread = memoryview(b"")
+
     @property
     def ready(self) -> bool:
-        if super().ready:
+        if self.socket is None or not self._is_connected:
+            time.sleep(_SOCKET_WAIT_S)
+            return False
+        if self._unread or (isinstance(self.socket, SSLSocket) and self.socket.pending()):
             return True
-        with suppress(OSError, ValueError):  # another thread closed it, as `ready` then finds
-            select.select([self.socket] if self.socket else [], [], [], _SOCKET_WAIT_S)
-        return super().ready
+        try:
+            return bool(select.select([self.socket], [], [], _SOCKET_WAIT_S)[0])
+        except (OSError, ValueError, TypeError):  # another thread has just closed it
+            return super().ready
+
+    def peek(self, count: int) -> memoryview:
+        """Fewer if the connection ends first."""
+        chunks: list[bytes | memoryview] = [self._unread] if self._unread else []
+        missing = count - len(self._unread)
+        if missing > 0:
+            while missing > 0 and self.socket and (chunk := self.socket.recv(_READ_BYTES)):
+                chunks.append(chunk)
+                missing -= len(chunk)
+            self._unread = memoryview(b"".join(chunks))
+        return self._unread[:count]
+
+    def skip(self, count: int) -> None:
+        self._unread = self._unread[count:]
 
     def recv(self, nr_bytes: int) -> bytearray:
-        data = bytearray()
-        while self.socket and (missing := nr_bytes - len(data)):
-            if not (chunk := self.socket.recv(min(missing, _READ_BYTES))):
-                break
-            data += chunk
+        data = bytearray(self.peek(nr_bytes))
+        self.skip(nr_bytes)
         return data
 
 
@@ -116,16 +139,38 @@ class _Messages(DIMSEServiceProvider):
             self._request = None
             self.msg_queue.put((None, None))
 
+    def read_pdus(self) -> None:
+        """In place of pynetdicom's reading of one PDU, to which it leaves all but sound data."""
+        dul, socket = self.dul, cast(_Socket, self.dul.socket)
+        while dul.state_machine.current_state == "Sta6" and dul.event_queue.empty():
+            try:
+                items = _take_data_pdu(socket)
+            except OSError:
+                dul.event_queue.put("Evt17")  # PS3.8 9.2: the connection has closed
+                return
+            if not items:
+                break
+            dul._idle_timer.restart()
+            for context_id, fragment in items:
+                self._receive(context_id, fragment)
+            has_other_work = dul._kill_thread or dul.to_provider_queue.qsize()
+            if has_other_work or not socket.ready:
+                return
+        DULServiceProvider._read_pdu_data(dul)
+
     def receive_primitive(self, primitive: P_DATA) -> None:
         for context_id, fragment in primitive.presentation_data_value_list:
-            if self._request:
-                self._continue(self._request, fragment)
-            elif request := self._plain_request(context_id, fragment):
-                self._request = request
-            else:
-                other = P_DATA()
-                other.presentation_data_value_list.append((context_id, fragment))
-                super().receive_primitive(other)
+            self._receive(context_id, memoryview(fragment))
+
+    def _receive(self, context_id: int, fragment: memoryview) -> None:
+        if self._request:
+            self._continue(self._request, fragment)
+        elif request := self._plain_request(context_id, bytes(fragment)):
+            self._request = request
+        else:
+            other = P_DATA()
+            other.presentation_data_value_list.append((context_id, bytes(fragment)))
+            super().receive_primitive(other)
 
     def _plain_request(self, context_id: int, fragment: bytes) -> _Request | None:
         context = self.assoc._accepted_cx.get(context_id)
@@ -146,18 +191,32 @@ class _Messages(DIMSEServiceProvider):
         header = _file_header(sop_class, sop_instance, context.transfer_syntax[0].encode())
         return _Request(context_id, command[_MESSAGE_ID], sop_class, sop_instance, [header])
 
-    def _continue(self, request: _Request, fragment: bytes) -> None:
+    def _continue(self, request: _Request, fragment: memoryview) -> None:
         if not fragment or fragment[0] & _IS_COMMAND:  # no data, where only data may come
             self._request = None
             self.dul.event_queue.put("Evt19")  # PS3.8 9.2: invalid PDU, which aborts
             return
-        request.pieces.append(memoryview(fragment)[1:])
+        request.pieces.append(fragment[1:])
         if fragment[0] & _IS_LAST:
             self._request, data = None, b"".join(request.pieces)
             request.pieces.clear()
             answer = _answer(request, *self._keep(data))
             if self.dul.socket:
                 self.dul.socket.send(answer)
+
+
+def _take_data_pdu(socket: _Socket) -> list[tuple[int, memoryview]]:
+    """Each fragment with its context, if a well-formed P-DATA-TF (PS3.8 9.3.5) comes next."""
+    if len(head := socket.peek(6)) < 6 or head[0] != _DATA_PDU:
+        return []
+    end = 6 + int.from_bytes(head[2:])
+    pdu, items, at = socket.peek(end), [], 6
+    while at + 6 <= len(pdu) and (length := int.from_bytes(pdu[at : at + 4])) >= 2:
+        items.append((pdu[at + 4], pdu[at + 5 : (at := at + 4 + length)]))
+    if not (items and at == end == len(pdu)):
+        return []
+    socket.skip(end)
+    return items
 
 
 def _decode(command: bytes) -> dict[int, bytes]:
@@ -207,4 +266,4 @@ def _answer(request: _Request, status: int, comment: str) -> bytes:
     )
     fragment = _LAST_COMMAND + struct.pack("<HHII", 0, 0, 4, len(elements)) + elements
     size = len(fragment) + 1
-    return struct.pack(">BxIIB", 0x04, size + 4, size, request.context_id) + fragment
+    return struct.pack(">BxIIB", _DATA_PDU, size + 4, size, request.context_id) + fragment

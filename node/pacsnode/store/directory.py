@@ -131,6 +131,12 @@ class Store:
                 if time.time() - path.stat().st_mtime > life_s:
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
 
+    def make_image_folders(self) -> None:
+        """Beforehand, so that no sender waits for one, or finds one that is not yet on the disk."""
+        for number in range(256):
+            (self.root / self.image_path(f"{number:02x}")).parent.mkdir(exist_ok=True)
+        files.sync(self.root / "images")
+
     def _has_alive(self, *kinds: str) -> bool:
         with self.reading() as session:
             alive = Worker.is_alive(clock.now(session)) & Worker.kind.in_(kinds)

@@ -41,6 +41,7 @@ def running(
     settings, names = config.node, config.node.allowed_peers
     allowed = None if names is None else [config.peers[name] for name in names]
     with working(config, profiles, batch=batch) as context:
+        context.store.make_image_folders()
         intake = Intake(context.store, settings)
         reports = partial(commitment.record, context.store)
         with listening(settings, allowed, lambda *sent: intake.add(*sent).reason, reports) as port:
