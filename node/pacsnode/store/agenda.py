@@ -8,13 +8,15 @@ entries to the queue.
 from typing import Literal
 from uuid import uuid4
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from pacsnode.store import clock
 from pacsnode.store.tables import Study, Task
 
 Kind = Literal["match", "run", "deliver"]
+
+_DUE_KINDS = select(Task.kind).where(Task.due_at <= bindparam("now")).distinct()
 
 
 def schedule(session: Session, kind: Kind, subject: int | str, delay_s: float = 0) -> None:
@@ -33,6 +35,11 @@ def partner_changed(session: Session, study: Study, quiet_s: float = 0) -> None:
     """Likewise for a change in another study of the day, which is not passed back."""
     study.revision += 1
     schedule(session, "match", study.id, quiet_s)
+
+
+def due_kinds(session: Session) -> set[str]:
+    """Asked ten times a second, so its statement is built only once."""
+    return set(session.connection().scalars(_DUE_KINDS, {"now": clock.now(session)}))
 
 
 def is_settling(session: Session, study: Study) -> bool:

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 Handlers = Mapping[agenda.Kind, Callable[[str], None]]
 
 _POLL_S = 0.1
+_ALERT_S = 0.5
+"""A queue has room again only when DBOS has recorded a job's end, a moment after it."""
 _TIDY_S = 60
 _PAUSE_AFTER_ERROR_S = 15
 _PAUSE_IN_OUTAGE_S = 3
@@ -55,19 +57,32 @@ class _Dispatcher:
         self._attempting: set[str] = set()
         self._unattended: set[str] = set()
         """This process's jobs that were under way at the last look, with no thread at them."""
+        self._job_ended = threading.Event()
+        """One job usually enters the next, which then need not wait for a poll."""
 
     def dispatch(self, jobs: Jobs) -> None:
         """Go on until the process stops."""
-        recover_at = tidy_at = 0.0
-        while not self._stopping.wait(_POLL_S):
+        recover_at = tidy_at = alert_until = 0.0
+        while True:
+            if self._job_ended.wait(_POLL_S):
+                self._job_ended.clear()
+                alert_until = time.monotonic() + _ALERT_S
+            if self._stopping.is_set():
+                return
             try:
                 if time.monotonic() > recover_at:
                     self._recover_runs()
                     self._recover_jobs(jobs)
                     recover_at = time.monotonic() + self._member.round_s
-                if self._member.kind == "node":
+                with self._store.reading() as session:
+                    due = agenda.due_kinds(session)
+                has_enqueued = self._member.kind == "node" and due - {"run"}
+                if has_enqueued:
                     self._enqueue(jobs)
-                self._start_runs(jobs)
+                if has_enqueued or time.monotonic() < alert_until:
+                    jobs.wake()
+                if "run" in due:
+                    self._start_runs(jobs)
                 if time.monotonic() > tidy_at:
                     tidy_at = time.monotonic() + _TIDY_S
                     jobs.forget_finished()
@@ -81,6 +96,7 @@ class _Dispatcher:
             self._attempt(token, kind, subject)
         finally:
             self._attempting.discard(token)
+            self._job_ended.set()
 
     def _attempt(self, token: str, kind: agenda.Kind, subject: str) -> None:
         delay_s = 0.0

@@ -19,7 +19,8 @@ Attempt = Callable[[str, agenda.Kind, str], None]
 
 _APPLICATION_VERSION = "1"
 """DBOS dequeues only jobs of its own version, so this must not follow the package's."""
-_POLL_S = 0.1
+_POLL_S = 1
+"""For what other machines enqueue. A node wakes its queues for its own jobs."""
 _PRIORITY = 10
 _KEEP_FINISHED = timedelta(minutes=10)
 _QUEUES: dict[str, dict[str, Any]] = {
@@ -55,6 +56,11 @@ class Jobs:
         options = SetEnqueueOptions(priority=_PRIORITY, queue_partition_key=partition)
         with SetWorkflowID(entry.token), options:
             self._queues[entry.kind].enqueue(self._workflow, entry.token, entry.kind, entry.subject)
+
+    def wake(self) -> None:
+        """Have the queues start what they can, without waiting for their next poll."""
+        for name in self._queues:
+            DBOS.wake_queue(name)
 
     def start(self, entry: Task) -> None:
         """In this process. Runs have no queue, as DBOS gives all machines the same concurrency."""
