@@ -103,6 +103,16 @@ def test_points_are_landmarks(read):
     assert study.regions == []
 
 
+@pytest.mark.parametrize("sequence", ["StructureSetROISequence", "ROIContourSequence"])
+def test_two_rois_with_one_number_are_refused(read, sequence):
+    *images, structures = drawn([square(4)], [square(6)])
+    second = getattr(structures, sequence)[1]
+    setattr(second, "ROINumber" if "ROINumber" in second else "ReferencedROINumber", 1)
+    study = read([*images, structures])
+    assert study.regions == []
+    assert "ROI 1 twice" in only(study.skipped).reason.message
+
+
 def test_a_region_over_a_missing_slice_waits(read):
     datasets = drawn([square(4, z) for z in range(-8, 9, 2)])
     del datasets[4]
@@ -156,6 +166,13 @@ APART = box(3, 6) & (abs(Z) == 6)
 def test_each_kind_of_seg_is_read(read, kind, array, expected):
     regions = read(segmented(array, kind)).regions
     np.testing.assert_array_equal([region.on(GRID) for region in regions], expected)
+
+
+def test_a_seg_with_more_pixels_than_it_declares_is_refused(read):
+    *images, seg = segmented(box(6, 2).astype("u1"), "BINARY")
+    seg.Rows = 10
+    study = read([*images, seg])
+    assert (study.regions, codes(study)) == ([], ["bad_region"])
 
 
 def test_a_segment_over_two_phases_is_not_merged_into_one(read):

@@ -199,3 +199,13 @@ def test_the_key_follows_inputs_parameters_and_version_only(match):
         key({"ef": 55.0}, parameters={"a": 1}),
     )
     assert len({key({"ef": 55.0}), *others}) == 4
+
+
+def test_each_point_of_one_roi_is_a_landmark_of_its_own(match):
+    phantom, points = sdk.Phantom(), {"seed": (1, 2, 3), "other": (-4, 0, 3), "seed 2": (0, 0, 0)}
+    structures = phantom.regions(phantom.ct(ZEROS, GRID), {}, points)
+    first, second, _ = structures.ROIContourSequence
+    first.ContourSequence.append(second.ContourSequence.pop())
+    (plan,) = match(phantom, {"ct": CT, "seeds": sdk.LandmarkInput(on="ct")}).plans
+    found = {each.label: tuple(each.point_mm) for each in case_of(plan).landmarks["seeds"]}
+    assert found == {"seed": (1, 2, 3), "seed (2)": (-4, 0, 3), "seed 2": (0, 0, 0)}

@@ -26,6 +26,8 @@ DAY = date(2025, 1, 1)
         ("Name;accession_no\r\nDoe, Jo;007\r\n;\r\nRoe;Ä*1\r\n", "cp1252"),
         ("Cohort\t\r\nAccessionNumber\tAge\r\n007\t60\r\nÄ*1\t7,5\r\n", "utf-16"),
         ("007,,\nÄ*1,,\n", "utf-8"),
+        ("name,accession\nDoe; Jo,007\nRoe\tAl,Ä*1\n", "utf-8"),
+        ('sep=;\r\naccession;age\r\n="007";60\r\n\'Ä*1;7,5\r\n', "utf-8-sig"),
     ],
 )
 def test_a_list_is_read_as_it_was_saved(tmp_path, text, encoding):

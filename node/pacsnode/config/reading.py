@@ -29,7 +29,8 @@ def read_table(path: Path) -> dict[str, Any]:
         raise UsageError(
             "bad_config",
             f"{path} is not valid TOML: {error}.",
-            "Text needs straight quotes, single ones if it has a backslash; decimals need a point.",
+            "Text needs straight quotes, single ones if it has a backslash; decimals need a point; "
+            "and a pasted space may be a no-break one.",
         ) from None
 
 
@@ -46,6 +47,8 @@ def validate(
     except ValidationError as error:
         lines = [_explain(model, details, prefix) for details in error.errors()]
         raise UsageError("bad_config", f"{source}: " + "\n  ".join(lines)) from None
+    except OverflowError as error:  # pydantic lets it through, as from a regular expression
+        raise UsageError("bad_config", f"{source}: {error}.") from None
 
 
 def _explain(model: type[BaseModel], error: ErrorDetails, prefix: str) -> str:

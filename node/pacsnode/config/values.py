@@ -16,7 +16,10 @@ def _ae_title(text: str) -> str:
 
 def _located(path: Path, info: ValidationInfo) -> Path:
     folder = info.context and info.context["folder"]
-    return (Path(folder) / path.expanduser()).resolve() if folder else path
+    try:
+        return (Path(folder) / path.expanduser()).resolve() if folder else path
+    except RuntimeError:
+        raise ValueError("it names the home of an unknown user, or a loop of links") from None
 
 
 AeTitle = Annotated[str, AfterValidator(_ae_title)]

@@ -57,15 +57,23 @@ class Rule(Table):
         if not any(getattr(self, key) for key in _MATCHED):
             raise ValueError(f"a rule needs at least one of {', '.join(_MATCHED)}")
         for key in (*_MATCHED, "unless"):
-            pattern = getattr(self, key)
-            if pattern and re.search(r"(?<!\\)[A-Z]|_", pattern.pattern):
-                raise ValueError(f"write {key} in lower case, with a space for each underscore")
+            _check_findable(key, getattr(self, key))
         return self
 
 
 class _Profile(Table):
     manufacturer: Pattern = re.compile("")
     rules: list[Rule]
+
+    @model_validator(mode="after")
+    def _can_apply(self) -> Self:
+        _check_findable("manufacturer", self.manufacturer)
+        return self
+
+
+def _check_findable(key: str, pattern: Pattern | None) -> None:
+    if pattern and re.search(r"(?<!\\)[A-Z]|_|-(?![^\[]*\])", pattern.pattern):
+        raise ValueError(f"write {key} in lower case, with a space for each underscore or hyphen")
 
 
 @dataclass(frozen=True)
@@ -95,7 +103,9 @@ class VendorProfiles:
                 "Create it, or remove the key.",
             )
         shipped = Path(str(files("pacsnode_profiles") / "vendors"))
-        paths = sorted(site_folder.glob("*.toml")) if site_folder else []
+        # Notepad adds .txt, and macOS leaves a hidden ._ twin.
+        named = sorted(site_folder.glob("[!.]*")) if site_folder else []
+        paths = [each for each in named if each.name.lower().endswith((".toml", ".toml.txt"))]
         paths += sorted(shipped.glob("*.toml"), key=lambda path: (path.stem == "common", path))
         self._profiles = [(p.name, validate(_Profile, read_table(p), str(p))) for p in paths]
         self._cached = lru_cache(maxsize=1024)(self._name)

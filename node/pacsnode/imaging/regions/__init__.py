@@ -1,4 +1,4 @@
-"""Regions and landmarks from RTSTRUCT, SEG, NIfTI and NRRD, placed on any grid."""
+"""Regions and landmarks from RTSTRUCT, SEG, NIfTI, NRRD and marks, placed on any grid."""
 
 from pacsnode.imaging.regions.region import Landmark, Origin, Region, RegionFile, Source
 

@@ -2,19 +2,27 @@
 
 from datetime import datetime
 from functools import partial
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from pacsnode.imaging.geometry import Floats, Grid, Mask
-from pacsnode.imaging.regions.region import Landmark, Origin, Region, RegionFile, Source
+from pacsnode.imaging.regions.region import (
+    FARTHEST_MM,
+    Landmark,
+    Origin,
+    Region,
+    RegionFile,
+    Source,
+)
 from pacsnode.imaging.stack import Stack
 from pacsnode.problems import Refused
 
 SUFFIX = ".mark.json"
 
 Voxel = tuple[int, int, int]
+_Mm = Annotated[float, Field(gt=-FARTHEST_MM, lt=FARTHEST_MM)]
 
 
 class Mark(BaseModel):
@@ -24,7 +32,7 @@ class Mark(BaseModel):
     frame_of_reference: str
     series_uids: list[str]
     instance_uid: str
-    points_mm: list[tuple[float, float, float]] = Field(min_length=1, max_length=2)
+    points_mm: list[tuple[_Mm, _Mm, _Mm]] = Field(min_length=1, max_length=2)
     """The point, or the centres of two opposite corner voxels."""
 
     @classmethod

@@ -1,6 +1,7 @@
 """A region or landmark, whatever kind of file it came from."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self, get_args
@@ -15,6 +16,8 @@ from pacsnode.problems import Needs, Refused
 Method = Literal["manual", "semiautomatic", "automatic", "unknown"]
 Colour = tuple[int, int, int]
 
+FARTHEST_MM = 1e5
+"""No coordinate in a patient is larger."""
 _LEAST_COVERAGE = 0.99
 _MADE = {
     "manual": "drawn by hand",
@@ -121,6 +124,7 @@ class Region:
 class Landmark:
     label: str
     number: int
+    """Its own within the file, also where one ROI holds several points."""
     source: Source
     frame_of_reference: str
     origin: Origin
@@ -135,6 +139,13 @@ def origin_of(algorithm: str, person: object, instance: Instance) -> Origin:
         " ".join(str(person or "").split("=")[0].replace("^", " ").split()),
         instance.tags.text("ManufacturerModelName") or instance.tags.text("Manufacturer"),
     )
+
+
+def check_unique(kind: str, numbers: Iterable[int]) -> None:
+    """A run knows a region by its number, so of two with one number it would measure the first."""
+    for number, count in Counter(numbers).items():
+        if count > 1:
+            raise Refused("bad_region", f"It has {kind} {number} twice.", "Export it again.")
 
 
 def source_name(kind: str, instance: Instance) -> str:

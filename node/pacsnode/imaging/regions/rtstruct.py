@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import partial
+from itertools import chain, count
 
 import numpy as np
 from pydicom import Dataset
@@ -9,7 +10,15 @@ from pydicom import Dataset
 from pacsnode.imaging.geometry import SAME_PLACE_MM, Floats, Grid, Mask
 from pacsnode.imaging.instances import Instance
 from pacsnode.imaging.regions import raster
-from pacsnode.imaging.regions.region import Landmark, Region, Source, origin_of, source_name
+from pacsnode.imaging.regions.region import (
+    FARTHEST_MM,
+    Landmark,
+    Region,
+    Source,
+    check_unique,
+    origin_of,
+    source_name,
+)
 from pacsnode.problems import Refused
 
 _ON_SLICE = 0.25
@@ -19,15 +28,17 @@ _MOST_PIXELS_ACROSS = 1024
 
 def read_rtstruct(instance: Instance) -> list[Region | Landmark]:
     dataset = instance.header()
-    contours = {
-        int(item.ReferencedROINumber): item for item in dataset.get("ROIContourSequence", [])
-    }
+    rois = dataset.get("StructureSetROISequence", [])
+    outlined = dataset.get("ROIContourSequence", [])
+    check_unique("ROI", numbers := [int(roi.ROINumber) for roi in rois])
+    check_unique("the contours of ROI", (int(item.ReferencedROINumber) for item in outlined))
+    spare_numbers = count(max(numbers, default=0) + 1)
+    contours = {int(item.ReferencedROINumber): item for item in outlined}
     observations = {
         int(item.ReferencedROINumber): item for item in dataset.get("RTROIObservationsSequence", [])
     }
     found: list[Region | Landmark] = []
-    for roi in dataset.get("StructureSetROISequence", []):
-        number = int(roi.ROINumber)
+    for number, roi in zip(numbers, rois, strict=True):
         drawn, observed = contours.get(number, Dataset()), observations.get(number, Dataset())
         label = str(roi.get("ROIName") or f"ROI {number}").strip()
         frame = str(roi.get("ReferencedFrameOfReferenceUID", ""))
@@ -52,8 +63,8 @@ def read_rtstruct(instance: Instance) -> list[Region | Landmark]:
                     colour=(colour[0], colour[1], colour[2]) if len(colour) == 3 else None,
                 )
             )
-        for item in items["POINT"]:
-            found.append(Landmark(label, number, source, frame, origin, _points(label, item)[0]))
+        for item, own in zip(items["POINT"], chain([number], spare_numbers), strict=False):
+            found.append(Landmark(label, own, source, frame, origin, _points(label, item)[0]))
     return found
 
 
@@ -92,7 +103,7 @@ def _points(label: str, contour: Dataset) -> Floats:
         points = np.array(text.split(b"\\"), dtype=float).reshape(-1, 3)
     except (AttributeError, ValueError):
         points = np.array([np.nan])
-    if not (np.abs(points) < 1e5).all():
+    if not (np.abs(points) < FARTHEST_MM).all():
         raise Refused(
             "bad_region", f"A contour of {label} is not a list of points.", "Export it again."
         )

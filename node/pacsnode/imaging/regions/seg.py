@@ -1,6 +1,7 @@
 """Regions from a DICOM Segmentation: binary, fractional or label map, overlapping or not."""
 
 import hashlib
+import math
 from functools import partial
 
 import numpy as np
@@ -13,11 +14,12 @@ from pacsnode.imaging.instances import Instance
 from pacsnode.imaging.parts import by_position, check_geometry, directions
 from pacsnode.imaging.pixels import stored_values
 from pacsnode.imaging.regions import raster
-from pacsnode.imaging.regions.region import Region, Source, origin_of, source_name
+from pacsnode.imaging.regions.region import Region, Source, check_unique, origin_of, source_name
 from pacsnode.problems import Refused
 
 SOP_CLASSES = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")
 
+_AGAIN = "Export it again."
 _ONE_VOLUME = "Export one segment for each view and phase."
 _SEAL = "Segments as written: sha256 "
 
@@ -26,6 +28,8 @@ def read_seg(instance: Instance) -> list[Region]:
     dataset, frames = instance.header(), frames_of(instance)
     for frame in frames:
         check_geometry(frame)
+    _check_length(instance)
+    check_unique("segment", (int(each.SegmentNumber) for each in dataset.SegmentSequence))
     kind = dataset.get("SegmentationType")
     series = dataset.get("ReferencedSeriesSequence", [])
     source = Source(
@@ -51,6 +55,8 @@ def read_seg(instance: Instance) -> list[Region]:
         else:
             own = [each for each in frames if each.tags.count("ReferencedSegmentNumber") == number]
             full = int(dataset.MaximumFractionalValue) if kind == "FRACTIONAL" else 1
+            if not 0 < full < 256:
+                raise Refused("bad_region", f"Its MaximumFractionalValue is {full}.", _AGAIN)
             inside = ((full + 1) // 2, 255)  # at least half
         # An editor leaves the type of the draft that it started from.
         algorithm = (
@@ -68,6 +74,17 @@ def read_seg(instance: Instance) -> list[Region]:
                 )
             )
     return regions
+
+
+def _check_length(instance: Instance) -> None:
+    """Read with too few rows or columns, the frames would make another region."""
+    tags, frames = instance.tags, instance.frame_count
+    bits = tags.count("Rows") * tags.count("Columns") * tags.count("BitsAllocated")
+    # Some writers fill each frame up to a whole byte, and the value to an even length.
+    least, most = math.ceil(frames * bits / 8), frames * math.ceil(bits / 8) + 1
+    if instance.pixel_bytes and not least <= instance.pixel_bytes <= most:
+        message = f"Its header declares {least:,} bytes of pixels, not {instance.pixel_bytes:,}."
+        raise Refused("bad_region", message, _AGAIN)
 
 
 def _is_background(segment: Dataset) -> bool:
@@ -116,6 +133,13 @@ def seal_of(dataset: Dataset) -> str:
 
     The node writes it into each SEG, to tell its untouched result from a corrected copy.
     """
+    try:
+        return _SEAL + _digest(dataset)
+    except Exception:  # noqa: BLE001 - what is too damaged to read is not as it was written
+        return "unreadable"
+
+
+def _digest(dataset: Dataset) -> str:
     digest = hashlib.sha256()
     for segment in dataset.get("SegmentSequence", []):
         digest.update(f"{segment.get('SegmentNumber')} {segment.get('SegmentLabel')}\n".encode())
@@ -125,12 +149,15 @@ def seal_of(dataset: Dataset) -> str:
     else:
         bits = np.packbits(dataset.pixel_array > 0, bitorder="little").tobytes()
     digest.update(bits.rstrip(b"\0"))
-    return _SEAL + digest.hexdigest()
+    return digest.hexdigest()
 
 
 def is_untouched(dataset: Dataset) -> bool:
     """Whether a SEG is one that a pacsnode wrote, with its segments as they were."""
-    seals = _seals(dataset)
+    try:
+        seals = _seals(dataset)
+    except Exception:  # noqa: BLE001 - as above
+        return False
     return bool(seals) and seal_of(dataset) in seals
 
 

@@ -10,6 +10,7 @@ from pacsnode.learning.sheets import MOST_BYTES, read_sheet
 from pacsnode.problems import UsageError
 
 _HEADING = re.compile(r"acc(ession)?[ _.-]*(number|num|no|nr|#)?s?\.?", re.IGNORECASE)
+_KEPT_AS_TEXT = re.compile(r"""^'|^="(.*)"$""")
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
 
@@ -32,7 +33,8 @@ def read_accessions(path: Path) -> list[str]:
     cells = [(line, row[column]) for line, row in rows[start + 1 :] if any(row[column:][:1])]
     if not cells:
         raise UsageError("bad_list", f"{path} holds no accession number.")
-    return list(dict.fromkeys(checked(cell, f"{path}, line {line}") for line, cell in cells))
+    found = (checked(_KEPT_AS_TEXT.sub(r"\1", c), f"{path}, line {line}") for line, c in cells)
+    return list(dict.fromkeys(found))
 
 
 def checked(text: str, where: str) -> str:
@@ -62,13 +64,19 @@ def _rows(path: Path) -> list[list[str]]:
         text = _decoded(file.read(MOST_BYTES + 1))
     if "\0" in text or len(text) > MOST_BYTES:
         raise UsageError("bad_list", f"{path} is not a list.", "Save it as text, CSV or XLSX.")
-    unquoted = re.sub(r'"[^"\n]*"', "", text)
-    delimiter = next((each for each in "\t;" if each in unquoted), ",")
+    # The heading's line settles the delimiter, since a name below it may hold any.
+    unquoted = re.sub(r'"([^"\n]*)"', lambda cell: re.sub("[\t;,]", " ", cell[1]), text)
+    sample = next(filter(_is_headed, unquoted.splitlines()), unquoted)
+    delimiter = next((each for each in "\t;" if each in sample), ",")
     try:
         rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
         return [[cell.strip() for cell in row] for row in rows]
     except csv.Error as error:
         raise UsageError("bad_list", f"{path} is not a list ({error}).") from None
+
+
+def _is_headed(line: str) -> bool:
+    return any(_HEADING.fullmatch(cell.strip()) for cell in re.split("[\t;,]", line))
 
 
 def _decoded(data: bytes) -> str:
