@@ -18,8 +18,6 @@ from pacsnode_radiomics import ibsi, intensity, phantom
 
 _MOST_GREY_LEVELS = 1024
 """The co-occurrence matrices grow with the square of this."""
-_MOST_LEVELS_FOR_MCC = 256
-"""Its time grows with the cube: 2 s at this many, over a minute at 1,000."""
 
 
 class Settings(sdk.Parameters):
@@ -78,11 +76,10 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
             stack, values[inside], grid.volume_ml(inside), region.label
         )
         try:
-            found, notes = _features(values, inside, grid, stack.modality, parameters)
+            found = _features(values, inside, grid, stack.modality, parameters)
         except sdk.Refused as refusal:
             warnings.append(f"{region.label} has no radiomic features. {refusal}")
         else:
-            warnings += [f"{region.label} {note}" for note in notes]
             unit = codes.unit_of(stack)
             measurements += [ibsi.coded(*each, unit, region.label) for each in found.items()]
     if not segments:
@@ -108,11 +105,10 @@ def _box(grid: sdk.Grid, mask: sdk.Mask, label: str) -> sdk.Box:
 
 def _features(
     values: sdk.Volume, mask: sdk.Mask, grid: sdk.Grid, modality: str, parameters: Parameters
-) -> tuple[dict[str, float], list[str]]:
-    """The features, and what to say of any that are left out."""
+) -> dict[str, float]:
     settings = {"PT": parameters.pet, "CT": parameters.ct, "MR": parameters.mr}[modality]
     if not settings.classes:
-        return {}, []
+        return {}
     options: dict[str, object] = {}
     voxels = float(mask.sum())
     if settings.resample_mm:
@@ -130,15 +126,13 @@ def _features(
                 "too_many_levels", f"It spans {levels:,.0f} grey levels.", "Raise bin_width."
             )
     else:
-        options["binCount"] = levels = settings.bin_count or 0
-    slow = ["MCC"] if levels > _MOST_LEVELS_FOR_MCC and "glcm" in settings.classes else []
-    found = features.extract(values, mask, grid, settings.classes, options, without=slow)
-    return found, [f"has no {name}: {levels:,.0f} grey levels are too many." for name in slow]
+        options["binCount"] = settings.bin_count
+    return features.extract(values, mask, grid, settings.classes, options)
 
 
 RADIOMICS = sdk.Analysis(
     name="radiomics",
-    version="1.0.0",
+    version="1.1.0",
     title="Region measurements and radiomics",
     inputs={
         "image": sdk.StackInput(

@@ -112,12 +112,11 @@ def test_too_many_grey_levels_give_a_warning(tmp_path):
     assert "Raise bin_width" in result.findings.warnings[0]
 
 
-def test_the_slowest_feature_is_left_out_when_there_are_hundreds_of_levels(tmp_path):
+def test_hundreds_of_grey_levels_give_every_feature(tmp_path):
     result = run(tmp_path, {"lesion": lesion()}, ct={"bin_count": 300})
 
-    assert len(names(result, "lesion")) == 111
-    assert "original_glcm_MCC" not in names(result, "lesion")
-    assert result.findings.warnings == ["lesion has no MCC: 300 grey levels are too many."]
+    assert len(names(result, "lesion")) == 112
+    assert not result.findings.warnings
 
 
 def test_a_region_between_voxel_centres_is_refused(tmp_path):

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import highdicom
 from pydicom.uid import SecondaryCaptureImageStorage
+from threadpoolctl import threadpool_limits
 
 from pacsnode.sdk import drawing
 
@@ -21,6 +22,7 @@ with suppress(OSError):  # a child that needs the fonts reports what is wrong wi
     drawing.render(lambda figure: figure.text(0, 0, "pacsnode"), (8, 8))
 # The first object that highdicom makes loads its tables of the standard.
 highdicom.SOPClass("1", "1", 1, "1", SecondaryCaptureImageStorage, 1, "OT")
+threadpool_limits(1, "blas")  # between small products its threads spin, on other runs' cores
 gc.freeze()  # children then neither scan nor copy any of this
 gc.set_threshold(50_000)
 gc.enable()

@@ -1,0 +1,117 @@
+"""pyradiomics' extractor with its slowest steps done another way, for the same values.
+
+It overrides methods that are not public, which is why that version is pinned.
+"""
+# ruff: noqa: N802, N815 - the names are pyradiomics'
+
+from typing import Any
+
+import numpy as np
+import SimpleITK
+from radiomics import cShape, getFeatureClasses, imageoperations
+from radiomics.featureextractor import RadiomicsFeatureExtractor
+from radiomics.firstorder import RadiomicsFirstOrder
+from radiomics.glcm import RadiomicsGLCM
+from radiomics.shape import RadiomicsShape
+from scipy.spatial import ConvexHull
+from scipy.spatial.distance import pdist
+
+from pacsnode.imaging.geometry import Floats, Mask
+
+
+class Extractor(RadiomicsFeatureExtractor):  # type: ignore[misc]
+    """A family that is enabled gives all of its features."""
+
+    def computeShape(self, image: Any, mask: Any, box: Any, **settings: Any) -> dict[str, Any]:
+        if "shape" not in self.enabledFeatures:
+            return {}
+        shape = _Shape(*imageoperations.cropToTumorMask(image, mask, box), **settings)
+        return {f"original_shape_{name}": value for name, value in shape.execute().items()}
+
+    def computeFeatures(self, image: Any, mask: Any, kind: str, **settings: Any) -> dict[str, Any]:
+        found, binned = dict[str, Any](), dict[str, Any]()
+        for family in (each for each in self.enabledFeatures if each != "shape"):
+            values = _FAMILIES[family](image, mask, binned=binned, **settings).execute()
+            found |= {f"{kind}_{family}_{name}": value for name, value in values.items()}
+        return found
+
+
+class _BinnedOnce:
+    """The families of one image share its grey levels, through the setting `binned`."""
+
+    settings: dict[str, Any]
+    coefficients: dict[str, Any]
+    maskArray: Mask
+
+    def _applyBinning(self, matrix: Any) -> Any:
+        if not (binned := self.settings["binned"]):
+            inside = matrix[self.maskArray]
+            extremes = np.array([inside.min(), inside.max()])  # else it loops over all in Python
+            levels = np.digitize(inside, imageoperations.getBinEdges(extremes, **self.settings))
+            binned.update(image=np.zeros(matrix.shape, np.intc), levels=np.unique(levels))
+            binned["image"][self.maskArray] = levels
+        self.coefficients.update(grayLevels=binned["levels"], Ng=int(binned["levels"][-1]))
+        return binned["image"]
+
+
+class _FirstOrder(_BinnedOnce, RadiomicsFirstOrder):  # type: ignore[misc]
+    @staticmethod
+    def _moment(values: Floats, moment: int) -> Any:
+        """By products, since numpy's power is slow for negative numbers."""
+        centred = values - np.nanmean(values, 1, keepdims=True)
+        return np.nanmean(np.prod([centred] * moment, axis=0), 1)
+
+
+class _Cooccurrence(_BinnedOnce, RadiomicsGLCM):  # type: ignore[misc]
+    def getMCCFeatureValue(self) -> Any:
+        """Haralick's Q is similar to the square of a symmetric matrix, which is quick to solve."""
+        if self.P_glcm.shape[1] < 2:
+            return 1
+        chance = self.coefficients["px"] * self.coefficients["py"] + self.coefficients["eps"]
+        by_direction = (self.P_glcm / np.sqrt(chance))[0].T
+        return np.sort(np.abs(np.linalg.eigvalsh(by_direction)))[:, -2].mean()
+
+
+class _Shape(RadiomicsShape):  # type: ignore[misc]
+    """pyradiomics compares every pair of the mesh's vertices whenever it measures the mesh."""
+
+    def _initSegmentBasedCalculation(self) -> None:
+        self.pixelSpacing = spacing_mm = np.array(self.inputImage.GetSpacing()[::-1])
+        mask = np.pad(SimpleITK.GetArrayFromImage(self.inputMask) == self.label, 1)
+        self.labelledVoxelCoordinates = np.nonzero(mask)
+        self.SurfaceArea, self.Volume = _area_and_volume(mask, spacing_mm)
+        self.diameters = _diameters_mm(mask, spacing_mm)
+        covariance = np.cov((np.argwhere(mask) * spacing_mm).T, bias=True)
+        self.eigenValues = np.linalg.eigvalsh(covariance).clip(0)
+
+
+def _area_and_volume(mask: Mask, spacing_mm: Floats) -> Floats:
+    """Of pyradiomics' own mesh, summed over the layers between two slices."""
+
+    def mesh(*slices: int) -> Floats:
+        return np.array(cShape.calculate_coefficients(mask[list(slices)], spacing_mm)[:2])
+
+    total = np.zeros(2)
+    for z in range(len(mask) - 1):
+        # The volume is that of cones from the origin, so it is linear in a layer's height.
+        layer, one_higher = mesh(z, z + 1), mesh(z, z, z + 1) - mesh(z, z)
+        total += layer[0], layer[1] + z * (one_higher[1] - layer[1])
+    return total
+
+
+def _diameters_mm(mask: Mask, spacing_mm: Floats) -> list[float]:
+    """The greatest within a slice, a row and a column, and the greatest of all."""
+    vertices = np.concatenate(
+        [np.argwhere(np.diff(mask, axis=axis)) + half for axis, half in enumerate(np.eye(3) / 2)]
+    )
+    points_mm, diameters = vertices * spacing_mm, []
+    for heights in vertices.T:
+        planes = (points_mm[heights == each] for each in np.unique(heights))
+        diameters.append(max(pdist(plane).max(initial=0) for plane in planes))
+    return [*diameters, pdist(points_mm[ConvexHull(points_mm).vertices]).max()]
+
+
+_FAMILIES: dict[str, Any] = {"firstorder": _FirstOrder, "glcm": _Cooccurrence} | {
+    name: type(name, (_BinnedOnce, getFeatureClasses()[name]), {})
+    for name in ("glrlm", "glszm", "gldm", "ngtdm")
+}
