@@ -78,6 +78,14 @@ def test_nothing_is_cut_off_and_every_page_has_its_banner_and_number(tmp_path, w
     assert all(f"Page {number} of {count}" in written for number in range(1, count + 1))
 
 
+def test_labels_that_the_font_cannot_draw_can_be_told_apart(tmp_path, written):
+    labels = "肺 Läsion", "肝 Läsion"
+    volumes = [sdk.Measurement("volume", 1, "ml", each, shown="headline") for each in labels]
+    draw_pages(report_of(ct_stack(tmp_path), sdk.Findings(volumes)))
+
+    assert {"[U+80BA] Läsion", "[U+809D] Läsion"} <= set(written)
+
+
 def test_the_contour_surrounds_the_region_in_the_stored_pixels(tmp_path):
     stack = stack_of(pet_study().save(tmp_path / "source"))
     segment = sdk.Segment("lesion", lesion(), colour=(255, 0, 0))

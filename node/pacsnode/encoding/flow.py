@@ -20,28 +20,32 @@ Stroke = Callable[[Figure], object]
 
 
 @cache
-def _advance(character: str, bold: bool) -> float:
-    """A character's width as a share of the font size."""
+def _advance(character: str, bold: bool) -> float | None:
+    """A character's width as a share of the font size, if the font has it."""
     font = get_font(findfont(FontProperties(weight="bold" if bold else "normal")))
     if not font.get_char_index(ord(character)):
-        return 1.2  # drawn as a box
+        return None
     font.set_size(100, 72)
     return font.load_char(ord(character)).linearHoriAdvance / 65536 / 100
 
 
+def _drawable(character: str, bold: bool) -> str:
+    """What the font lacks becomes its code point, since boxes would make all labels look alike."""
+    if not character.isprintable():
+        return " "
+    return f"[U+{ord(character):04X}]" if _advance(character, bold) is None else character
+
+
 def wrap(text: str, width: float, size: float, bold: bool = False, most: int = 0) -> list[str]:
     """Lines of at most `width` pixels. Past `most` lines, an ellipsis stands for the rest."""
-    rest, lines = (
-        " ".join("".join(c if c.isprintable() else " " for c in text).split()),
-        list[str](),
-    )
+    rest, lines = " ".join("".join(_drawable(c, bold) for c in text).split()), list[str]()
     while rest:
         room, end = width / (size * _HINTING), 0
-        while end < len(rest) and (room := room - _advance(rest[end], bold)) >= 0:
+        while end < len(rest) and (room := room - (_advance(rest[end], bold) or 0)) >= 0:
             end += 1
         if end < len(rest) and len(lines) + 1 == most:
             return [*lines, f"{rest[: max(end - 2, 1)]}…"]
-        if end < len(rest) and (gap := max(rest.rfind(c, 0, end) for c in " _")) > 0:
+        if end < len(rest) and (gap := max(rest.rfind(c, 0, end) for c in " _]")) > 0:
             end = end if rest[end] == " " else gap + 1
         lines.append(rest[: end or 1].rstrip())
         rest = rest[end or 1 :].lstrip()

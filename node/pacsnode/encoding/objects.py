@@ -1,9 +1,11 @@
 """One release: every object of a result, written to a folder."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
+import numpy as np
+from numpy.typing import NDArray
 from pydicom import Dataset
 
 from pacsnode.encoding import common
@@ -13,6 +15,7 @@ from pacsnode.encoding.report import Report
 from pacsnode.encoding.seg import encode_seg
 from pacsnode.encoding.sr import SegmentPlace, encode_sr
 from pacsnode.imaging.regions.seg import seal_of
+from pacsnode.sdk import drawing
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,17 @@ class Encoded:
 
 def write_objects(report: Report, folder: Path) -> list[Encoded]:
     """Write the DICOM objects, each before those that refer to it, and the pages as PNG too."""
+    folder.mkdir(parents=True, exist_ok=True)
+    sheets = draw_pages(report)
+    with ThreadPoolExecutor(1) as pool:  # compressing does not hold the interpreter's lock
+        pictures = pool.map(drawing.png, sheets)
+        written = _write(report, _encode(report, sheets), folder)
+    for number, picture in enumerate(pictures, start=1):
+        (folder / f"page-{number:02}.png").write_bytes(picture)
+    return written
+
+
+def _encode(report: Report, sheets: list[NDArray[np.uint8]]) -> dict[str, list[Dataset]]:
     segs: list[Dataset] = []
     places: dict[str, SegmentPlace] = {}
     for stack in dict.fromkeys(report.stacks.values()):
@@ -37,16 +51,15 @@ def write_objects(report: Report, folder: Path) -> list[Encoded]:
             segs.append(encode_seg(report, stack, segments))
             places |= {each.label: (each, segs[-1], n) for n, each in enumerate(segments, start=1)}
     maps = [encode_map(report, each) for each in report.findings.maps]
-    sheets = draw_pages(report)
-    datasets = {
+    return {
         "seg": segs,
         "map": maps,
         "sr": [encode_sr(report, places, segs + maps)],
         "page": encode_pages(report, sheets),
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, sheet in enumerate(sheets, start=1):
-        Image.fromarray(sheet).save(folder / f"page-{number:02}.png", compress_level=3)
+
+
+def _write(report: Report, datasets: dict[str, list[Dataset]], folder: Path) -> list[Encoded]:
     # A viewer looks for an overlay in the study of its images, which need not be the run's.
     homes = {each.instances[0].study_uid: each for each in reversed([*report.stacks.values()])}
     written = []

@@ -8,6 +8,7 @@ from highdicom import sr
 from highdicom.coding_schemes import CodingSchemeIdentificationItem
 from pydicom import Dataset
 from pydicom.sr.coding import Code
+from pydicom.uid import Comprehensive3DSRStorage
 from pydicom.valuerep import format_number_as_ds
 
 from pacsnode import MANUFACTURER
@@ -34,30 +35,18 @@ def encode_sr(report: Report, places: Mapping[str, SegmentPlace], others: list[D
     for measurement in report.findings.measurements:
         if measurement.shown != "export":
             regions[measurement.region].append(measurement)
-    device = sr.DeviceObserverIdentifyingAttributes(
-        uid=common.device_uid(report),
-        name=report.analysis,
-        manufacturer_name=MANUFACTURER,
-        model_name=MANUFACTURER,
-    )
-    content = sr.MeasurementReport(
-        observation_context=sr.ObservationContext(
-            observer_device_context=sr.ObserverContext(_DEVICE, device)
-        ),
-        procedure_reported=_PROCEDURES[report.stack().modality],
-        imaging_measurements=[
-            _group(report, label, regions[label], places.get(label))
-            for label in dict.fromkeys([*regions, *places] or ["global"])
-        ],
-    )
-    content[0].ContentSequence.append(_comments(report))
+    labels = dict.fromkeys([*regions, *places] or ["global"])
+    content = _content(report, [_group(report, e, regions[e], places.get(e)) for e in labels])
+    # highdicom copies and searches all that it is given, to find what that refers to. That takes
+    # most of the time, so it gets the references alone, and the measurements go in afterwards.
+    references = [_group(report, each, [], places.get(each)) for each in places or ["global"]]
     instances = [each for stack in report.stacks.values() for each in stack.instances]
     first, *rest = dict.fromkeys([*instances, *report.region_objects])
     evidence = [common.stand_in(first), *map(common.uids_of, rest)]
     approved = report.approved_by is not None
-    return sr.Comprehensive3DSR(
+    document = sr.Comprehensive3DSR(
         evidence=evidence + others,
-        content=content,
+        content=_content(report, references),
         is_complete=True,
         is_final=approved,
         is_verified=approved,
@@ -70,6 +59,26 @@ def encode_sr(report: Report, places: Mapping[str, SegmentPlace], others: list[D
             )
         ],
         **common.identity(report, "SR"),
+    )
+    document.ContentSequence = [*content[0].ContentSequence, _comments(report)]
+    return document
+
+
+def _content(
+    report: Report, groups: list[sr.MeasurementsAndQualitativeEvaluations]
+) -> sr.MeasurementReport:
+    device = sr.DeviceObserverIdentifyingAttributes(
+        uid=common.device_uid(report),
+        name=report.analysis,
+        manufacturer_name=MANUFACTURER,
+        model_name=MANUFACTURER,
+    )
+    return sr.MeasurementReport(
+        observation_context=sr.ObservationContext(
+            observer_device_context=sr.ObserverContext(_DEVICE, device)
+        ),
+        procedure_reported=_PROCEDURES[report.stack().modality],
+        imaging_measurements=groups,
     )
 
 
@@ -147,7 +156,7 @@ def _predecessors(report: Report) -> list[Dataset] | None:
     if report.predecessor is None:
         return None
     previous = common.stand_in(report.stack().instances[0])
-    previous.SOPClassUID = "1.2.840.10008.5.1.4.1.1.88.34"
+    previous.SOPClassUID = Comprehensive3DSRStorage
     previous.SeriesInstanceUID = report.predecessor.series_uid
     previous.SOPInstanceUID = report.predecessor.sop_uid
     return [previous]

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from io import BytesIO
 from typing import Any
 
 import matplotlib as mpl
@@ -15,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patheffects import withStroke
 from numpy.typing import NDArray
+from PIL import Image
 
 from pacsnode.imaging.geometry import Box, Floats, Grid, Mask, bounding_box
 from pacsnode.imaging.stack import Stack, Volume
@@ -74,6 +76,11 @@ def render(
         return np.array(canvas.buffer_rgba(), np.uint8)[..., :3]  # type: ignore[no-untyped-call]
 
 
+def png(pixels: NDArray[np.uint8]) -> bytes:
+    Image.fromarray(pixels).save(buffer := BytesIO(), "PNG", compress_level=3)
+    return buffer.getvalue()
+
+
 def view_around(mask: Mask, grid: Grid, least_mm: float = 140) -> Box:
     """A box of the mask's slices, square in plane, with enough around it to find one's way."""
     slices, rows, columns = bounding_box(mask)
@@ -114,8 +121,10 @@ def show_slice(
         vmax=window[1],
         aspect=grid.pixel_mm[0] / grid.pixel_mm[1],
         interpolation="bilinear",
+        interpolation_stage="data",
     )
     axes.set_axis_off()
+    axes.yaxis.set_visible(False)  # or its ticks are laid out to place a title
     axes.set_autoscale_on(False)
     edges = (
         (-grid.across, (0.02, 0.5), "left", "center"),
@@ -141,13 +150,13 @@ def show_slice(
 def outline(axes: Axes, mask: Mask, colour: Any, width: float = 2) -> None:
     """Draw the edges of a 2-D mask's pixels: exactly what was measured, with no smoothing."""
     padded = np.pad(mask, 1)
-    lines = []
+    lines = []  # NaN lifts the pen; a line of its own for each edge is slow to draw
     for axis, step in ((0, (1, 0)), (1, (0, 1))):
         rows, columns = np.nonzero(np.diff(padded, axis=axis))
         starts = np.stack([columns, rows], axis=1) - 0.5 - np.array(step)
-        lines += list(np.stack([starts, starts + step], axis=1))
+        lines.append(np.stack([starts, starts + step, starts * np.nan], axis=1).reshape(-1, 2))
     axes.add_collection(
-        LineCollection(lines, colors=colour, linewidths=width, capstyle="projecting")
+        LineCollection(lines, colors=colour, linewidths=width, capstyle="projecting", snap=True)
     )
 
 

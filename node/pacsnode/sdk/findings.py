@@ -102,6 +102,10 @@ class Page:
         """Let `paint` fill a matplotlib figure of the right size and style."""
         return cls(title, drawing.render(paint, (drawing.BODY_PIXELS[0], height)), caption)
 
+    @cached_property
+    def png(self) -> bytes:
+        return drawing.png(self.pixels)
+
 
 @dataclass(frozen=True)
 class Check:

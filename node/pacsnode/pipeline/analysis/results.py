@@ -130,7 +130,7 @@ def save(findings: Findings, case: Case, job: Job, folder: Path, model: str | No
     arrays |= {f"map-{index}": each.values for index, each in enumerate(findings.maps)}
     np.savez_compressed(folder / "arrays.npz", allow_pickle=False, **arrays)
     for index, page in enumerate(findings.pages):
-        Image.fromarray(page.pixels).save(folder / f"figure-{index}.png", compress_level=3)
+        (folder / f"figure-{index}.png").write_bytes(page.png)
     kept = {
         "format": FORMAT,
         "measurements": [_plain(each) for each in findings.measurements],
