@@ -13,15 +13,16 @@ import typer
 from pacsnode import __version__
 from pacsnode.cli import (
     analyze,
+    audit,
+    backup,
     demo,
     doctor,
     export,
-    housekeeping,
     importing,
     inspecting,
     models,
     plugins,
-    reprocess,
+    purge,
     review,
     runs,
     serve,
@@ -30,6 +31,7 @@ from pacsnode.cli import (
     users,
     worker,
 )
+from pacsnode.cli.batches import listing, reprocess, retrieve
 from pacsnode.problems import Failed, Problem, UsageError
 
 app = typer.Typer(
@@ -52,8 +54,12 @@ for module in (
     models,
     export,
     reprocess,
+    retrieve,
+    listing,
     doctor,
-    housekeeping,
+    backup,
+    purge,
+    audit,
     users,
 ):
     app.add_typer(module.commands)

@@ -94,8 +94,8 @@ def _keep(node: "Node") -> None:
     from pacsnode.console.server import serving
     from pacsnode.store import accounts
 
-    with serving(node) as url:
-        stop, link = service.stop_signal(), f"{url}/login?setup={accounts.setup_secret(node.store)}"
+    with serving(node) as url, service.stop_signal() as stop:
+        link = f"{url}/login?setup={accounts.setup_secret(node.store)}"
         show.say(f"\nThe node listens on port {node.port}. Ctrl-C stops it.")
         show.say(f"Its console: {link}", "bold")
         stop.wait()

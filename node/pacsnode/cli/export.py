@@ -22,15 +22,13 @@ def export(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """Write every run's values as a table, under pseudonyms."""
-    from pacsnode.config import suggest
     from pacsnode.store import export
 
     write = {".csv": export.write_csv, ".parquet": export.write_parquet}.get(out.suffix.lower())
     if write is None:
         raise UsageError("bad_option", f"{out} ends in neither .csv nor .parquet.")
     with options.opened(config) as (settings, store):
-        if profile is not None and profile not in settings.profiles:
-            hint = suggest(profile, list(settings.profiles))
-            raise UsageError("no_such_profile", f"There is no profile {profile}.", hint)
+        if profile is not None:
+            options.check_profile(profile, settings.profiles)
         count = write(out, export.lines(store, profile, superseded, options.actor(by)))
     show.say(f"Wrote {show.count(count, 'row')} to {out}.")

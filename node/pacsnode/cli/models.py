@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pacsnode.cli import options, show
+from pacsnode.console.formats import minute
 from pacsnode.problems import UsageError
 
 if TYPE_CHECKING:
@@ -46,14 +47,14 @@ def list_(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
                 ", ".join(each["active"]),
                 each["card"]["population"] + (" (phantoms)" if each["card"]["phantom"] else ""),
                 "\n".join(f"{key}: {value}" for key, value in each["card"]["validation"].items()),
-                f"{_minute(each['imported'])} by {each['imported_by']}",
+                f"{minute(each['imported'])} by {each['imported_by']}",
             )
             for each in found["models"]
         ),
     )
     for change in found["history"]:
         uses = f"{change['profile']} uses {change['model'] or 'none'}"
-        show.say(f"{_minute(change['at'])} {change['by']}: {change['action']}, {uses}")
+        show.say(f"{minute(change['at'])} {change['by']}: {change['action']}, {uses}")
 
 
 @models.command("import")
@@ -124,7 +125,3 @@ def _profile(path: Path, name: str) -> "Profile":
     if name not in load_config(path).profiles:
         raise UsageError("no_such_profile", f"{path} has no [profiles.{name}].")
     return options.load_profiles(path, name)[1][name]
-
-
-def _minute(moment: str) -> str:
-    return moment[:16].replace("T", " ")

@@ -3,7 +3,7 @@
 import os
 import pwd
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -139,7 +139,7 @@ def load_profiles(
 ) -> tuple["Config", dict[str, "Profile"]]:
     """One profile with `--set` applied; or else the site's, or without a site all shipped ones."""
     warm_up()
-    from pacsnode.config import Config, load_config, suggest
+    from pacsnode.config import Config, load_config
     from pacsnode.pipeline import profiles
     from pacsnode.pipeline.plugins import discover
 
@@ -149,10 +149,7 @@ def load_profiles(
     shipped = profiles.shipped_profiles(plugins)
     tables = config.profiles if site else {each: {} for each in shipped}
     if name is not None:
-        if name not in (known := [*(shipped | tables)]):
-            raise UsageError(
-                "no_such_profile", f"There is no profile {name}.", suggest(name, known)
-            )
+        check_profile(name, shipped | tables)
         tables = {name: tables.get(name, {})}
         for key, text in pairs(settings, "--set").items():
             steps, table = key.split("."), value_of(text)
@@ -163,6 +160,13 @@ def load_profiles(
             tables[name] = profiles.merge(tables[name], table)
     config = config.model_copy(update={"profiles": tables})
     return config, profiles.resolve_profiles(config, plugins, "--set" if settings else str(site))
+
+
+def check_profile(name: str, known: Collection[str]) -> None:
+    from pacsnode.config import suggest
+
+    if name not in known:
+        raise UsageError("no_such_profile", f"There is no profile {name}.", suggest(name, [*known]))
 
 
 def value_of(text: str) -> Any:

@@ -1,50 +1,47 @@
 """What the node has done, and why not."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
 
 from pacsnode.cli import options, show
-from pacsnode.problems import UsageError
+from pacsnode.console.formats import minute, tally
+from pacsnode.states import Status
 
 commands = typer.Typer()
 
-_ROWS = 50
 _COMMITMENTS = {"awaited": ", not yet committed", "committed": " and committed"}
 
 
 @commands.command()
 def runs(
-    status: Annotated[str | None, typer.Option(help="Only runs in this state.")] = None,
+    status: Annotated[Status | None, typer.Option(help="Only runs in this state.")] = None,
     profile: Annotated[str | None, typer.Option(help="Only runs of this profile.")] = None,
     last: Annotated[
-        int | None, typer.Option(min=1, help=f"How many. By default {_ROWS}, or all with --json.")
+        int | None,
+        typer.Option(min=1, help=f"How many. By default {show.ROWS}, or all with --json."),
     ] = None,
     json: options.Json = False,
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """List runs, superseded ones included."""
-    from pacsnode.config import suggest
-    from pacsnode.states import Status
     from pacsnode.store.queries import list_runs
 
-    if status is not None and status not in list(Status):
-        raise UsageError("bad_option", f"{status} is not a state.", suggest(status, [*Status]))
     with options.opened(config, create=True) as (_, store):
-        found = list_runs(store, status, profile, last or (None if json else _ROWS))
+        found = list_runs(store, status, profile, last or (None if json else show.ROWS))
     if json:
         show.as_json({"runs": found})
     elif not found:
-        show.say("There are no runs. `pacsnode why ACCESSION` says what became of a study.")
+        such = "such " if status or profile else ""
+        show.say(f"There are no {such}runs. `pacsnode why ACCESSION` says what became of a study.")
     else:
         show.table(
             ("Run", "Created", "Accession", "Profile", "On", "Status", "Detail"),
             (
                 (
                     run["id"],
-                    _minute(run["created"]),
+                    minute(run["created"]),
                     run["accession_number"] or run["study_uid"],
                     run["profile"],
                     run["subject"],
@@ -80,13 +77,13 @@ def _show_study(study: Mapping[str, Any]) -> None:
     accession = study["accession_number"] or "none"
     show.say(f"Accession {accession}, patient {study['patient_id']}. {study['description']}")
     instances = show.count(study["instances"], "instance")
-    show.say(f"{instances}, the last at {_minute(study['last_received'])}.")
+    show.say(f"{instances}, the last at {minute(study['last_received'])}.")
     if others := study["other_versions"]:
         changed = show.count(others, "instance")
         show.say(f"{changed} came again, changed. Both are kept; the newer is used unless lossy.")
     if when := study["images_removed"]:
         away = show.count(study["instances_removed"], "image")
-        show.say(f"Retention removed its images at {_minute(when)}; the results stand.", "yellow")
+        show.say(f"Retention removed its images at {minute(when)}; the results stand.", "yellow")
         show.say(f"To bring back {away}, send the study again or use `pacsnode retrieve`.")
     if study["is_match_deferred"]:
         show.say("A change waits for removed images of this or a same-day study.", "yellow")
@@ -129,18 +126,10 @@ def _deliveries(run: Mapping[str, Any]) -> list[str]:
         return [f"Kept from the PACS until `pacsnode reprocess --state unsent --send {only}`"]
     if run["status"] == "complete" and not run["deliveries"]:
         return [f"Not sent: the profile had no send_to. Add one, then `pacsnode retry {run['id']}`"]
-    states = Counter(
-        (each["destination"], each["state"], each["commitment"], each["detail"])
-        for each in run["deliveries"]
-    )
     actions = {"refused": f"; `pacsnode retry {run['id']}` tries again", "pending": "; will retry"}
     return [
-        f"{destination}: {show.count(number, 'object')} {state}"
-        + (_COMMITMENTS.get(commitment, "") if state == "sent" else "")
-        + (f" ({detail}{actions.get(state, '')})" if detail else "")
-        for (destination, state, commitment, detail), number in states.items()
+        f"{each['destination']}: {show.count(each['count'], 'object')} {each['state']}"
+        + (_COMMITMENTS.get(each["commitment"], "") if each["state"] == "sent" else "")
+        + (f" ({each['detail']}{actions.get(each['state'], '')})" if each["detail"] else "")
+        for each in tally(run["deliveries"])
     ]
-
-
-def _minute(moment: str) -> str:
-    return moment[:16].replace("T", " ")

@@ -47,15 +47,3 @@ def serve(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
                 show.say(f"Make the console's first administrator at {url}/login?setup={secret}")
             stop.wait()
             log.info("stopping")
-
-
-@commands.command()
-def reindex(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
-    """Rebuild the image catalogue from the stored files. It starts no runs."""
-    from pacsnode.store.rebuild import rebuild_catalogue
-
-    with options.opened(config) as (_, store):
-        result = rebuild_catalogue(store, lambda paths: show.track(paths, "Reading"))
-    for path, reason in result.damaged.items():
-        show.warn(f"{path}: {reason}")
-    show.say(f"Indexed {show.count(result.indexed, 'file')}.")

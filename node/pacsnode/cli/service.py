@@ -10,20 +10,25 @@ from contextlib import contextmanager
 log = logging.getLogger(__name__)
 
 
-def stop_signal() -> threading.Event:
-    """An event that SIGTERM or Ctrl-C sets."""
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    return stop
+@contextmanager
+def stop_signal() -> Iterator[threading.Event]:
+    """An event that SIGTERM or Ctrl-C sets. What the process writes from now on is private."""
+    stop, numbers = threading.Event(), (signal.SIGTERM, signal.SIGINT)
+    before = [signal.signal(number, lambda *_: stop.set()) for number in numbers]
+    os.umask(0o077)
+    try:
+        yield stop
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
 
 
 @contextmanager
 def until_stopped() -> Iterator[threading.Event]:
-    stop = stop_signal()
-    os.umask(0o077)
-    yield stop
-    log.info("stopped")
-    # A delivery to a stalled peer would hold the exit; it resumes at the next start.
-    if any(not each.daemon for each in set(threading.enumerate()) - {threading.main_thread()}):
-        os._exit(0)
+    with stop_signal() as stop:
+        yield stop
+        log.info("stopped")
+        # A delivery to a stalled peer would hold the exit; it resumes at the next start.
+        others = set(threading.enumerate()) - {threading.main_thread()}
+        if any(not each.daemon for each in others):
+            os._exit(0)

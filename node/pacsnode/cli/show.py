@@ -3,16 +3,19 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pacsnode.units import unit_name
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.status import Status
     from rich.text import Text
 
 T = TypeVar("T")
+
+ROWS = 50
+"""Of a list, unless more are asked for."""
 
 _STYLES = {
     "complete": "green",
@@ -77,7 +80,7 @@ def track(items: Iterable[T], doing: str, total: int | None = None) -> Iterable[
     )
 
 
-def working(doing: str) -> AbstractContextManager[object]:
+def working(doing: str) -> "Status":
     return _console(stderr=True).status(doing)
 
 
@@ -88,6 +91,10 @@ def unmatched(table: object, lines: Sequence[int]) -> None:
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def some(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def reason(found: Mapping[str, str] | None) -> str:
@@ -146,12 +153,11 @@ def _stack_row(stack: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def skipped(entries: Iterable[Mapping[str, Any]], most: int = 5) -> None:
+def skipped(entries: Iterable[Mapping[str, Any]]) -> None:
     """Each reason once, with the first few names that it applies to."""
     groups: dict[str, list[str]] = {}
     for each in entries:
         stack = f" [stack {each['parts'][0]}]" if each["parts"] else ""
         groups.setdefault(each["why"], []).append(each["name"] + stack)
     for why, names in groups.items():
-        more = f" and {len(names) - most:,} more" if names[most:] else ""
-        say(f"Skipped {', '.join(names[:most])}{more}: {why}", "dim")
+        say(f"Skipped {some(names, 5)}: {why}", "dim")

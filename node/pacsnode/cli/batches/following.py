@@ -1,16 +1,14 @@
 """Waiting for a batch, and doing its work if no node is running."""
 
 import logging
-import os
-import signal
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import typer
 
-from pacsnode.cli import show, show_batches
+from pacsnode.cli import service, show
+from pacsnode.cli.batches import printing
 
 if TYPE_CHECKING:
     from pacsnode.config import Config
@@ -35,7 +33,7 @@ def follow(
     is_finished = wait and _wait(config, profiles, store, batch)
     with store.reading() as session:
         report = outcomes.report(store, session, asking.find(session, batch.id))
-    show_batches.report(report, json)
+    printing.report(report, json)
     if not (is_finished or store.is_served()):
         show.warn("No node is running. The batch goes on when one is.")
     if wait and (report["has_failures"] or not is_finished):
@@ -49,9 +47,9 @@ def _wait(
     from pacsnode.pipeline.batches import asking, outcomes
     from pacsnode.pipeline.service import node
 
-    with _until_interrupted() as stop, ExitStack() as stack:
+    with service.stop_signal() as stop, ExitStack() as stack:
         is_the_node = False
-        progress = stack.enter_context(show_batches.progress())
+        progress = stack.enter_context(show.working("Starting"))
         while not stop.wait(_POLL_S):
             with store.reading() as session:
                 summary = outcomes.summary(session, asking.find(session, batch.id))
@@ -72,15 +70,3 @@ def _moves(config: "Config", batch: "Batch") -> bool:
     """Whether the source would send on a connection of its own, for which one must listen."""
     peers = [peer for name, peer in config.peers.items() if batch.source in (None, name)]
     return any(peer.retrieve == "move" for peer in peers)
-
-
-@contextmanager
-def _until_interrupted() -> Iterator[threading.Event]:
-    stop, numbers = threading.Event(), (signal.SIGTERM, signal.SIGINT)
-    before = [signal.signal(number, lambda *_: stop.set()) for number in numbers]
-    os.umask(0o077)
-    try:
-        yield stop
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)

@@ -3,26 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
 from pacsnode.cli import show
+from pacsnode.cli.show import ROWS
 from pacsnode.units import unit_name
 
-if TYPE_CHECKING:
-    from rich.status import Status
-
-ROWS = 50
 _CHANGES_OF_A_RUN = 12
 
 Row = Mapping[str, Any]
-
-
-def progress() -> "Status":
-    from rich.console import Console
-
-    return Console(stderr=True).status("Starting")
 
 
 def plan(
@@ -143,8 +134,7 @@ def _stopped(entries: Iterable[Row]) -> None:
     for each in entries:
         groups.setdefault(each["reason"], []).append(_name(each) or "The query")
     for reason, names in groups.items():
-        more = f" and {len(names) - ROWS:,} more" if names[ROWS:] else ""
-        show.say(f"{', '.join(names[:ROWS])}{more}: {reason}", "yellow")
+        show.say(f"{show.some(names, ROWS)}: {reason}", "yellow")
 
 
 def _name(study: Row) -> str:

@@ -1,0 +1,69 @@
+"""The audit trail."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from pacsnode.cli import options, show
+
+commands = typer.Typer()
+
+
+@commands.command()
+def audit(
+    action: Annotated[str | None, typer.Option(help="Only this action.")] = None,
+    actor: Annotated[str | None, typer.Option(help="Only this person or peer.")] = None,
+    study: Annotated[str | None, typer.Option(metavar="ACCESSION_OR_UID")] = None,
+    run: Annotated[int | None, typer.Option(min=1, max=2**31 - 1)] = None,
+    since: Annotated[datetime | None, typer.Option(metavar="DATE", help="From then on.")] = None,
+    until: Annotated[datetime | None, typer.Option(metavar="DATE", help="Before then.")] = None,
+    last: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=2**31 - 1, help=f"How many. By default {show.ROWS}, or all with --json."
+        ),
+    ] = None,
+    json: options.Json = False,
+    config: options.ConfigFile = options.DEFAULT_CONFIG,
+) -> None:
+    """List who received, sent, approved, exported, changed or removed what."""
+    from pacsnode.config import suggest
+    from pacsnode.store import audit, queries
+
+    with options.opened(config) as (_, store):
+        with store.reading() as session:
+            study_id = None if study is None else queries.find_study(session, study).id
+        found = audit.entries(
+            store,
+            action=action,
+            actor=actor,
+            study_id=study_id,
+            run_id=run,
+            since=since.timestamp() if since else None,
+            until=until.timestamp() if until else None,
+            limit=last or (None if json else show.ROWS),
+        )[::-1]
+        if action and not found and action not in (known := audit.actions(store)):
+            show.warn(f"No {action} has been recorded. {suggest(action, known)}")
+    if json:
+        show.as_json({"entries": found})
+    elif not found:
+        show.say("There are no such entries.")
+    else:
+        show.table(
+            ("Time", "Action", "By", "Study", "Run", "Detail"),
+            (
+                (
+                    each["at"][:19].replace("T", " "),
+                    each["action"],
+                    each["actor"],
+                    each["accession_number"]
+                    or each["study_uid"]
+                    or (f"{each['study_id']} (purged)" if each["study_id"] else ""),
+                    each["run_id"] or "",
+                    " ".join(f"{key}={value}" for key, value in each["detail"].items()),
+                )
+                for each in found
+            ),
+        )

@@ -1,0 +1,1 @@
+"""The commands that make a batch of studies, follow it and show it."""

@@ -1,0 +1,75 @@
+"""Analysing stored studies again."""
+
+from typing import Annotated
+
+import typer
+
+from pacsnode.cli import options
+from pacsnode.cli.batches import arguments, following, printing
+from pacsnode.problems import UsageError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def reprocess(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[ACCESSION_OR_UID]...")] = None,
+    state: Annotated[
+        list[str] | None,
+        typer.Option(help="stale (the default), failed, never or unsent. Repeatable."),
+    ] = None,
+    profile: arguments.Profiles = None,
+    since: arguments.Since = None,
+    until: arguments.Until = None,
+    last_days: arguments.LastDays = None,
+    accessions: arguments.AccessionList = None,
+    send: arguments.Send = False,
+    source: arguments.Source = None,
+    rate: arguments.Rate = None,
+    dry_run: arguments.DryRun = False,
+    no_wait: arguments.NoWait = False,
+    json: options.Json = False,
+    by: options.Person = None,
+    config: options.ConfigFile = options.DEFAULT_CONFIG,
+) -> None:
+    """Analyse stored studies again, and show which values moved."""
+    settings, profiles = options.load_profiles(config)
+
+    from pacsnode.config import suggest
+    from pacsnode.config.schedules import Pull, State
+    from pacsnode.pipeline.batches import asking, candidates, outcomes
+    from pacsnode.pipeline.batches.accession_lists import read_accessions
+    from pacsnode.store.queries import find_studies
+
+    for each in state or []:
+        if each not in list(State):
+            raise UsageError("bad_option", f"{each} is not a state.", suggest(each, [*State]))
+    states = [State(each) for each in state or [State.STALE]]
+    if State.UNSENT in states and not (send or dry_run):
+        raise UsageError("bad_option", "--state unsent has no effect without --send.")
+    days, pull = (
+        arguments.days(since, until, last_days),
+        arguments.validated(Pull, studies_per_minute=rate),
+    )
+    chosen = arguments.profiles(settings, profiles, profile, send)
+    wanted = [*(names or []), *(read_accessions(accessions) if accessions else [])]
+    source = source and arguments.source(settings, source)
+    with options.opened(config) as (_, store):
+        with store.reading() as session:
+            ids = {study.id for name in wanted for study in find_studies(session, name)}
+            selection = candidates.Selection(states, *days, ids or None)
+            causes = candidates.find(session, chosen, selection)
+            if dry_run or not causes:
+                printing.plan(outcomes.planned(session, causes), causes, states, send, json)
+                return
+        request = asking.Request(
+            by=options.person(by),
+            profiles=chosen,
+            states=states,
+            send=send,
+            source=source,
+            studies_per_minute=pull.studies_per_minute,
+        )
+        with store.writing() as session:
+            batch = asking.create(session, request, causes)
+        following.follow(settings, profiles, store, batch, not no_wait, json)

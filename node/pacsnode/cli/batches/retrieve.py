@@ -1,0 +1,89 @@
+"""Pulling studies from a PACS."""
+
+from typing import Annotated
+
+import typer
+
+from pacsnode.cli import options
+from pacsnode.cli.batches import arguments, following, printing
+from pacsnode.problems import UsageError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def retrieve(
+    numbers: Annotated[list[str] | None, typer.Argument(metavar="[ACCESSION]...")] = None,
+    accessions: arguments.AccessionList = None,
+    uid: Annotated[
+        list[str] | None, typer.Option(metavar="STUDY_UID", help="One study. Repeatable.")
+    ] = None,
+    patient_id: Annotated[str | None, typer.Option(metavar="ID")] = None,
+    since: arguments.Since = None,
+    until: arguments.Until = None,
+    last_days: arguments.LastDays = None,
+    modality: Annotated[str, typer.Option(metavar="CODE", help="Such as PT.")] = "",
+    description: Annotated[
+        str, typer.Option(metavar="TEXT", help="A part of the study's description.")
+    ] = "",
+    profile: arguments.Profiles = None,
+    send: arguments.Send = False,
+    source: arguments.Source = None,
+    rate: arguments.Rate = None,
+    accept_partial: Annotated[
+        bool, typer.Option("--accept-partial", help="Analyse a study that will not come whole.")
+    ] = False,
+    dry_run: arguments.DryRun = False,
+    no_wait: arguments.NoWait = False,
+    json: options.Json = False,
+    by: options.Person = None,
+    config: options.ConfigFile = options.DEFAULT_CONFIG,
+) -> None:
+    """Fetch studies from a PACS, by a query or by accession number, and analyse them."""
+    from dataclasses import replace
+
+    from pacsnode.config import load_config
+    from pacsnode.config.schedules import Pull
+    from pacsnode.network.query import Query
+    from pacsnode.pipeline.batches.accession_lists import checked, checked_uid, read_accessions
+
+    source, days = (
+        arguments.source(load_config(config), source),
+        arguments.days(since, until, last_days),
+    )
+    pull = arguments.validated(
+        Pull, modality=modality.upper(), description=description, studies_per_minute=rate
+    )
+    patient = "" if patient_id is None else checked(patient_id, "--patient-id")
+    common = Query(*days, patient_id=patient, modality=pull.modality, description=pull.description)
+    listed = [checked(each, "The accession number") for each in numbers or []]
+    listed += read_accessions(accessions) if accessions else []
+    queries = [replace(common, accession=each) for each in dict.fromkeys(listed)]
+    queries += [replace(common, uid=checked_uid(each)) for each in uid or []]
+    if not (queries or patient or common.since):
+        action = (
+            "Give accession numbers, --accessions, --uid, --patient-id, --since or --last-days."
+        )
+        raise UsageError("bad_option", "That would fetch the whole archive.", action)
+    if dry_run:
+        from pacsnode.pipeline.batches.retrieval import preview
+
+        with options.opened(config, create=True) as (settings, store):
+            printing.offer(preview(settings, store, source, queries or [common]), json)
+        return
+    settings, profiles = options.load_profiles(config)
+
+    from pacsnode.pipeline.batches import asking
+
+    request = asking.Request(
+        by=options.person(by),
+        profiles=arguments.profiles(settings, profiles, profile, send),
+        send=send,
+        source=source,
+        studies_per_minute=pull.studies_per_minute,
+        accept_partial=accept_partial,
+    )
+    with options.opened(config, create=True) as (_, store):
+        with store.writing() as session:
+            batch = asking.create(session, request, {}, queries or [common])
+        following.follow(settings, profiles, store, batch, not no_wait, json)
