@@ -120,6 +120,10 @@ def _report(runs: list[dict[str, Any]], returned: list[str], folder: Path) -> No
         for page in sorted(Path(run["folder"]).glob("*.png")) if run["folder"] else []:
             name = f"{run['id']:02}-{run['profile']}-{page.name}"
             (folder / "pages" / name).write_bytes(page.read_bytes())
+    show.say(
+        "\nEvery profile looks at every phantom, so some runs wait for what theirs lacks. A held "
+        "result is sent once a person approves it: `demo --keep` opens the console for that."
+    )
     show.say("\nThe stand-in PACS received:", "bold")
     for kind in dict.fromkeys(returned):
         show.say(f"  {returned.count(kind)} × {kind}")
