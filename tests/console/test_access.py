@@ -74,7 +74,7 @@ def test_a_session_needs_its_csrf_token_and_ends_with_the_logout(site):
     site.call("GET", "/api/studies", None, 401, cookies={cookie.name: cookie.value})
 
 
-def test_a_new_password_or_removal_ends_what_the_user_had(site):
+def test_a_new_password_role_or_removal_ends_what_the_user_had(site):
     site.post(
         "/api/users", json={"login": "Bo", "name": "Bo", "role": "viewer", "password": PASSWORD}
     )
@@ -87,6 +87,13 @@ def test_a_new_password_or_removal_ends_what_the_user_had(site):
     assert http.get(f"{site.url}/api/studies").status_code == 401
     bearer = {"Authorization": f"Bearer {token}"}
     site.call("GET", "/api/studies", None, headers=bearer)
+    site.call("GET", "/api/users", None, 403, headers=bearer)
+    site.post("/api/users/bo/role", json={"role": "administrator"})
+    site.call("GET", "/api/users", None, headers=bearer)
+    site.post("/api/users/bo/role", json={"role": "sender"})
+    site.call("GET", "/api/studies", None, 403, headers=bearer)
+    refusal = site.post("/api/users/administrator/role", json={"role": "viewer"}, status=422)
+    assert refusal["code"] == "last_administrator"
     site.call("DELETE", "/api/users/bo")
     site.call("GET", "/api/studies", None, 401, headers=bearer)
     assert site.call("DELETE", "/api/users/administrator", status=422).json()["code"]

@@ -162,8 +162,12 @@ def test_only_an_offered_mark_is_taken_and_it_replaces_its_like_on_another_serie
     box = {"stack": first, "label": "seed", "voxels": [[1, 1, 1], [4, 4, 4]]}
     assert site.post(path, json=box, status=422)["code"] == "bad_mark"
     for stack in (first, second):
-        site.post(path, json={"stack": stack, "label": "seed 2", "voxels": [[1, 1, 1]]})
+        site.post(path, json={"stack": stack, "label": "seed 2", "voxels": [[1, 2, 3]]})
     assert len(site.settled(study["id"])["region_files"]) == 1
+    stacks = f"/api/studies/{study['id']}/stacks"
+    none, (drawn,) = (site.get(f"{stacks}/{each}")["segments"] for each in (first, second))
+    assert (none, drawn["label"], list(drawn["paths"])) == ([], "seed 2", ["1"])
+    assert drawn["paths"]["1"].startswith("M3.5 2.5m")  # the middle of column 3 and row 2
     for time in range(3):
         plane = site.call("GET", f"/api/studies/{study['id']}/stacks/{second}/{time}/0").content
         assert np.frombuffer(plane, "<f4") == pytest.approx(2000, rel=0.01)

@@ -119,6 +119,10 @@ def test_an_uploaded_pet_waits_for_a_seed_or_a_box(site, page):
     picture(page, "study")
     label, from_seed = volume()
     assert (label, 11 < from_seed < 30) == ("seed", True)  # a ball of 14 to 18 mm radius
+    page.get_by_role("link", name="Open the result").click()
+    expect(page.get_by_role("checkbox", name="seed", exact=True)).to_be_checked()
+    picture(page, "seed")
+    page.go_back()
 
     page.get_by_role("button", name="Remove").click()
     page.get_by_role("link", name="Draw box").click()
@@ -131,3 +135,6 @@ def test_an_uploaded_pet_waits_for_a_seed_or_a_box(site, page):
     page.get_by_role("button", name="Save the mark").click()
     expect(page.get_by_role("link", name="Open the result")).to_be_visible()
     assert volume() == ("box", pytest.approx(from_seed, rel=0.2))
+    page.get_by_role("link", name="Draw box").click()
+    expect(page.get_by_role("checkbox", name="box")).to_be_checked()
+    picture(page, "saved-box")

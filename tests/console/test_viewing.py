@@ -38,6 +38,7 @@ def test_a_landmark_is_offered_only_on_the_scan_that_its_input_uses():
         study = Study(overview={"stacks": stacks}, choices={"uses": uses})
         marks = options.of_profile(SimpleNamespace(name="mace", inputs=MACE.inputs), study)["marks"]
         assert not any(each["is_numbered"] or each["is_shared"] for each in marks)
+        assert {each["label"] for each in marks} == {"base", "apex", "insertion"}
         return {(each["input"], each["stack"]["id"]) for each in marks}
 
     assert offered({}) == {("rest_points", "a"), ("stress_points", "b")}

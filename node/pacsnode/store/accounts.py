@@ -83,10 +83,20 @@ def set_up(store: Store, secret: str, login: str, name: str, password: str) -> N
 def remove(store: Store, login: str, by: str) -> None:
     with store.writing() as session:
         user = _user(session, login)
-        if _administrators(session) == [user]:
-            raise UsageError("last_administrator", f"{login} is the only administrator.")
+        _check_is_spare(session, user)
         session.delete(user)
         audit.record(session, "user_removed", by, login=user.login)
+
+
+def set_role(store: Store, login: str, role: str, by: str) -> None:
+    """It holds at once, for the user's sessions and tokens too."""
+    _check_role(role)
+    with store.writing() as session:
+        user = _user(session, login)
+        if role != "administrator":
+            _check_is_spare(session, user)
+        user.role = role
+        audit.record(session, "role_set", by, login=user.login, role=role)
 
 
 def set_password(store: Store, login: str, password: str, by: str) -> None:
@@ -151,11 +161,19 @@ def _new_user(person: Person, password: str | None) -> User:
         raise UsageError("bad_name", "A login has up to 64 letters, digits and . @ - _.")
     if not any(map(str.isalpha, name)) or not name.isprintable() or len(name) > 60:
         raise UsageError("bad_name", "A name is needed, of 60 characters at most.")
-    if person.role not in ROLES:
-        hint = suggest(person.role, list(ROLES))
-        raise UsageError("bad_option", f"{person.role} is not a role.", hint)
+    _check_role(person.role)
     hashed = None if password is None else _hash(password)
     return User(login=login, name=name, role=person.role, password_hash=hashed)
+
+
+def _check_role(role: str) -> None:
+    if role not in ROLES:
+        raise UsageError("bad_option", f"{role} is not a role.", suggest(role, list(ROLES)))
+
+
+def _check_is_spare(session: Session, user: User) -> None:
+    if _administrators(session) == [user]:
+        raise UsageError("last_administrator", f"{user.login} is the only administrator.")
 
 
 def _add(session: Session, user: User, by: str) -> None:

@@ -14,7 +14,7 @@ _WALL = ("myocardium", "myo", "lv?myo*", "lvmyo*", "lv?wall", "*wall?at?rest", "
 _POINTS = {
     "base": ("base", "lv?base", "*mitral*"),
     "apex": ("apex", "lv?apex"),
-    "insertion": ("*insertion*", "*rvip*"),
+    "insertion": ("insertion", "*insertion*", "*rvip*"),
 }
 _LEAST_WALL_ML = 20
 

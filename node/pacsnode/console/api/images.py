@@ -3,21 +3,27 @@
 from typing import Any
 
 from fastapi import Response
+from sqlalchemy import select
 
+from pacsnode.console import marks
 from pacsnode.console.access import Node, routes
 from pacsnode.console.api import Number
-from pacsnode.pipeline.job import BoundStack
+from pacsnode.pipeline.job import BoundDrawing, BoundStack, Job
 from pacsnode.pipeline.review import viewing
 from pacsnode.pipeline.runs import releases
-from pacsnode.store import queries
+from pacsnode.sdk import LandmarkInput
+from pacsnode.store import queries, tables
 
 reading = routes("viewer", "/api", tags=["Images"])
 
 
 @reading.get("/studies/{study_id}/stacks/{stack}")
 def get_stack(node: Node, study_id: Number, stack: str) -> dict[str, Any]:
-    facts = viewing.facts(releases.site_of(node.config), _of_study(node, study_id, stack))
-    return facts | {"segments": []}
+    """The stack, with the outlines of the marks that were placed on it."""
+    site, bound = releases.site_of(node.config), _of_study(node, study_id, stack)
+    with node.store.reading() as session:
+        files = session.scalars(select(tables.RegionFile.path).filter_by(study_id=study_id)).all()
+    return viewing.facts(site, bound) | {"segments": marks.placed_on(site, bound, files)}
 
 
 @reading.get("/studies/{study_id}/stacks/{stack}/{time}/{index}", response_class=Response)
@@ -28,12 +34,15 @@ def get_slice(node: Node, study_id: Number, stack: str, time: Number, index: Num
 
 @reading.get("/runs/{run_id}/inputs/{name}")
 def get_input(node: Node, run_id: Number, name: str) -> dict[str, Any]:
-    """The stack as the analysis got it, with the outlines of its segments."""
+    """The stack as the analysis got it, with the outlines of its segments and landmarks."""
     with node.store.reading() as session:
         run = queries.find_run(session, run_id)
         stack = viewing.stack_of_run(run, name)
+        landmarks = _landmarks_on(node, run, name)
+    site = releases.site_of(node.config)
     segments = viewing.outlines(node.store.root / str(run.folder), name) if run.has_result else []
-    return viewing.facts(releases.site_of(node.config), stack) | {"segments": segments}
+    segments += marks.used_on(site, stack, landmarks)
+    return viewing.facts(site, stack) | {"segments": segments}
 
 
 @reading.get("/runs/{run_id}/inputs/{name}/{time}/{index}", response_class=Response)
@@ -41,6 +50,17 @@ def get_input_slice(node: Node, run_id: Number, name: str, time: Number, index: 
     with node.store.reading() as session:
         stack = viewing.stack_of_run(queries.find_run(session, run_id), name)
     return _slice(node, stack, time, index)
+
+
+def _landmarks_on(node: Node, run: tables.Run, name: str) -> list[BoundDrawing]:
+    profile = node.profiles.get(run.slot.profile)
+    bound = Job.from_json(run.job).binding.landmarks if run.job else {}
+    return [
+        each
+        for key, spec in (profile.inputs.items() if profile else ())
+        if isinstance(spec, LandmarkInput) and spec.on == name
+        for each in bound.get(key, [])
+    ]
 
 
 def _of_study(node: Node, study_id: int, stack: str) -> BoundStack:

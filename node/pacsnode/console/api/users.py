@@ -22,6 +22,10 @@ class NewUser(Body):
     """Empty for a program, which has only tokens."""
 
 
+class NewRole(Body):
+    role: accounts.Role
+
+
 class Password(Body):
     password: str
 
@@ -54,6 +58,13 @@ def add_user(node: Node, who: Who, new: NewUser) -> Done:
 def remove_user(node: Node, who: Who, login: str) -> Done:
     accounts.remove(node.store, login, who.login)
     return Done(message=f"Removed {login}.")
+
+
+@managing.post("/{login}/role")
+def set_role(node: Node, who: Who, login: str, new: NewRole) -> Done:
+    accounts.set_role(node.store, login, new.role, who.login)
+    is_own = accounts.folded(login) == who.login
+    return Done(message=f"{login} has the role {new.role}.", next="/" if is_own else None)
 
 
 @managing.post("/{login}/password")

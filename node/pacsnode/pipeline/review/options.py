@@ -66,6 +66,9 @@ def _traits(stack: Mapping[str, Any]) -> Traits:
 
 
 def _labels_for(name: str, spec: DrawnInput) -> list[str]:
-    """The input's own name, if it takes that; or else the words of its patterns."""
-    words = [name] if takes(spec, name) else [re.sub(r"[*?]", "", each) for each in spec.labels]
+    """The input's own name, if it takes that; or its plain labels; or its patterns' words."""
+    if takes(spec, name):
+        return [name]
+    plain = [each for each in spec.labels if not re.search(r"[*?]", each)]
+    words = plain or [re.sub(r"[*?]", "", each) for each in spec.labels]
     return [each for each in dict.fromkeys(words) if each and takes(spec, each)]
