@@ -14,8 +14,10 @@ commands = typer.Typer()
 def audit(
     action: Annotated[str | None, typer.Option(help="Only this action.")] = None,
     actor: Annotated[str | None, typer.Option(help="Only this person or peer.")] = None,
-    study: Annotated[str | None, typer.Option(metavar="ACCESSION_OR_UID")] = None,
-    run: Annotated[int | None, typer.Option(min=1, max=2**31 - 1)] = None,
+    study: Annotated[
+        str | None, typer.Option(metavar="ACCESSION_OR_UID", help="Only this study.")
+    ] = None,
+    run: Annotated[int | None, typer.Option(min=1, max=2**31 - 1, help="Only this run.")] = None,
     since: Annotated[datetime | None, typer.Option(metavar="DATE", help="From then on.")] = None,
     until: Annotated[datetime | None, typer.Option(metavar="DATE", help="Before then.")] = None,
     last: Annotated[

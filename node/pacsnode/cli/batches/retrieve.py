@@ -18,7 +18,9 @@ def retrieve(
     uid: Annotated[
         list[str] | None, typer.Option(metavar="STUDY_UID", help="One study. Repeatable.")
     ] = None,
-    patient_id: Annotated[str | None, typer.Option(metavar="ID")] = None,
+    patient_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="One patient's studies.")
+    ] = None,
     since: arguments.Since = None,
     until: arguments.Until = None,
     last_days: arguments.LastDays = None,
