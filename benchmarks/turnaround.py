@@ -2,9 +2,11 @@
 
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pacsnode.store import queries
 from tests.support import DATA
 from tests.support.peers import Orthanc
 from tests.support.processes import NodeProcess
@@ -44,8 +46,10 @@ def phantoms_s(names):
                 node.configure(profile, quiet=QUIET_S, pacs=orthanc.port).start()
                 node.send(*study.rglob("*.dcm"))
                 start = time.perf_counter()
-                status = node.statuses()[-1]
-                yield name, status, time.perf_counter() - start - QUIET_S
+                with node.store() as store:  # reading the runs meanwhile would slow them down
+                    wait_for(partial(queries.is_idle, store), "the results")
+                seconds = time.perf_counter() - start - QUIET_S
+                yield name, node.statuses()[-1], seconds
                 node.stop()
         finally:
             node.kill()

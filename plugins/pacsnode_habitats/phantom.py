@@ -8,7 +8,6 @@ import scipy
 
 from pacsnode import sdk
 from pacsnode.cardiac import aha
-from pacsnode.cardiac import phantom as anatomy
 from pacsnode.cardiac.phantom import Heart, Tissue
 from pacsnode.sdk.phantom import Series
 from pacsnode_habitats import accuracy
@@ -58,7 +57,7 @@ def patient(phantom: sdk.Phantom) -> None:
     phantom.regions(
         lge, {"myocardium": labels == Tissue.MYOCARDIUM, "cavity": labels == Tissue.CAVITY}
     )
-    points = anatomy.points_of(grid)[labels == Tissue.MYOCARDIUM]
+    points = grid.all_points_mm()[labels == Tissue.MYOCARDIUM]
     segments = aha.segments_at(points, heart.axes)
     for name in MODALITIES:
         own = [each.holds(heart, points) for each in lesions if name in each.modalities]
@@ -85,7 +84,7 @@ def write_study(
 
     def image(name: str, grid: sdk.Grid, shift_mm: float, blur_mm: float) -> sdk.Floats:
         turn = rng.uniform(0, 2 * np.pi)
-        points = anatomy.points_of(grid) - shift_mm * (
+        points = grid.all_points_mm() - shift_mm * (
             np.cos(turn) * slices.across + np.sin(turn) * slices.down
         )
         labels, signal = heart.tissue_at(points), np.array(_SIGNALS[name], float)

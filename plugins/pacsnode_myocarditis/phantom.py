@@ -105,7 +105,7 @@ def _image(
     name: str, heart: Heart, grid: sdk.Grid, lesions: sdk.Floats, rng: np.random.Generator
 ) -> sdk.Floats:
     """A lesion is a level, an angle, a radius in mm and a strength. It spares the inner wall."""
-    points = anatomy.points_of(grid)
+    points = grid.all_points_mm()
     labels = heart.tissue_at(points)
     values, wall = anatomy.signal(labels, _SIGNAL[name]), labels == Tissue.MYOCARDIUM
     inside = points[wall]
@@ -125,7 +125,7 @@ def _image(
 
 
 def _shading(grid: sdk.Grid, rng: np.random.Generator) -> sdk.Floats:
-    points = anatomy.points_of(grid) / 150
+    points = grid.all_points_mm() / 150
     return np.asarray(np.exp(points @ rng.normal(0, 0.2, 3) + points**2 @ rng.normal(0, 0.1, 3)))
 
 

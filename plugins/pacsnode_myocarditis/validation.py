@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pacsnode import sdk
-from pacsnode.cardiac.phantom import Tissue, points_of
+from pacsnode.cardiac.phantom import Tissue
 from pacsnode.imaging.registration import Registration
 from pacsnode.learning import classification, portable, progress
 from pacsnode.learning.extras import require_training
@@ -44,7 +44,7 @@ def error_mm(found: Registration, patient: phantom.Patient, name: str) -> float:
     """The mean distance of a sequence's wall voxels from where they belong."""
     truth = patient.scans[name].true_grid
     wall = patient.heart.labels(truth) == Tissue.MYOCARDIUM
-    errors = found.points_mm() - points_of(truth)
+    errors = found.points_mm() - truth.all_points_mm()
     return float(np.linalg.norm(errors[wall], axis=-1).mean())
 
 

@@ -31,7 +31,7 @@ def pet_ct(phantom: sdk.Phantom) -> None:
 
 
 def _anatomy(grid: sdk.Grid) -> tuple[sdk.Mask, sdk.Mask, dict[str, sdk.Mask]]:
-    points = np.array([grid.points_mm(index) for index in range(grid.shape[0])])
+    points = grid.all_points_mm()
     x, y = points[..., 0], points[..., 1]
     lesions = {
         label: np.linalg.norm(points - centre, axis=-1) <= radius

@@ -7,7 +7,7 @@ import pytest
 
 from pacsnode import cardiac, sdk
 from pacsnode.cardiac import aha
-from pacsnode.cardiac.phantom import Heart, Tissue, points_of
+from pacsnode.cardiac.phantom import Heart, Tissue
 from pacsnode.sdk import drawing
 from pacsnode_myocardium import wall
 from tests.cardiac.references import true_ventricle
@@ -25,7 +25,7 @@ def numbers_of(ventricle):
 def test_walls_are_named_by_the_patients_anatomy_in_any_view(rotation_deg, flipped):
     grid = HEART.short_axis(SHAPE, rotation_deg=rotation_deg, flipped=flipped)
     ventricle = true_ventricle(HEART, grid)
-    numbers, points = numbers_of(ventricle), points_of(grid)
+    numbers, points = numbers_of(ventricle), grid.all_points_mm()
     middle = ventricle.myocardium & (numbers >= 7) & (numbers <= 12)
 
     def names_towards(direction):

@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from pacsnode import sdk
-from pacsnode.cardiac.phantom import CINE_SIGNAL, Heart, Tissue, points_of, signal
+from pacsnode.cardiac.phantom import CINE_SIGNAL, Heart, Tissue, signal
 from pacsnode.imaging.bias import bias_field
 from pacsnode.imaging.registration import Limits, Registration, register
 from tests.cardiac.references import ge_contours
@@ -32,7 +32,7 @@ def aligned(values, grid, **options):
 
 
 def error_mm(found, truth):
-    distances = np.linalg.norm(found.points_mm() - points_of(truth), axis=-1)
+    distances = np.linalg.norm(found.points_mm() - truth.all_points_mm(), axis=-1)
     return distances[HEART.labels(truth) == Tissue.MYOCARDIUM].mean()
 
 
@@ -69,7 +69,7 @@ def test_recovers_a_shift_of_a_real_heart_in_another_phase_and_contrast(data):
     found = register(
         cine.read(time=18), cine.grid, dark.astype(np.float32), moved(cine.grid, SEVEN_MM), wall
     )
-    assert np.linalg.norm(found.points_mm() - points_of(cine.grid), axis=-1)[wall].mean() < 1.5
+    assert np.linalg.norm(found.points_mm() - cine.grid.all_points_mm(), axis=-1)[wall].mean() < 1.5
 
 
 def test_follows_slices_that_moved_one_by_one():
@@ -98,7 +98,7 @@ def test_keeps_the_scanners_geometry_when_in_doubt(kind):
         grid = moved(grid, 400 * grid.normal)
     found = aligned(values, grid, limits=Limits(shift_mm=5 if kind == "too far" else 25))
     assert found.doubt
-    assert found.points_mm() == pytest.approx(points_of(grid))
+    assert found.points_mm() == pytest.approx(grid.all_points_mm())
 
 
 def test_gaps_between_slices_count_as_not_measured():
@@ -115,6 +115,6 @@ def test_n4_finds_most_of_a_planted_bias_field(slices):
     tissues = np.where(
         ndimage.gaussian_filter(rng.normal(size=grid.shape), (0, 4, 4)) > 0, 300, 120
     )
-    planted = np.exp(points_of(grid) @ grid.across / 400)
+    planted = np.exp(grid.all_points_mm() @ grid.across / 400)
     found = bias_field((tissues * planted + rng.normal(0, 8, grid.shape)).astype(np.float32), grid)
     assert np.log(found / planted).std() < 0.3 * np.log(planted).std()

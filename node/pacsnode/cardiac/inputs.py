@@ -9,7 +9,7 @@ from pydantic import model_validator
 from pacsnode import sdk
 from pacsnode.sdk.inputs import Input, Wall
 
-_INNER: tuple[str, ...] = (
+_INNER = (
     "endo",
     "endocard*",
     "lv?endo*",
@@ -17,8 +17,11 @@ _INNER: tuple[str, ...] = (
     "endo?lv",
     "cavity",
     "lv?cavity",
+    "left?ventric*cavity",
+    "lv?blood*",
+    "lvbp",
+    "blood?pool",
 )
-_INNER += ("left?ventric*cavity", "lv?blood*", "lvbp", "blood?pool")
 _OUTER = ("epi", "epicardium", "epicardial?contour", "lv?epi*", "lvepi*", "epi?lv")
 _WALL = ("myo", "lv?myo*", "lvmyo*", "lv?wall", "left?ventric*myocardium", "myocardium?of?left*")
 

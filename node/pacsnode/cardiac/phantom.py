@@ -85,7 +85,7 @@ class Heart:
 
     def labels(self, grid: sdk.Grid, contraction: float = 0, shift_mm: ArrayLike = 0) -> Labels:
         """The `Tissue` of each voxel, with the patient moved by `shift_mm`."""
-        return self.tissue_at(points_of(grid) - np.asarray(shift_mm), contraction)
+        return self.tissue_at(grid.all_points_mm() - np.asarray(shift_mm), contraction)
 
     def tissue_at(self, points_mm: sdk.Floats, contraction: float = 0) -> Labels:
         """`contraction` is 0 at end-diastole and 1 at end-systole."""
@@ -114,11 +114,6 @@ class Heart:
         return labels
 
 
-def points_of(grid: sdk.Grid) -> sdk.Floats:
-    """The centres of all voxels, of shape (slices, rows, columns, 3)."""
-    return np.asarray(grid.points_mm(0) + (grid.origins_mm - grid.origins_mm[0])[:, None, None])
-
-
 def signal(labels: Labels, by_tissue: Mapping[Tissue, float]) -> sdk.Floats:
     """An image without blur or noise. Tissues that are not named are 0."""
     return np.array([by_tissue.get(each, 0) for each in Tissue], float)[labels]
@@ -126,7 +121,7 @@ def signal(labels: Labels, by_tissue: Mapping[Tissue, float]) -> sdk.Floats:
 
 def cine(heart: Heart, grid: sdk.Grid, rng: np.random.Generator, phases: int = 6) -> sdk.Floats:
     """Bright-blood images of one beat, which starts and ends at end-diastole."""
-    points = points_of(grid)
+    points = grid.all_points_mm()
     beat = np.sin(np.linspace(0, np.pi, phases)).round(6) ** 2
     sharp = {each: signal(heart.tissue_at(points, each), CINE_SIGNAL) for each in set(beat)}
     blur = 0, 0, *np.divide(1.0, grid.pixel_mm)

@@ -13,6 +13,7 @@ from pacsnode.imaging.parts import by_position, directions
 from pacsnode.imaging.pixels import stored_values
 from pacsnode.imaging.roles import MAPS
 from pacsnode.imaging.stack import Role, Timeline
+from pacsnode.imaging.times import seconds
 from pacsnode.problems import Needs, Refused
 
 _SEND_THE_REST = "Send the missing images."
@@ -150,8 +151,7 @@ def _order_phases(layout: Layout) -> None:
 
 def _order_frames(layout: Layout) -> None:
     """Instance numbers and image indices can run backwards, so only times count."""
-    durations = [frame.tags.number("ActualFrameDuration") for frame in layout.columns[0]]
-    if not all(duration and duration > 0 for duration in durations):
+    if min(seconds(frame.tags, "ActualFrameDuration") for frame in layout.columns[0]) <= 0:
         raise Refused("bad_timing", "A dynamic frame has no ActualFrameDuration.")
     clock = all(len({f.acquired for f in each} - {None}) == len(each) for each in layout.columns)
     key = _start_s if clock else _reference_s
@@ -164,7 +164,7 @@ def _order_frames(layout: Layout) -> None:
             "Send one bed position as a series of its own.",
         )
     column = layout.columns[0]
-    durations_s = np.array([f.tags.number("ActualFrameDuration") for f in column], float) / 1000
+    durations_s = np.array([seconds(frame.tags, "ActualFrameDuration") for frame in column])
     times_s = np.array([key(frame) for frame in column])
     # FrameReferenceTime is the start of the frame for some vendors, and its middle for others.
     for starts_s in [times_s] if clock else [times_s, times_s - durations_s / 2]:
@@ -189,4 +189,4 @@ def _start_s(frame: Frame) -> float:
 
 
 def _reference_s(frame: Frame) -> float:
-    return (frame.tags.number("FrameReferenceTime") or 0) / 1000
+    return seconds(frame.tags, "FrameReferenceTime")

@@ -136,6 +136,10 @@ class Grid:
         rows, columns = np.mgrid[: self.rows, : self.columns]
         return self.to_patient(np.stack([np.full_like(rows, index), rows, columns], axis=-1))
 
+    def all_points_mm(self) -> Floats:
+        """The centres of all voxels, of shape (slices, rows, columns, 3)."""
+        return np.asarray(self.points_mm(0) + (self.origins_mm - self.origins_mm[0])[:, None, None])
+
     def box_around(self, points_mm: Floats, margin: int = 1) -> Box:
         index = self.to_index(points_mm).reshape(-1, 3)
         low = np.clip(np.floor(index.min(axis=0)) - margin, 0, self.shape).astype(int)

@@ -10,6 +10,7 @@ from pacsnode.imaging.geometry import SAME_PLACE_MM, Floats
 from pacsnode.imaging.parts import Part, directions
 from pacsnode.imaging.roles import CARDIAC, MAPS, Verdict, is_gated
 from pacsnode.imaging.stack import Role
+from pacsnode.imaging.times import seconds
 
 _SAME_SCAN = (
     "Units",
@@ -82,7 +83,7 @@ def _is_next_frame(part: Part, last: Part) -> bool:
         return False
     if any(len({frame.acquired for frame in each.frames}) > 1 for each in (part, last)):
         return False
-    duration_s = (last.tags.number("ActualFrameDuration") or 0) / 1000
+    duration_s = seconds(last.tags, "ActualFrameDuration")
     pause_s = (part.started - last.started).total_seconds() - duration_s
     declared = "DYNAMIC" in part.tags.words("SeriesType")
     follows = part.started > last.started and pause_s > -1.5 and (declared or pause_s < 1.5)

@@ -19,7 +19,6 @@ from pacsnode.imaging.registration_metric import (
     TURN,
     Metric,
     linear_of,
-    points_of,
 )
 from pacsnode.imaging.stack import Volume
 
@@ -58,14 +57,14 @@ class Registration:
 
     def points_mm(self) -> Floats:
         """Where the voxels belong, of shape (slices, rows, columns, 3)."""
-        return points_of(self.grid) @ self.linear.T + self.offset_mm
+        return self.grid.all_points_mm() @ self.linear.T + self.offset_mm
 
     def resample(self, values: Volume, onto: Grid, order: int = 3) -> tuple[Volume, Mask]:
         """The moving stack on a grid of the fixed space, and where it was measured.
 
         A spline of `order` interpolates in the slices, and a straight line between them.
         """
-        grid, fixed_mm = self.grid, points_of(onto)
+        grid, fixed_mm = self.grid, onto.all_points_mm()
         points = (fixed_mm - self.offset_mm) @ np.linalg.inv(self.linear).T
         between = np.interp(points @ grid.normal, grid.offsets_mm, np.arange(len(values)))
         axes = np.array([grid.down, grid.across]).T / grid.pixel_mm

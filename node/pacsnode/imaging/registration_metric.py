@@ -42,7 +42,7 @@ class Metric:
         fine = Grid.regular(
             (slices, rows, columns), (_STEP_MM,) * 3, self.centre_mm, *self.axes[:0:-1]
         )
-        points = points_of(fine)
+        points = fine.all_points_mm()
         at = np.moveaxis(fixed_grid.to_index(points), -1, 0)
         # Cubic, since straight lines between thick slices would draw slices onto slices.
         smooth = _smoothed(fixed, fixed_grid)
@@ -126,7 +126,3 @@ def linear_of(values: Floats) -> Floats:
 def _smoothed(values: Volume, grid: Grid) -> Volume:
     sigmas = (0, *(_STEP_MM / 2 / each for each in grid.pixel_mm))
     return np.asarray(scipy.ndimage.gaussian_filter(values, sigmas, output=np.float32))
-
-
-def points_of(grid: Grid) -> Floats:
-    return np.asarray(grid.points_mm(0) + (grid.origins_mm - grid.origins_mm[0])[:, None, None])

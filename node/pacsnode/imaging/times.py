@@ -33,6 +33,11 @@ def _parse(text: str, zone: str) -> datetime | None:
     return naive
 
 
+def seconds(tags: Tags, keyword: str) -> float:
+    """An attribute that DICOM gives in milliseconds; 0 if it is empty."""
+    return (tags.number(keyword) or 0) / 1000
+
+
 def date_time(tags: Tags, keyword: str) -> datetime | None:
     """A DT attribute that has at least hours and minutes."""
     text = tags.text(keyword)

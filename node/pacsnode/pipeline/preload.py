@@ -12,6 +12,7 @@ from pacsnode.sdk import drawing
 
 gc.disable()
 for module in (
+    "pacsnode.pipeline.analysis.stored",
     "pacsnode.pipeline.analysis.work",
     "pacsnode.imaging.features",
     "scipy.cluster.hierarchy",

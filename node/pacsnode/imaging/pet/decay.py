@@ -14,7 +14,7 @@ from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.geometry import Floats
 from pacsnode.imaging.stack import Stack
 from pacsnode.imaging.tags import Tags
-from pacsnode.imaging.times import date_time, series_time, time_of_day
+from pacsnode.imaging.times import date_time, seconds, series_time, time_of_day
 from pacsnode.problems import Refused
 
 CORRECT_IT = "Correct the study and send it again."
@@ -90,8 +90,8 @@ def _counts_from(frame: Frame, start: datetime) -> bool:
 
     Exports of one series per frame stamp each with a new SeriesTime and leave the pixels alone.
     """
-    offset_s = (frame.tags.number("FrameReferenceTime") or 0) / 1000
-    duration_s = (frame.tags.number("ActualFrameDuration") or 0) / 1000
+    offset_s = seconds(frame.tags, "FrameReferenceTime")
+    duration_s = seconds(frame.tags, "ActualFrameDuration")
     if frame.acquired is None or duration_s <= 0 or "DecayCorrectionDateTime" in frame.tags:
         return False
     elapsed_s = (frame.acquired - start).total_seconds()
@@ -120,7 +120,7 @@ def _acquired(frame: Frame) -> datetime:
 
 def _measured_at(frame: Frame) -> datetime:
     """When the decaying activity equalled its mean over the frame."""
-    duration_s = (frame.tags.number("ActualFrameDuration") or 0) / 1000
+    duration_s = seconds(frame.tags, "ActualFrameDuration")
     if duration_s <= 0:
         raise Refused("no_scan_time", "ActualFrameDuration is empty.", CORRECT_IT)
     return _acquired(frame) + timedelta(seconds=_delay_s(frame.tags, duration_s))
@@ -158,7 +158,7 @@ def injection(stack: Stack, scan_start: datetime) -> Moment:
     half_life = half_life_s(tags)
     earliest = scan_start - timedelta(seconds=min(_LONGEST_UPTAKE_HALF_LIVES * half_life, 3e7))
     # A dynamic scan, or a sum of its frames, starts before the injection does.
-    scanned_s = (tags.number("ActualFrameDuration") or 0) / 1000
+    scanned_s = seconds(tags, "ActualFrameDuration")
     if stack.timeline:
         scanned_s = stack.timeline.starts_s[-1]
     latest = scan_start + timedelta(seconds=min(scanned_s, 600))

@@ -64,11 +64,11 @@ def _factor(stack: Stack, stand_in_kg: float | None) -> tuple[float, dict[str, s
 
 
 def _weight_kg(tags: Tags, stand_in_kg: float | None) -> tuple[float, str]:
-    weight, source = tags.number("PatientWeight"), "PatientWeight"
+    weight = tags.number("PatientWeight")
     if weight and weight >= 1000:
         weight /= 1000  # grams
     if weight and _WEIGHT_KG[0] <= weight <= _WEIGHT_KG[1]:
-        return weight, source
+        return weight, "PatientWeight"
     if stand_in_kg is None:
         raise Needs(
             "no_weight",

@@ -1,30 +1,19 @@
-"""What children do: match a study, or analyse and encode one run. No database is touched here."""
+"""Analysing and encoding one run, in a child. No database is touched here."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pacsnode.encoding import Encoded, Report, SopReference, write_objects
-from pacsnode.imaging.assembly import Skipped
-from pacsnode.imaging.instances import read_instance
-from pacsnode.imaging.regions import RegionFile
-from pacsnode.imaging.study import Study, read_study
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.learning.modelfile import read_model
-from pacsnode.pipeline.analysis import results, scoring
+from pacsnode.pipeline.analysis import results, scoring, vetting
 from pacsnode.pipeline.analysis.cases import open_case
 from pacsnode.pipeline.job import Job
-from pacsnode.pipeline.matching import same_day
-from pacsnode.pipeline.matching.overview import overview
-from pacsnode.pipeline.matching.plans import Plan, match
-from pacsnode.pipeline.matching.supplied import Supplied
 from pacsnode.pipeline.plugins import load_analysis
-from pacsnode.pipeline.profiles import Profile, Review
-from pacsnode.problems import Failed, Reason, Refused
+from pacsnode.pipeline.profiles import Review
+from pacsnode.problems import Failed, Reason
 from pacsnode.sdk import Analysis, Case, Findings
-
-Matched = tuple[list[Plan], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -55,47 +44,6 @@ class Outcome:
     """Why the result awaits review, if it does."""
 
 
-@dataclass(frozen=True)
-class StoredStudy:
-    files: Sequence[Path]
-    region_files: Sequence[RegionFile]
-    supplied: Supplied
-
-
-def match_study(
-    site: Site, stored: StoredStudy, others: Sequence[StoredStudy], profiles: Mapping[str, Profile]
-) -> Matched:
-    """Every profile's plans for a study, and an overview of it. `others` are of the same day."""
-    vendors, roles = VendorProfiles(site.vendor_profiles), same_day.roles_of(profiles.values())
-    study, supplied = _read(stored, vendors), stored.supplied
-    can_pair = same_day.has_any(study, roles)
-    partners = [(_read(each, vendors), each.supplied) for each in others if can_pair]
-    matches = {
-        name: match(each, study, supplied, site.root, partners) for name, each in profiles.items()
-    }
-    _, lent = same_day.widened(study, [each for each, _ in partners], roles)
-    plans = [plan for each in matches.values() for plan in each.plans]
-    return plans, overview(study, matches, supplied, lent.stacks) | {"can_pair": can_pair}
-
-
-def _read(stored: StoredStudy, vendors: VendorProfiles) -> Study:
-    instances, damaged = [], []
-    for path in stored.files:
-        try:
-            instances.append(read_instance(path))
-        except (Refused, OSError):
-            reason = Reason("file_damaged", "It is gone or damaged.", "Send the study again.")
-            damaged.append(Skipped(f"the stored file {path}", reason, (path,)))
-    study = read_study(instances, vendors, stored.region_files, stored.supplied.roles)
-    if not damaged:
-        return study
-    # What is left of a series could pass for the whole.
-    cause = Reason(
-        "file_damaged", f"{len(damaged)} stored files are gone or damaged.", reason.action
-    )
-    return replace(study, skipped=study.skipped + damaged, conflict=study.conflict or cause)
-
-
 def run_job(
     site: Site, job: Job, terms: Terms, findings: Path, release: Path, measured: Path | None = None
 ) -> Outcome:
@@ -121,7 +69,7 @@ def run_analysis(
     if analysis.score:
         results.save(findings, case, job, results.measured_in(folder))
         findings = scoring.scored(analysis, case, findings, job, model)
-    findings = results.with_input_notes(results.vetted(findings, case), case, job)
+    findings = vetting.with_input_notes(vetting.vetted(findings, case), case, job)
     results.save(findings, case, job, folder, model.id if model else None)
     return _release(site, job, terms, case, findings, release)
 
@@ -129,7 +77,7 @@ def run_analysis(
 def measure_only(site: Site, job: Job, folder: Path) -> None:
     """Store a case's findings for training."""
     case = open_case(job, site.root, VendorProfiles(site.vendor_profiles))
-    findings = results.with_input_notes(_measure(_analysis_of(job), case, job), case, job)
+    findings = vetting.with_input_notes(_measure(_analysis_of(job), case, job), case, job)
     results.save(findings, case, job, folder)
 
 
@@ -146,7 +94,7 @@ def _analysis_of(job: Job) -> Analysis[Any]:
 
 def _measure(analysis: Analysis[Any], case: Case, job: Job) -> Findings:
     parameters = analysis.parameters.model_validate(job.parameters)
-    return results.vetted(analysis.measure(case, parameters), case)
+    return vetting.vetted(analysis.measure(case, parameters), case)
 
 
 def release_again(site: Site, job: Job, terms: Terms, findings: Path, release: Path) -> Outcome:

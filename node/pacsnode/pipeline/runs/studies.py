@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.stack import Role
-from pacsnode.pipeline.analysis.work import StoredStudy
+from pacsnode.pipeline.analysis.stored import StoredStudy
 from pacsnode.pipeline.matching.supplied import Supplied
 from pacsnode.pipeline.runs import verdicts
 from pacsnode.store import Store, tables

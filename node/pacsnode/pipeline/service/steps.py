@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from pacsnode.imaging import REVISION
 from pacsnode.pipeline.analysis import results, work
+from pacsnode.pipeline.analysis.stored import Matched, match_study
 from pacsnode.pipeline.child import Interrupted, Limits, isolated
 from pacsnode.pipeline.context import Context
 from pacsnode.pipeline.job import Job
@@ -82,14 +83,14 @@ class Steps(Context):
         with self.store.reading() as session:
             return bool(self.member.compare(session))
 
-    def _matching(self, session: Session, study: Study) -> partial[work.Matched]:
+    def _matching(self, session: Session, study: Study) -> partial[Matched]:
         root, stored = self.store.root, partial(studies.stored, self.store, session)
         others = [stored(each) for each in studies.of_same_day(session, study) if each.can_pair]
         profiles = {
             name: models.with_active(session, root, each) for name, each in self.profiles.items()
         }
         site = releases.site_of(self.config)
-        return partial(work.match_study, site, stored(study), others, profiles)
+        return partial(match_study, site, stored(study), others, profiles)
 
     def run(self, run_id: int) -> None:
         with self.store.writing() as session:

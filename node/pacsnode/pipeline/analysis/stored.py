@@ -1,0 +1,62 @@
+"""Reading and matching a study that the node has stored, in a child."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pacsnode.imaging.assembly import Skipped
+from pacsnode.imaging.instances import read_instance
+from pacsnode.imaging.regions import RegionFile
+from pacsnode.imaging.study import Study, read_study
+from pacsnode.imaging.vendors import VendorProfiles
+from pacsnode.pipeline.analysis.work import Site
+from pacsnode.pipeline.matching import same_day
+from pacsnode.pipeline.matching.overview import overview
+from pacsnode.pipeline.matching.plans import Plan, match
+from pacsnode.pipeline.matching.supplied import Supplied
+from pacsnode.pipeline.profiles import Profile
+from pacsnode.problems import Reason, Refused
+
+Matched = tuple[list[Plan], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class StoredStudy:
+    files: Sequence[Path]
+    region_files: Sequence[RegionFile]
+    supplied: Supplied
+
+
+def match_study(
+    site: Site, stored: StoredStudy, others: Sequence[StoredStudy], profiles: Mapping[str, Profile]
+) -> Matched:
+    """Every profile's plans for a study, and an overview of it. `others` are of the same day."""
+    vendors, roles = VendorProfiles(site.vendor_profiles), same_day.roles_of(profiles.values())
+    study, supplied = _read(stored, vendors), stored.supplied
+    can_pair = same_day.has_any(study, roles)
+    partners = [(_read(each, vendors), each.supplied) for each in others if can_pair]
+    matches = {
+        name: match(each, study, supplied, site.root, partners) for name, each in profiles.items()
+    }
+    _, lent = same_day.widened(study, [each for each, _ in partners], roles)
+    plans = [plan for each in matches.values() for plan in each.plans]
+    return plans, overview(study, matches, supplied, lent.stacks) | {"can_pair": can_pair}
+
+
+def _read(stored: StoredStudy, vendors: VendorProfiles) -> Study:
+    instances, damaged = [], []
+    for path in stored.files:
+        try:
+            instances.append(read_instance(path))
+        except (Refused, OSError):
+            reason = Reason("file_damaged", "It is gone or damaged.", "Send the study again.")
+            damaged.append(Skipped(f"the stored file {path}", reason, (path,)))
+    study = read_study(instances, vendors, stored.region_files, stored.supplied.roles)
+    if not damaged:
+        return study
+    # What is left of a series could pass for the whole.
+    cause = Reason(
+        "file_damaged", f"{len(damaged)} stored files are gone or damaged.", reason.action
+    )
+    return replace(study, skipped=study.skipped + damaged, conflict=study.conflict or cause)
