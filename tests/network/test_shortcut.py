@@ -109,6 +109,26 @@ def test_a_command_amid_data_aborts_and_stores_nothing(image):
     assert files == []
 
 
+@pytest.mark.parametrize("error", [-1, 1])
+def test_a_fragment_of_the_wrong_length_aborts_and_stores_nothing(image, error):
+    (command, data), files = command_and_data(image), []
+    wrong = bytearray(pdu(b"\2" + data))
+    struct.pack_into(">I", wrong, 6, len(data) + 2 + error)
+    with associated(lambda file, _: files.append(file)) as association:
+        association.dul.socket.send(pdu(b"\3" + command) + wrong)
+        wait_for(lambda: association.is_aborted, "the abort", 10)
+    assert files == []
+
+
+def test_an_abort_that_comes_with_the_last_data_is_not_overlooked(image):
+    (command, data), files = command_and_data(image), []
+    abort = struct.pack(">BxII", 7, 4, 0)
+    with associated(lambda file, _: files.append(file)) as association:
+        association.dul.socket.send(pdu(b"\3" + command, b"\2" + data) + abort)
+        wait_for(lambda: association.is_aborted, "the node to hang up", 10)
+    assert len(files) == 1
+
+
 def test_a_connection_that_ends_amid_data_stores_nothing(image):
     (command, data), files = command_and_data(image), []
     with associated(lambda file, _: files.append(file)) as association:

@@ -12,7 +12,7 @@ from pynetdicom.pdu_primitives import SCP_SCU_RoleSelectionNegotiation
 from pynetdicom.presentation import PresentationContext
 
 from pacsnode.config import Peer
-from pacsnode.network import sockets, tls
+from pacsnode.network import shortcut, sockets, tls
 from pacsnode.problems import Failed, UsageError
 
 SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
@@ -62,6 +62,7 @@ def associated(
         )
     if not association.is_established:
         raise _failure(association, peer, secure.failure if secure else None)
+    shortcut.keep_answers_for_caller(association)
     try:
         yield association
     except BaseException:

@@ -9,7 +9,7 @@ from pynetdicom import build_context
 from pynetdicom.association import Association
 
 from pacsnode.config import Peer
-from pacsnode.network import shortcut, status
+from pacsnode.network import status
 from pacsnode.network.associations import NOTHING_ACCEPTED, SYNTAXES, associated
 from pacsnode.network.parcels import Answer
 from pacsnode.problems import Failed
@@ -31,7 +31,6 @@ def send(title: str, peer: Peer, objects: Sequence[tuple[str, Path]]) -> Iterato
         contexts = [build_context(each, [*SYNTAXES]) for each in classes]
         try:
             with associated(title, peer, contexts) as association:
-                shortcut.keep_answers_for_sender(association)
                 while remaining:
                     yield (answer := _store(association, peer, *remaining.pop(0)))
                     if answer is _ABORTED:  # the others get an association of their own

@@ -54,11 +54,12 @@ def install(association: Association, keep: Keep) -> None:
     association.dul._run_loop_delay = 0  # it waits on the socket instead
 
 
-def keep_answers_for_sender(association: Association) -> None:
-    """For an association on which the peer asks nothing.
+def keep_answers_for_caller(association: Association) -> None:
+    """For an association that the node has requested.
 
-    pynetdicom may take its other thread for paused when it is not. That thread then drops a quick
-    answer as unexpected, and the sender waits out its time-out.
+    pynetdicom may take its idle thread for paused when it is not. That thread then drops a quick
+    answer as unexpected, and the caller waits out its time-out. The requests that may come, C-STORE
+    within a C-GET and N-EVENT-REPORT, are served by other threads.
     """
     association.dimse.__class__ = _Answers
 

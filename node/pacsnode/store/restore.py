@@ -40,7 +40,8 @@ def restore(store: Store, folder: Path, by: str, track: Track = iter) -> Tally:
 def _check_is_empty(store: Store, may_have_files: bool) -> None:
     with store.reading() as session:
         has_rows = not copying.is_empty(session.connection())
-    kept = (each for each in store.root.glob("*/*") if each.parent != store.scratch)
+    stored = (each for each in store.root.glob("*/**/*") if each.is_file())
+    kept = (each for each in stored if not each.is_relative_to(store.scratch))
     if has_rows or (not may_have_files and any(kept)):
         raise UsageError(
             "not_empty",
