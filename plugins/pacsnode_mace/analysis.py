@@ -1,7 +1,11 @@
 """MACE from inputs to findings."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Literal
+
+from threadpoolctl import threadpool_limits
 
 from pacsnode import sdk
 from pacsnode_mace.flow import imported, perfusion, quality, scan, supplied, workload
@@ -32,7 +36,7 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
     if case.stacks["stress"].id == case.stacks["rest"].id:
         raise sdk.Refused("same_series", "The stress and the rest series are the same.")
     drawn: dict[str, Supplied] = {state: supplied.read(case, state) for state in _STATES}
-    scans = {state: _quantify(case.stacks[state], each) for state, each in drawn.items()}
+    scans = _quantify(case, drawn)
     measured = FlowMaps(scans["stress"].flow, scans["rest"].flow, is_corrected=False)
     maps, correction = workload.correct(measured, product)
     shown = quantities.of(maps)
@@ -50,9 +54,23 @@ def _from_matrices(case: sdk.Case, given: FlowMaps, product: float | None) -> sd
     return findings + sdk.Findings(pages=pages, checks=checks)
 
 
-def _quantify(pet: sdk.Stack, drawn: Supplied) -> perfusion.Perfusion:
+def _quantify(case: sdk.Case, drawn: dict[str, Supplied]) -> dict[str, perfusion.Perfusion]:
+    """Both scans at once. Their matrices are small, so BLAS's own threads would only spin."""
+    jobs, scans = {}, {}
+    with threadpool_limits(1), ThreadPoolExecutor(len(drawn)) as pool:
+        for state, each in drawn.items():
+            with _naming(pet := case.stacks[state]):
+                jobs[state] = pool.submit(perfusion.quantify, scan.read(pet), each)
+        for state, job in jobs.items():
+            with _naming(case.stacks[state]):
+                scans[state] = job.result()
+    return scans
+
+
+@contextmanager
+def _naming(pet: sdk.Stack) -> Iterator[None]:
     try:
-        return perfusion.quantify(scan.read(pet), drawn)
+        yield
     except sdk.Refused as problem:
         reason = problem.reason
         message = f"Cannot use {pet.name}. {reason.message}"

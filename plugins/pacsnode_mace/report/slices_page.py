@@ -44,14 +44,16 @@ def page(scans: Mapping[str, Perfusion], sources: str) -> sdk.Page:
         short = figure.add_gridspec(2, len(_SHORT_AXIS), top=0.965, bottom=0.45, **margins)
         long = figure.add_gridspec(1, 4, top=0.385, bottom=0, **margins)
         for row, (state, found) in enumerate(scans.items()):
-            for column, view in enumerate(_short_axes(found.surface)):
-                _draw(axes := figure.add_subplot(short[row, column]), found, view)
+            views = [*_short_axes(found.surface), *_long_axes(found.surface)]
+            pictured = list(zip(views, _planes(found, views), strict=True))
+            for column, (view, plane) in enumerate(pictured[: len(_SHORT_AXIS)]):
+                _draw(axes := figure.add_subplot(short[row, column]), view, plane)
                 if row == 0:
                     axes.set_title(view.title, color=drawing.MUTED, size=17)
                 if column == 0:
                     axes.set_ylabel(state.capitalize(), color=drawing.TEXT, size=20, weight="bold")
-            for column, view in enumerate(_long_axes(found.surface)):
-                _draw(axes := figure.add_subplot(long[2 * column + row]), found, view)
+            for column, (view, plane) in enumerate(pictured[len(_SHORT_AXIS) :]):
+                _draw(axes := figure.add_subplot(long[2 * column + row]), view, plane)
                 axes.set_title(f"{view.title}, {state}", color=drawing.MUTED, size=17)
 
     return sdk.Page.draw(
@@ -90,14 +92,19 @@ def _towards(found: Surface, column: int) -> sdk.Floats:
     return np.asarray(between / np.linalg.norm(between))
 
 
-def _draw(axes: Axes, found: Perfusion, view: _View) -> None:
+def _planes(found: Perfusion, views: list[_View]) -> sdk.Floats:
+    """Scaled to the scan's wall. Sampled together, since each call fits a spline to the scan."""
     scan, steps = found.scan, np.linspace(-_HALF_VIEW_MM, _HALF_VIEW_MM, 137)
-    points_mm = view.centre_mm + np.stack(np.meshgrid(steps, steps), axis=-1) @ view.right_and_up
+    square = np.stack(np.meshgrid(steps, steps), axis=-1)
+    points_mm = np.array([view.centre_mm + square @ view.right_and_up for view in views])
     uptake = scan.smooth(scan.uptake, 1.5)
-    plane = scan.at(uptake, points_mm, order=3) * scan.grid.covers(points_mm)
     top = 1.15 * np.quantile(scan.at(uptake, found.surface.points_mm[:RINGS]), 0.95)
+    return np.asarray(scan.at(uptake, points_mm, order=3) * scan.grid.covers(points_mm) / top)
+
+
+def _draw(axes: Axes, view: _View, plane: sdk.Floats) -> None:
     extent = (-_HALF_VIEW_MM, _HALF_VIEW_MM) * 2
-    axes.imshow(plane, "inferno", vmin=0, vmax=top, origin="lower", extent=extent)
+    axes.imshow(plane, "inferno", vmin=0, vmax=1, origin="lower", extent=extent)
     flat = (view.outlines_mm - view.centre_mm) @ view.right_and_up.T
     smooth = interpolate.make_interp_spline(range(len(flat)), flat)(
         np.linspace(0, len(flat) - 1, 200)
