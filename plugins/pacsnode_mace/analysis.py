@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Literal
 
 from threadpoolctl import threadpool_limits
@@ -42,7 +43,8 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
     shown = quantities.of(maps)
     on_images = pet_findings.describe(case, scans, drawn, shown)
     polar = sdk.Findings(pages=[polar_page.page(shown)], checks=[quality.not_swapped(measured)])
-    return _flow_findings(maps, correction) + polar + on_images
+    flows = _flow_findings(maps, correction, *on_images.summary)
+    return flows + polar + replace(on_images, summary=[])
 
 
 def _from_matrices(case: sdk.Case, given: FlowMaps, product: float | None) -> sdk.Findings:
@@ -77,9 +79,11 @@ def _naming(pet: sdk.Stack) -> Iterator[None]:
         raise sdk.Refused(reason.code, message, reason.action) from None
 
 
-def _flow_findings(maps: FlowMaps, *summary: str) -> sdk.Findings:
+def _flow_findings(maps: FlowMaps, *notes: str) -> sdk.Findings:
+    """One paragraph, which leaves page 1 room for a score and warnings."""
     measurements = quantities.measurements(quantities.of(maps))
-    return sdk.Findings(measurements, summary=summary, data=maps.to_data())
+    paragraph = " ".join([quantities.reserve_sentence(maps), *notes])
+    return sdk.Findings(measurements, summary=[paragraph], data=maps.to_data())
 
 
 def validate(seed: int) -> Iterator[sdk.Section]:

@@ -58,6 +58,11 @@ def test_flows_match_the_phantom_though_the_heart_moved_between_the_scans(result
     assert "not_swapped" in [each.name for each in result.findings.checks]
 
 
+def test_page_one_has_the_global_values_and_each_territorys_reserve(result):
+    assert {m.region for m in result.findings.measurements if m.shown == "headline"} == {"global"}
+    assert f"LCX {result.value('mfr', 'LCX'):.2f}" in result.findings.summary[0]
+
+
 def test_uncorrected_flow_is_named_so(result):
     titles = {each.name: each.title for each in result.findings.measurements}
     assert all("uncorrected" in titles[name] for name in ("mbf_rest", "mfr", "mfc_radius"))

@@ -99,7 +99,9 @@ def test_a_planted_defect_raises_the_score_and_is_named(model, samples):
     shares = {region: values["risk_score_share"] for region, values in ill.by_region.items()}
     assert max(shares, key=shares.get) in ("aha_7", "aha_13")
     assert sum(shares.values()) == pytest.approx(ill.by_region["global"]["risk_score"])
-    assert [page.title for page in ill.pages] == ["What drove the risk score"]
+    assert [page.title for page in ill.pages] == [
+        "What drove the risk score (17 segments, capacity radius)"
+    ]
 
 
 def test_a_heart_that_is_evenly_better_blames_no_segment(model, samples):

@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 
 from pacsnode import sdk
-from pacsnode.cardiac import bullseye
+from pacsnode.cardiac import aha, bullseye
 from pacsnode.sdk import drawing
 from pacsnode_mace import polar
 from pacsnode_mace.report.quantities import Quantity
@@ -27,6 +27,10 @@ def page(quantities: list[Quantity]) -> sdk.Page:
             figure.text(left + 0.005, bottom + 0.418, kind, color=colour)
             figure.text(left + 0.005, bottom + 0.25, f"{each.sectors.mean():.2f}", size=36)
             figure.text(left + 0.005, bottom + 0.218, f"global {unit}", color=drawing.MUTED)
+            for row, (territory, segments) in enumerate(aha.TERRITORIES.items()):
+                height, mean = bottom + 0.15 - 0.036 * row, polar.mean_over(each.sectors, segments)
+                figure.text(left + 0.005, height, territory, color=drawing.MUTED, size=18)
+                figure.text(left + 0.045, height, f"{mean:.2f}", size=18)
 
     return sdk.Page.draw(
         "Polar maps of flow",

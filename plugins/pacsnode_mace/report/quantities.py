@@ -42,8 +42,14 @@ def measurements(quantities: list[Quantity]) -> list[sdk.Measurement]:
             region,
             title=each.title,
             derivation=sdk.codes.MEAN,
-            shown="headline" if region in large else "report",
+            shown="headline" if region == "global" else "report",
         )
         for region, segments in regions.items()
         for each in quantities
     ]
+
+
+def reserve_sentence(maps: FlowMaps) -> str:
+    reserve = maps.signal("mfr")
+    means = (f"{n} {polar.mean_over(reserve, each):.2f}" for n, each in aha.TERRITORIES.items())
+    return f"Flow reserve by territory: {', '.join(means)}."

@@ -9,7 +9,7 @@ from pacsnode_mace.risk import drivers, drivers_page
 from pacsnode_mace.risk.drivers import Drivers
 from pacsnode_mace.risk.drivers_page import signed
 from pacsnode_mace.risk.predictors import Network
-from pacsnode_mace.risk.recipes import REST, SIGNALS
+from pacsnode_mace.risk.recipes import REST
 from pacsnode_mace.risk.stored import NETWORK, Scorer, Stored, position
 
 _REGION = "global"
@@ -35,9 +35,9 @@ def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findi
         warnings.append(f"The score is from the maps alone, for want of {', '.join(lacking)}.")
     if not scorer.beats_chance:
         warnings.append("In its validation, this model was not shown to be better than chance.")
-    page = drivers_page.page(SIGNALS[recipe.signal], found, value)
-    notes = sdk.Findings(pages=[page], warnings=warnings)
-    return findings + _group(scorer, value) + _risk(scorer, value) + _drivers(found) + notes
+    page = drivers_page.page(recipe, found, value)
+    notes = sdk.Findings(_shares(found), pages=[page], warnings=warnings)
+    return findings + _group(scorer, value) + _risk(scorer, value) + notes
 
 
 def _unfit(stored: Stored, scorer: Scorer, flows: FlowMaps) -> str | None:
@@ -61,7 +61,7 @@ def _group(scorer: Scorer, value: float) -> sdk.Findings:
     sentence = (
         f"Risk group: {'high' if is_high else 'low'}. The score is {signed(value)} standard "
         f"deviations from the training cohort's mean, and high starts above "
-        f"{signed(scorer.scale.cut_off)}. Model: {scorer.recipe.title}."
+        f"{signed(scorer.scale.cut_off)}."
     )
     measurements = [
         sdk.Measurement("risk_score", value, "1", _REGION, title="Risk score", shown="headline"),
@@ -82,15 +82,9 @@ def _risk(scorer: Scorer, value: float) -> sdk.Findings:
     return sdk.Findings([] if bound else [exact], summary=[sentence])
 
 
-def _drivers(found: Drivers) -> sdk.Findings:
-    parts = [(_REGION, "the overall level", found.level)]
-    parts += [(f"aha_{n}", name, found.segments[n - 1]) for n, name in aha.NAMES.items()]
-    largest = sorted(parts, key=lambda part: -abs(part[2]))[:3]
-    named = [f"{name} ({signed(share)})" for _, name, share in largest if round(share, 2)]
-    return sdk.Findings(
-        [
-            sdk.Measurement("risk_score_share", share, "1", region, shown="export")
-            for region, _, share in parts
-        ],
-        summary=[f"What moved the score most: {', '.join(named)}."] if named else [],
-    )
+def _shares(found: Drivers) -> list[sdk.Measurement]:
+    shares = {_REGION: found.level} | {aha.region(n): found.segments[n - 1] for n in aha.NAMES}
+    return [
+        sdk.Measurement("risk_score_share", share, "1", region, shown="export")
+        for region, share in shares.items()
+    ]
