@@ -1,5 +1,7 @@
 """The shortcuts give what pyradiomics itself gives."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from radiomics.featureextractor import RadiomicsFeatureExtractor
@@ -44,7 +46,22 @@ def test_features_are_those_of_pyradiomics(image, mask, settings):
     assert_as_pyradiomics(IMAGES[image], MASKS[mask], settings, {"Original": {}})
 
 
-def test_so_are_those_of_resampled_and_filtered_images():
+def test_a_large_flat_face_needs_little_memory():
+    grid = Grid.regular((2, 60, 80), (1, 1, 1))
+    tracemalloc.start()
+    try:
+        found = features.extract(
+            np.ones(grid.shape, np.float32), np.ones(grid.shape, bool), grid, ["shape"]
+        )
+        peak_mb = tracemalloc.get_traced_memory()[1] / 2**20
+    finally:
+        tracemalloc.stop()
+
+    assert found["original_shape_Maximum2DDiameterSlice"] == pytest.approx(np.hypot(59, 80))
+    assert peak_mb < 20  # all pairs of one face's vertices would take 88
+
+
+def test_features_of_resampled_and_filtered_images_are_those_of_pyradiomics():
     filters = {"Original": {}, "LoG": {"sigma": [2.0]}, "Wavelet": {"wavelet": "db4"}}
     settings = {"resampledPixelSpacing": [2, 2, 2]}
 

@@ -104,11 +104,15 @@ def _diameters_mm(mask: Mask, spacing_mm: Floats) -> list[float]:
     vertices = np.concatenate(
         [np.argwhere(np.diff(mask, axis=axis)) + half for axis, half in enumerate(np.eye(3) / 2)]
     )
-    points_mm, diameters = vertices * spacing_mm, []
-    for heights in vertices.T:
-        planes = (points_mm[heights == each] for each in np.unique(heights))
+    diameters = []
+    for axis in range(3):
+        # Only the two ends of each line in a plane count, which keeps the pairs few.
+        ordered = vertices[np.lexsort(np.roll(vertices, 2 - axis, axis=1).T)]
+        breaks = np.diff(ordered[:, [axis, axis - 1]], axis=0).any(axis=1)
+        ends_mm = ordered[np.r_[True, breaks] | np.r_[breaks, True]] * spacing_mm
+        planes = np.split(ends_mm, np.flatnonzero(np.diff(ends_mm[:, axis])) + 1)
         diameters.append(max(pdist(plane).max(initial=0) for plane in planes))
-    return [*diameters, pdist(points_mm[ConvexHull(points_mm).vertices]).max()]
+    return [*diameters, pdist(ends_mm[ConvexHull(ends_mm).vertices]).max()]
 
 
 _FAMILIES: dict[str, Any] = {"firstorder": _FirstOrder, "glcm": _Cooccurrence} | {
