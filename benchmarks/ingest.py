@@ -1,7 +1,8 @@
 """Instances a second from storescu, into the node, Orthanc and storescp.
 
 The node and Orthanc flush each file before they answer. storescp neither flushes nor indexes, and
-is the ceiling. Each figure is one transfer into a receiver that has just started, empty.
+is the ceiling. Each transfer goes into a receiver that has just started, empty. The node and
+Orthanc take turns, and their figures are medians.
 """
 
 import argparse
@@ -24,6 +25,7 @@ from tests.support.tools import FAST_TCP, free_port, system_tool
 
 COUNTS = {"PET": 2000, "CT": 300}
 QUICK_COUNTS = {"PET": 400, "CT": 60}
+TURNS = 3
 STALLED_COUNT = 160
 """Without TCP_NODELAY the peers wait on a 40 ms timer for each instance, so they get fewer."""
 
@@ -109,8 +111,14 @@ def rate(receiver, folder, paths, associations, no_delay):
 def compare(folder, name, paths, associations, no_delay):
     folder.mkdir()
     for_peers = paths if no_delay else paths[:STALLED_COUNT]
-    node = rate(into_node, folder / "node", paths, associations, no_delay)
-    orthanc = rate(into_orthanc, folder / "orthanc", for_peers, associations, no_delay)
+    turns = [
+        (
+            rate(into_node, folder / f"node-{turn}", paths, associations, no_delay),
+            rate(into_orthanc, folder / f"orthanc-{turn}", for_peers, associations, no_delay),
+        )
+        for turn in range(TURNS)
+    ]
+    node, orthanc = np.median(turns, axis=0)
     ceiling = rate(into_storescp, folder / "storescp", for_peers, associations, no_delay)
     print(
         f"{len(paths):,} {name} slices, {associations} association{'s' * (associations > 1)}, "

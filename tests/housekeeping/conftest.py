@@ -33,4 +33,5 @@ def site(tmp_path, analysed):
 @pytest.fixture
 def empty(tmp_path):
     with Site(tmp_path / "empty") as opened:
+        opened.store.make_image_folders()  # as a node does that is started and gets nothing
         yield opened
