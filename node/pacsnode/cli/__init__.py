@@ -39,6 +39,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they print local variables, and so patient data
     rich_markup_mode=None,
+    context_settings={"max_content_width": 100},
 )
 for module in (
     demo,
@@ -95,3 +96,5 @@ def main() -> None:
     except OSError as error:
         show.error(f"{error.strerror}: {error.filename}" if error.filename else str(error))
         sys.exit(1)
+    finally:
+        gc.freeze()  # or the interpreter scans every imported module on its way out

@@ -30,7 +30,6 @@ def audit(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """List who received, sent, approved, exported, changed or removed what."""
-    from pacsnode.config import suggest
     from pacsnode.store import audit, queries
 
     with options.opened(config) as (_, store):
@@ -47,7 +46,7 @@ def audit(
             limit=last or (None if json else show.ROWS),
         )[::-1]
         if action and not found and action not in (known := audit.actions(store)):
-            show.warn(f"No {action} has been recorded. {suggest(action, known)}")
+            show.warn(f"No entry has the action {action}. So far: {', '.join(known) or 'none'}.")
     if json:
         show.as_json({"entries": found})
     elif not found:

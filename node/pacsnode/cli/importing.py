@@ -24,7 +24,7 @@ _TABLES = (".csv", ".tsv", ".xlsx")
 def import_(
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="PATH...", help="DICOM files, folders or ZIPs; masks; tables."),
+        typer.Argument(metavar="PATH", help="DICOM files, folders or ZIPs; masks; tables."),
     ] = None,
     region: options.Regions = None,
     matrix: options.Matrices = None,

@@ -59,7 +59,7 @@ def list_(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
 
 @models.command("import")
 def import_(
-    file: Annotated[Path, typer.Argument(help="As `pacsnode train` wrote it.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="As `pacsnode train` wrote it.")],
     by: options.Person = None,
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
@@ -73,7 +73,7 @@ def import_(
 
 @models.command()
 def activate(
-    model: Annotated[str, typer.Argument(help="Its ID, or the start of that.")],
+    model: Annotated[str, typer.Argument(metavar="ID", help="Or the start of it.")],
     profile: Annotated[str | None, typer.Option(help="By default, the analysis' name.")] = None,
     by: options.Person = None,
     config: options.ConfigFile = options.DEFAULT_CONFIG,

@@ -28,7 +28,7 @@ SiteConfig = Annotated[
     typer.Option("--config", metavar="FILE", help="Use a node's profiles and vendor profiles."),
 ]
 Paths = Annotated[
-    list[Path], typer.Argument(metavar="PATH...", help="Files, folders, DICOMDIR media or ZIPs.")
+    list[Path], typer.Argument(metavar="PATH", help="Files, folders, DICOMDIR media or ZIPs.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Regions = Annotated[

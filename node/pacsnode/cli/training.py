@@ -31,7 +31,7 @@ def train(
     out: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The model file.")],
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[PATH...]", help="The studies. By default, the node's runs."),
+        typer.Argument(metavar="PATH", help="The studies. By default, the node's runs."),
     ] = None,
     outcomes: Annotated[Path | None, typer.Option(metavar="FILE", help="CSV or XLSX.")] = None,
     clinical: options.Clinical = None,

@@ -13,7 +13,7 @@ commands = typer.Typer()
 
 @commands.command()
 def batches(
-    number: Annotated[int | None, typer.Argument(metavar="[BATCH]")] = None,
+    number: Annotated[int | None, typer.Argument(metavar="BATCH")] = None,
     cancel: Annotated[bool, typer.Option("--cancel", help="Drop what has not begun.")] = False,
     json: options.Json = False,
     by: options.Person = None,

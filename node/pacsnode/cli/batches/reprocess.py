@@ -13,7 +13,7 @@ commands = typer.Typer()
 
 @commands.command()
 def reprocess(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[ACCESSION_OR_UID]...")] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="ACCESSION_OR_UID")] = None,
     state: Annotated[
         list[str] | None,
         typer.Option(help="stale (the default), failed, never or unsent. Repeatable."),

@@ -13,7 +13,7 @@ commands = typer.Typer()
 
 @commands.command()
 def retrieve(
-    numbers: Annotated[list[str] | None, typer.Argument(metavar="[ACCESSION]...")] = None,
+    numbers: Annotated[list[str] | None, typer.Argument(metavar="ACCESSION")] = None,
     accessions: arguments.AccessionList = None,
     uid: Annotated[
         list[str] | None, typer.Option(metavar="STUDY_UID", help="One study. Repeatable.")
