@@ -51,7 +51,9 @@ def test_analyze_takes_a_zip_with_stray_files_and_replaces_its_own_output(tmp_pa
 def test_lossy_pixels_fail_a_quality_check(tmp_path):
     *images, _ = ct_study().save(tmp_path / "study")
     dcmtk("dcmodify", "-nb", "-i", "LossyImageCompression=01", *images)
-    done, (run,) = analyze(tmp_path, tmp_path / "study")
+    (table := tmp_path / "study/values.csv").write_text("accession,weight_kg\nA1,70\n")
+    done, (run,) = analyze(tmp_path, tmp_path / "study", "--clinical", table)
+    assert "Skipped" not in done.stdout
     assert (done.returncode, run["status"]) == (4, "held")
     assert "lossy" in run["reason"]["message"]
 

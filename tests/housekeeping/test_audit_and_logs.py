@@ -48,7 +48,7 @@ def test_what_people_do_is_recorded_in_their_name_and_without_the_patient(site, 
     ]
     assert not any(each in str(site.rows()["audit"]) for each in ("Aldonza", "ACC-", "MRN-"))
     assert site.command("audit", "--study", "ACC-0003", "--last", 2).count("Ada Ng") == 2
-    assert "Did you mean exported?" in site.command("audit", "--action", "export")
+    assert "exported" in site.command("audit", "--action", "export").partition("So far:")[2]
 
 
 def test_pages_do_not_shift_when_entries_are_added(site):

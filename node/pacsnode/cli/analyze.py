@@ -42,7 +42,6 @@ def analyze(
     refused or nothing matched, 2 on bad usage and 1 on failure.
     """
     options.warm_up()
-    from pacsnode.imaging.sources import find_files
     from pacsnode.imaging.vendors import VendorProfiles
     from pacsnode.learning.clinical import assign
     from pacsnode.learning.modelfile import read_model
@@ -57,9 +56,7 @@ def analyze(
     extras = options.extras(region, clinical, role, use, matrix)
     site = work.Site(analysing.ROOT, node.node.vendor_profiles, node.node.institution)
     with TemporaryDirectory(prefix="pacsnode-") as scratch:
-        files = [
-            each for each in find_files(paths, Path(scratch)) if each.path not in (region or [])
-        ]
+        files = options.find_files(paths, Path(scratch), clinical, *extras.regions)
         folder = analysing.read_folder(show.track(files, "Reading"))
         plans, skipped = [], list(folder.stray)
         vendors = VendorProfiles(site.vendor_profiles)

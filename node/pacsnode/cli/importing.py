@@ -39,7 +39,6 @@ def import_(
     """Add studies, regions, matrices or clinical values to the node, as if they had been sent."""
     from pacsnode.imaging.regions import RegionFile
     from pacsnode.imaging.regions.masks import mask_suffix
-    from pacsnode.imaging.sources import find_files
     from pacsnode.imaging.study import read_region_file
     from pacsnode.learning.clinical import read_clinical
     from pacsnode.store import queries, supplied
@@ -56,7 +55,8 @@ def import_(
     matrices = _read_matrices(options.pairs(matrix, "--matrix"), config) if matrix else {}
     os.umask(0o077)
     with options.opened(config, create=True) as (settings, store), store.workspace() as scratch:
-        uids = _add_files(settings, store, find_files(others, scratch)) if others else set()
+        files = options.find_files(others, scratch, *rows, *masks)
+        uids = _add_files(settings, store, files) if others else set()
         if regions or matrices:
             if study is None and len(uids) != 1:
                 raise UsageError(
@@ -75,6 +75,8 @@ def import_(
             show.say(f"Imported {show.count(len(table), 'row')} of {path}.")
             unmatched = supplied.add_clinical(store, table, actor)
             show.unmatched(path, [row.line for row in unmatched])
+            if unmatched:
+                show.say("Those rows are kept, for studies that come later.")
     show.say("A running node now analyses what it can; `pacsnode runs` shows it.")
 
 

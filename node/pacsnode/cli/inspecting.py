@@ -25,7 +25,6 @@ def inspect(
     """Show each stack, its role and why, what was skipped, and which profiles would run."""
     settings, profiles = options.load_profiles(config)
 
-    from pacsnode.imaging.sources import find_files
     from pacsnode.imaging.vendors import VendorProfiles
     from pacsnode.pipeline.matching.overview import describe_skipped, overview
     from pacsnode.pipeline.offline import analysing
@@ -33,7 +32,8 @@ def inspect(
     extras = options.extras(region, clinical, role, use, matrix)
     vendors = VendorProfiles(settings.node.vendor_profiles)
     with TemporaryDirectory(prefix="pacsnode-") as scratch:
-        folder = analysing.read_folder(show.track(find_files(paths, Path(scratch)), "Reading"))
+        files = options.find_files(paths, Path(scratch), clinical, *extras.regions)
+        folder = analysing.read_folder(show.track(files, "Reading"))
         studies = {
             each.visit: overview(each.study, each.matches, each.supplied)
             for each in analysing.match_folder(folder, profiles, extras, vendors)

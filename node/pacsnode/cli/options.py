@@ -14,6 +14,7 @@ from pacsnode.problems import UsageError
 
 if TYPE_CHECKING:
     from pacsnode.config import Config
+    from pacsnode.imaging.sources import File
     from pacsnode.pipeline.offline.analysing import Extras
     from pacsnode.pipeline.profiles import Profile
     from pacsnode.store import Store
@@ -125,6 +126,16 @@ def extras(
     rows = read_clinical(clinical) if clinical else []
     named = pairs(roles, "--role"), pairs(uses, "--use"), pairs(matrices, "--matrix")
     return Extras(regions or [], rows, *named)
+
+
+def find_files(paths: list[Path], scratch: Path, *apart: Path | None) -> list["File"]:
+    """Files that were also given apart, as regions or tables, are not read a second time."""
+    from pacsnode.imaging import sources
+
+    given = {each.resolve() for each in apart if each}
+    names = {each.name for each in given}
+    found = sources.find_files(paths, scratch)
+    return [e for e in found if not (e.path.name in names and e.path.resolve() in given)]
 
 
 def warm_up() -> None:

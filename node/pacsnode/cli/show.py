@@ -86,7 +86,8 @@ def working(doing: str) -> "Status":
 
 def unmatched(table: object, lines: Sequence[int]) -> None:
     if lines:
-        warn(f"{table}: no single patient's study has the key of row {', '.join(map(str, lines))}.")
+        rows = some([*map(str, lines)], 20)
+        warn(f"{table}: no single patient's study has the key of row {rows}.")
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
