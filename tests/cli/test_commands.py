@@ -6,6 +6,7 @@ import zipfile
 
 import pytest
 
+from pacsnode.store import Store, audit
 from tests.support.studies import ct_study, value
 from tests.support.tools import dcmtk, pacsnode, run
 
@@ -88,6 +89,24 @@ def test_inspect_shows_stacks_skipped_files_and_what_would_run(data):
     assert [each["name"].rpartition("/")[2] for each in seen["skipped"]] == ["LICENSE"]
     radiomics = [each["status"] for each in seen["profiles"] if each["profile"] == "radiomics"]
     assert radiomics == ["no_run", "ready"]
+
+
+def test_a_table_is_in_place_before_the_images_that_come_with_it(tmp_path):
+    phantom = ct_study()
+    phantom.save(tmp_path / "study")
+    rows = f"accession,weight_kg\n{phantom.instances[0].AccessionNumber},70\nLATER,80\n"
+    (tmp_path / "study/values.csv").write_text(rows)
+    (tmp_path / "pacsnode.toml").touch()
+    done = pacsnode("import", "study", "--clinical", "study/values.csv", cwd=tmp_path)
+    assert "has the key of row 3." in done.stderr
+    assert "Skipped" not in done.stdout
+    latest, *_, first = audit_actions(tmp_path / "data")
+    assert (first, latest) == ("values_imported", "received")
+
+
+def audit_actions(data_dir):
+    with Store(data_dir) as store:
+        return [each["action"] for each in audit.entries(store)]
 
 
 def test_import_sets_a_truncated_file_aside_and_why_shows_it(tmp_path):

@@ -56,6 +56,8 @@ def import_(
     os.umask(0o077)
     with options.opened(config, create=True) as (settings, store), store.workspace() as scratch:
         files = options.find_files(others, scratch, *rows, *masks)
+        # Tables go first, or a running node would send results without them during a long import.
+        early = {path: supplied.add_clinical(store, table, actor) for path, table in rows.items()}
         uids = _add_files(settings, store, files) if others else set()
         if regions or matrices:
             if study is None and len(uids) != 1:
@@ -73,7 +75,7 @@ def import_(
             show.say(f"Attached {show.count(len(regions) + len(matrices), 'file')}.")
         for path, table in rows.items():
             show.say(f"Imported {show.count(len(table), 'row')} of {path}.")
-            unmatched = supplied.add_clinical(store, table, actor)
+            unmatched = supplied.without_study(store, early[path])
             show.unmatched(path, [row.line for row in unmatched])
             if unmatched:
                 show.say("Those rows are kept, for studies that come later.")

@@ -86,6 +86,11 @@ def add_clinical(store: Store, rows: Sequence[Row], by: str) -> list[Row]:
     return unmatched
 
 
+def without_study(store: Store, rows: Sequence[Row]) -> list[Row]:
+    with store.reading() as session:
+        return [row for row in rows if assign([row], list(_studies_like(session, row.visit)))[1]]
+
+
 def clinical_values(session: Session, study: Study) -> Values:
     """A study's values. Of two rows that give the same one, the later import counts."""
     visit = visit_of(study)

@@ -9,6 +9,7 @@ import typer
 
 from pacsnode.cli import show
 from pacsnode.cli.show import ROWS
+from pacsnode.console.formats import day, minute
 from pacsnode.units import unit_name
 
 _CHANGES_OF_A_RUN = 12
@@ -31,9 +32,9 @@ def plan(
         show.say("--state takes stale, failed, never (analysed) and unsent.", "dim")
         return
     rows = (
-        (_name(each), each["date"], profile, why + "; needs fetching" * each["needs_fetching"])
-        for each in islice(studies, ROWS)
-        for profile, why in each["profiles"].items()
+        (_name(e), day(e["date"]), profile, why + "; needs fetching" * e["needs_fetching"])
+        for e in islice(studies, ROWS)
+        for profile, why in e["profiles"].items()
     )
     show.table(("Study", "Date", "Profile", "Why"), rows)
     _say_more(len(causes) - ROWS, "study", "studies")
@@ -76,8 +77,10 @@ def listing(schedules: Sequence[Row], batches: Sequence[Row], json: bool) -> Non
     if not batches:
         show.say("There are no batches. `reprocess`, `retrieve` and schedules make them.")
         return
-    keys = ("id", "created", "by", "finished", "outcome")
-    rows = ([each[key] or "" for key in keys] for each in batches)
+    rows = (
+        [e["id"], minute(e["created"]), e["by"], minute(e["finished"]), e["outcome"]]
+        for e in batches
+    )
     show.table(("Batch", "Created", "By", "Finished", "Outcome"), rows)
 
 
