@@ -8,15 +8,13 @@ import SimpleITK
 from pacsnode import sdk
 from tests.support.peers import storescp
 from tests.support.studies import GRID, LESION_ML, ct_study, lesion, pet_study, value
-from tests.support.tools import dcmtk, free_port, pacsnode
+from tests.support.tools import dcmtk, pacsnode
 
 
 @pytest.fixture
-def pacs(tmp_path, node):
-    """The folder in which DCMTK stores what a started node sends."""
-    port = free_port()
-    with storescp(tmp_path / "pacs", port) as folder:
-        node.configure('[profiles.radiomics]\nsend_to = ["pacs"]', quiet=1, pacs=port).start()
+def pacs(tmp_path, shared):
+    """The folder in which DCMTK stores what the shared node sends."""
+    with storescp(tmp_path / "pacs", shared.pacs_port) as folder:
         yield folder
 
 
@@ -26,69 +24,72 @@ def received(folder, modality):
     return sorted(found, key=lambda each: each.InstanceCreationDate + each.InstanceCreationTime)
 
 
-def test_inputs_may_come_in_any_order_and_late(tmp_path, node, pacs):
-    first, *slices, region = ct_study().save(tmp_path / "study")
-    node.send(region)
-    (waiting,) = node.settle()
+def test_inputs_may_come_in_any_order_and_late(tmp_path, shared, pacs, seed):
+    first, *slices, region = ct_study(seed).save(tmp_path / "study")
+    shared.send(region)
+    (waiting,) = shared.settle()
     assert (waiting["status"], waiting["reason"]["code"]) == ("waiting", "missing_input")
 
     through_lesion = slices.pop(2)
-    node.send(*slices)
-    (run,) = node.settle()
+    shared.send(*slices)
+    (run,) = shared.settle()
     assert (run["id"], run["status"]) == (waiting["id"], "waiting")
     assert run["reason"]["code"] == "region_not_covered"
 
-    node.send(through_lesion)
-    (run,) = node.settle()
+    shared.send(through_lesion)
+    (run,) = shared.settle()
     assert (run["id"], value(run, "volume")) == (waiting["id"], pytest.approx(LESION_ML))
 
-    node.send(first)
-    assert node.statuses() == ["superseded", "complete"]
+    shared.send(first)
+    assert shared.statuses() == ["superseded", "complete"]
     old, new = received(pacs, "SR")
     series = new.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0]
     assert series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == old.SOPInstanceUID
 
 
-def test_only_changed_content_makes_work_and_no_result_is_computed_twice(tmp_path, node, pacs):
-    original = ct_study(hounsfield=50).save(tmp_path / "original")
-    node.send(*original)
-    (run,) = node.settle()
+def test_only_changed_content_makes_work_and_no_result_is_computed_twice(
+    tmp_path, shared, pacs, seed
+):
+    folders = set(shared.folder.glob("data/runs/*/*"))
+    original = ct_study(seed, hounsfield=50).save(tmp_path / "original")
+    shared.send(*original)
+    (run,) = shared.settle()
 
     dcmtk("dcmcjpls", original[3], tmp_path / "transcoded.dcm")
-    node.send(tmp_path / "transcoded.dcm", options=["-xt"])
-    node.send(*original, options=["-xi"])
-    assert node.statuses() == ["complete"]
-    assert node.json("why", run["study_uid"])["studies"][0]["other_versions"] == 0
+    shared.send(tmp_path / "transcoded.dcm", options=["-xt"])
+    shared.send(*original, options=["-xi"])
+    assert shared.statuses() == ["complete"]
+    assert shared.json("why", run["study_uid"])["studies"][0]["other_versions"] == 0
 
-    node.send(*ct_study(hounsfield=80).save(tmp_path / "changed"))
-    assert [value(run, "mean") for run in node.settle()] == [50, 80]
-    assert "4 instances came again, changed" in node.command("why", run["study_uid"]).stdout
+    shared.send(*ct_study(seed, hounsfield=80).save(tmp_path / "changed"))
+    assert [value(run, "mean") for run in shared.settle()] == [50, 80]
+    assert "4 instances came again, changed" in shared.command("why", run["study_uid"]).stdout
 
-    node.send(*original)
-    assert node.statuses() == ["complete", "superseded"]
-    assert len(list(node.folder.glob("data/runs/*/*"))) == 2
+    shared.send(*original)
+    assert shared.statuses() == ["complete", "superseded"]
+    assert len(set(shared.folder.glob("data/runs/*/*")) - folders) == 2
     assert len(received(pacs, "SR")) == 3
 
 
-def test_two_patients_in_one_study_stop_it_until_it_is_corrected(tmp_path, node, pacs):
-    phantom = ct_study()
+def test_two_patients_in_one_study_stop_it_until_it_is_corrected(tmp_path, shared, pacs, seed):
+    phantom = ct_study(seed)
     right = phantom.save(tmp_path / "right")
     phantom.instances[0].PatientID = "SOMEONE-ELSE"
-    node.send(*phantom.save(tmp_path / "mixed"))
-    (run,) = node.settle()
+    shared.send(*phantom.save(tmp_path / "mixed"))
+    (run,) = shared.settle()
     assert (run["status"], run["reason"]["code"]) == ("waiting", "mixed_patients")
     assert list(pacs.iterdir()) == []
 
-    node.send(right[0])
-    assert node.statuses() == ["complete"]
+    shared.send(right[0])
+    assert shared.statuses() == ["complete"]
 
     stray = phantom.ct(np.zeros(GRID.shape), GRID).images[0]
     stray.PatientID = "SOMEONE-ELSE"
     stray.save_as(tmp_path / "stray.dcm", enforce_file_format=True)
-    node.send(tmp_path / "stray.dcm")
-    assert stray.SeriesInstanceUID in node.settle()[-1]["reason"]["message"]
-    node.command("choose", run["study_uid"], "--ignore", stray.SeriesInstanceUID)
-    assert node.statuses() == ["complete", "cancelled"]
+    shared.send(tmp_path / "stray.dcm")
+    assert stray.SeriesInstanceUID in shared.settle()[-1]["reason"]["message"]
+    shared.command("choose", run["study_uid"], "--ignore", stray.SeriesInstanceUID)
+    assert shared.statuses() == ["complete", "cancelled"]
     assert len(received(pacs, "SR")) == 1
 
 
@@ -114,67 +115,67 @@ def test_a_rejected_contour_stays_rejected_until_it_is_corrected(tmp_path, node)
     assert (run["status"], value(run, "volume")) == ("complete", pytest.approx(0.75 * LESION_ML))
 
 
-def test_a_returned_seg_is_a_region_only_if_a_person_changed_it(tmp_path, node, pacs):
-    node.send(*ct_study().save(tmp_path / "study"))
-    node.settle()
+def test_a_returned_seg_is_a_region_only_if_a_person_changed_it(tmp_path, shared, pacs, seed):
+    shared.send(*ct_study(seed).save(tmp_path / "study"))
+    shared.settle()
     (seg,) = received(pacs, "SEG")
 
     seg.PatientName, seg.InstitutionName = "Coerced^By^PACS", "General Hospital"
     seg.save_as(tmp_path / "coerced.dcm")
     uid, seg.SOPInstanceUID = seg.SOPInstanceUID, "2.25.1234"
     seg.save_as(tmp_path / "renumbered.dcm", enforce_file_format=True)
-    node.send(tmp_path / "coerced.dcm", tmp_path / "renumbered.dcm", options=["-R"])
-    assert node.statuses() == ["complete"]
+    shared.send(tmp_path / "coerced.dcm", tmp_path / "renumbered.dcm", options=["-R"])
+    assert shared.statuses() == ["complete"]
 
     frames = seg.pixel_array.copy()
     frames[0] = 0
     seg.SOPInstanceUID, seg.PixelData = uid, pydicom.pixels.pack_bits(frames)
     seg.save_as(tmp_path / "corrected.dcm", enforce_file_format=True)
-    node.send(tmp_path / "corrected.dcm", options=["-R"])
-    _, run = node.settle()
+    shared.send(tmp_path / "corrected.dcm", options=["-R"])
+    _, run = shared.settle()
     volumes = [each["value"] for each in run["measurements"] if each["name"] == "volume"]
     assert volumes == pytest.approx([0.75 * LESION_ML])
 
 
-def test_a_study_with_nothing_to_work_on_makes_no_run_and_says_so(tmp_path, node, pacs):
-    phantom = ct_study(with_region=False)
-    node.send(*phantom.save(tmp_path / "study"))
-    assert node.settle() == []
-    answer = node.command("why", phantom.instances[0].AccessionNumber).stdout
+def test_a_study_with_nothing_to_work_on_makes_no_run_and_says_so(tmp_path, shared, pacs, seed):
+    phantom = ct_study(seed, with_region=False)
+    shared.send(*phantom.save(tmp_path / "study"))
+    assert shared.settle() == []
+    answer = shared.command("why", phantom.instances[0].AccessionNumber).stdout
     assert "radiomics: no run. The study has no region" in answer
 
 
-def test_an_imported_weight_releases_a_waiting_run(tmp_path, node, pacs):
-    phantom = pet_study()
+def test_an_imported_weight_releases_a_waiting_run(tmp_path, shared, pacs, seed):
+    phantom = pet_study(seed)
     for each in phantom.instances:
         each.PatientWeight = None
-    node.send(*phantom.save(tmp_path / "study"))
-    (run,) = node.settle()
+    shared.send(*phantom.save(tmp_path / "study"))
+    (run,) = shared.settle()
     assert (run["status"], run["reason"]["code"]) == ("waiting", "no_weight")
 
     table = tmp_path / "weights.csv"
     table.write_text(f"Accession number;Weight (kg)\n{run['accession_number']};87,5\nOTHER;60\n")
-    assert "row 3" in node.command("import", "--clinical", table).stderr
-    (run,) = node.settle()
+    assert "row 3" in shared.command("import", "--clinical", table).stderr
+    (run,) = shared.settle()
     assert value(run, "mean") == pytest.approx(4 * 87.5 / 70, rel=1e-4)
 
 
-def test_a_mask_on_tied_series_waits_for_a_stored_choice(tmp_path, node, pacs):
-    phantom = sdk.Phantom()
+def test_a_mask_on_tied_series_waits_for_a_stored_choice(tmp_path, shared, pacs, seed):
+    phantom = sdk.Phantom(seed=seed)
     for hounsfield in (10, 20):
         phantom.ct(np.full(GRID.shape, hounsfield), GRID)
     phantom.save(tmp_path / "study")
     SimpleITK.WriteImage(GRID.to_image(lesion()), tmp_path / "liver.nii.gz")
-    node.command("import", tmp_path / "study", tmp_path / "liver.nii.gz")
-    (run,) = node.settle()
+    shared.command("import", tmp_path / "study", tmp_path / "liver.nii.gz")
+    (run,) = shared.settle()
     assert run["reason"]["code"] == "tied_series"
 
-    node.command("choose", run["accession_number"], "--use", "image=2")
-    assert value(node.settle()[-1], "mean", "liver") == 20
-    node.command("choose", run["accession_number"], "--forget", "--role", "2=none")
-    assert value(node.settle()[-1], "mean", "liver") == 10
-    node.command("export")  # a file's name may be a patient's
-    exported = (node.folder / "runs.csv").read_text()
+    shared.command("choose", run["accession_number"], "--use", "image=2")
+    assert value(shared.settle()[-1], "mean", "liver") == 20
+    shared.command("choose", run["accession_number"], "--forget", "--role", "2=none")
+    assert value(shared.settle()[-1], "mean", "liver") == 10
+    shared.command("export")  # a file's name may be a patient's
+    exported = (shared.folder / "runs.csv").read_text()
     assert ("liver" in exported, "file region 1" in exported) == (False, True)
 
 

@@ -53,7 +53,7 @@ def test_pages_reach_a_pacs_that_takes_no_seg_or_sr_while_another_stalls(tmp_pat
 
 
 @pytest.fixture
-def moody_pacs():
+def moody_pacs(shared):
     """Neither Orthanc nor DCMTK can be told which status to answer with."""
     answers = {"SEG": ["abort", 0xA700, 0], "SR": [0xC000, 0], "OT": [0xB000, 0]}
     seen = []
@@ -65,33 +65,34 @@ def moody_pacs():
 
     entity = AE()
     entity.supported_contexts = AllStoragePresentationContexts
-    server = entity.start_server(("127.0.0.1", 0), False, evt_handlers=[(evt.EVT_C_STORE, store)])
-    yield server.server_address[1], seen
+    address = "127.0.0.1", shared.pacs_port
+    entity.start_server(address, False, evt_handlers=[(evt.EVT_C_STORE, store)])
+    yield seen
     entity.shutdown()
 
 
-def test_failures_are_retried_with_the_same_bytes_and_warnings_are_not(tmp_path, node, moody_pacs):
-    port, seen = moody_pacs
-    node.configure('[profiles.radiomics]\nsend_to = ["pacs"]', pacs=port).start()
-    node.send(*ct_study().save(tmp_path / "study"))
-    (run,) = node.settle()
+def test_failures_are_retried_with_the_same_bytes_and_warnings_are_not(
+    tmp_path, shared, moody_pacs, seed
+):
+    shared.send(*ct_study(seed).save(tmp_path / "study"))
+    (run,) = shared.settle_without_pauses()
     assert [(each["state"], each["attempts"], each["detail"]) for each in run["deliveries"]] == [
         ("sent", 3, ""),
         ("sent", 2, ""),
         ("sent", 1, "stored with warning 0xB000"),
         ("sent", 1, ""),
     ]
-    assert (len(seen), len(set(seen))) == (7, 4)
+    assert (len(moody_pacs), len(set(moody_pacs))) == (7, 4)
 
 
-def test_a_result_that_was_replaced_during_an_outage_is_never_sent(tmp_path, node):
-    port = free_port()
-    node.configure('[profiles.radiomics]\nsend_to = ["pacs"]', pacs=port).start()
+def test_a_result_that_was_replaced_during_an_outage_is_never_sent(tmp_path, shared, seed):
     for count, hounsfield in enumerate((50, 80), start=1):
-        node.send(*ct_study(hounsfield=hounsfield).save(tmp_path / "study"))
-        node.wait_until(lambda runs, count=count: sum(bool(r["deliveries"]) for r in runs) == count)
-    with storescp(tmp_path / "pacs", port) as folder:
-        old, new = node.settle()
+        shared.send(*ct_study(seed, hounsfield=hounsfield).save(tmp_path / "study"))
+        shared.wait_until(
+            lambda runs, count=count: sum(bool(r["deliveries"]) for r in runs) == count
+        )
+    with storescp(tmp_path / "pacs", shared.pacs_port) as folder:
+        old, new = shared.settle_without_pauses()
     assert set(states(old, "pacs").values()) == {"withdrawn"}
     arrived = {pydicom.dcmread(path).SOPInstanceUID for path in folder.iterdir()}
     assert arrived == {each["sop_uid"] for each in new["deliveries"]}

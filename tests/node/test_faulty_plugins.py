@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import plugins
 from tests.support.studies import ct_study
-from tests.support.tools import wait_for
+from tests.support.tools import pacsnode, wait_for
 
 _BLOCKS_ONCE = """
     mark = pathlib.Path({mark!r})
@@ -60,7 +60,7 @@ def test_each_kind_of_fault_fails_its_own_run_only(tmp_path, node):
         "radiomics": ("complete", None),
     }
     assert "PHANTOM" not in node.log
-    assert "no_such_module" in node.command("plugins").stdout
+    assert "no_such_module" in pacsnode("plugins", env=node.env).stdout
 
     assert node.stop() == 0
     plugins.install(tmp_path, node.env, "unimportable")

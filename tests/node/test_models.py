@@ -40,9 +40,10 @@ def pacsnode_analyses():
 
 
 @pytest.fixture
-def site(tmp_path, node):
+def site(tmp_path, node, monkeypatch):
     """Three studies and their outcomes. Returns how often the plugin has measured."""
     plugins.install(tmp_path, node.env, "risk", source=PLUGIN)
+    monkeypatch.syspath_prepend(tmp_path / "site")
     rows = ["accession_number;event", "ELSEWHERE;yes"]
     for seed in range(3):
         (phantom := ct_study(seed, hounsfield=seed)).save(node.folder / "cohort" / str(seed))

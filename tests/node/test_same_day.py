@@ -3,6 +3,7 @@
 import numpy as np
 import pydicom
 import pytest
+from pydicom.uid import generate_uid
 
 from tests.support.checkers import iod_errors
 from tests.support.plugins import install
@@ -24,10 +25,29 @@ def pacsnode_analyses():
 """
 
 
+@pytest.fixture(scope="module")
+def pairing(module_node):
+    install(module_node.folder, module_node.env, "pair", source=SOURCE)
+    return module_node.configure("[profiles.pair]").start()
+
+
 @pytest.fixture
-def started(tmp_path, node):
-    install(tmp_path, node.env, "pair", source=SOURCE)
-    return node.configure("[profiles.pair]").start()
+def started(pairing, monkeypatch):
+    monkeypatch.syspath_prepend(pairing.folder / "site")
+    return pairing.for_next_test()
+
+
+def day_of(seed, *descriptions):
+    """A study for each description, all of one new patient."""
+    studies = [
+        perfusion_study(each, visit=visit, PatientID=f"P{seed}")
+        for visit, each in enumerate(descriptions)
+    ]
+    for dataset in (each for study in studies for each in study.instances):
+        for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"):
+            own = generate_uid(entropy_srcs=[dataset.get(keyword), str(seed)])
+            setattr(dataset, keyword, own)
+    return studies
 
 
 def current(node):
@@ -35,8 +55,8 @@ def current(node):
 
 
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
-def test_either_study_may_come_first(tmp_path, started, order):
-    studies = perfusion_study("Rest"), perfusion_study("Stress", visit=1)
+def test_either_study_may_come_first(tmp_path, started, order, seed):
+    studies = day_of(seed, "Rest", "Stress")
     for index, expected in zip(order, ("waiting", "complete"), strict=True):
         started.send(*studies[index].save(tmp_path / str(index)))
         (run,) = current(started)
@@ -49,8 +69,10 @@ def test_either_study_may_come_first(tmp_path, started, order):
     assert rest_uid in [each.StudyInstanceUID for each in sr.PertinentOtherEvidenceSequence]
 
 
-def test_one_choice_settles_both_studies_and_matrices_then_replace_the_scans(tmp_path, started):
-    studies = perfusion_study("Rb"), perfusion_study("Rb", visit=1)
+def test_one_choice_settles_both_studies_and_matrices_then_replace_the_scans(
+    tmp_path, started, seed
+):
+    studies = day_of(seed, "Rb", "Rb")
     started.send(*studies[0].save(tmp_path / "a"), *studies[1].save(tmp_path / "b"))
     assert [run["reason"]["code"] for run in current(started)] == ["rest_or_stress"] * 2
 

@@ -5,7 +5,7 @@ import pytest
 from pydicom.sr.codedict import codes
 
 from tests.support.studies import ct_study
-from tests.support.tools import wait_for
+from tests.support.tools import pacsnode, wait_for
 
 SEND = '[profiles.radiomics]\nsend_to = ["pacs"]'
 
@@ -94,4 +94,5 @@ def test_a_held_result_goes_out_only_once_approved(tmp_path, node, orthanc):
     assert report.VerifyingObserverSequence[0].VerifyingObserverName.family_name == "Zoë Müller"
     assert "PredecessorDocumentsSequence" not in report  # the draft never went out
     assert measurements(report)["lesion"]["Mean"] == 50
-    assert node.command("approve", first["id"], "--by", "Ada", check=False).returncode == 2
+    again = pacsnode("approve", first["id"], "--by", "Ada", cwd=node.folder, check=False)
+    assert again.returncode == 2
