@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal
 
-from threadpoolctl import threadpool_limits
-
 from pacsnode import sdk
 from pacsnode_mace.flow import imported, perfusion, quality, scan, supplied, workload
 from pacsnode_mace.flow.imported import Imported
@@ -57,9 +55,9 @@ def _from_matrices(case: sdk.Case, given: FlowMaps, product: float | None) -> sd
 
 
 def _quantify(case: sdk.Case, drawn: dict[str, Supplied]) -> dict[str, perfusion.Perfusion]:
-    """Both scans at once. Their matrices are small, so BLAS's own threads would only spin."""
+    """The scans are read in turn, and quantified side by side."""
     jobs, scans = {}, {}
-    with threadpool_limits(1), ThreadPoolExecutor(len(drawn)) as pool:
+    with ThreadPoolExecutor(len(drawn)) as pool:
         for state, each in drawn.items():
             with _naming(pet := case.stacks[state]):
                 jobs[state] = pool.submit(perfusion.quantify, scan.read(pet), each)
