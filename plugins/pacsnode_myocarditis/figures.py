@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pacsnode import sdk
+from pacsnode.cardiac.ventricle import WALL_COLOUR
 from pacsnode.learning.design import Column
 from pacsnode.sdk import drawing
 from pacsnode_myocarditis.preprocessing import SEQUENCES, Aligned, Prepared
@@ -64,7 +65,7 @@ def _paint_slices(
                 axes.text(0.5, 0.5, "Not measured", ha="center", color=drawing.MUTED)
                 continue
             drawing.show_slice(axes, each.values[index, *view], heart.grid, tuple(window))
-            drawing.outline(axes, each.mask[index, *view], drawing.GOOD, 1.2)
+            drawing.outline(axes, each.mask[index, *view], WALL_COLOUR, 1.2)
             if row == column == 0:
                 drawing.ruler(axes, heart.grid)
 
