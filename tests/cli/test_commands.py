@@ -1,14 +1,19 @@
 """The commands that need no running node."""
 
 import json
+import os
+import signal
 import sys
 import zipfile
+from itertools import takewhile
+from subprocess import PIPE, Popen
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
 from pacsnode.store import Store, audit
 from tests.support.studies import ct_study, value
-from tests.support.tools import dcmtk, pacsnode, run
+from tests.support.tools import VENV_BIN, dcmtk, pacsnode, run
 
 
 def analyze(tmp_path, *arguments):
@@ -25,10 +30,20 @@ def test_help_imports_no_heavy_library():
     assert loaded.isdisjoint({"numpy", "pydicom", "pydantic", "sqlalchemy", "dbos"})
 
 
-def test_the_demo_gets_results_for_every_plugin(tmp_path):
-    done = pacsnode("demo", "--out", tmp_path, timeout=900)
-    assert "radiomics on PT" in done.stdout
-    assert "Comprehensive 3D SR" in done.stdout
+def test_the_demo_gets_results_for_every_plugin_and_keeps_its_console_until_ctrl_c(tmp_path):
+    command = [VENV_BIN / "pacsnode", "demo", "--keep", "--out", tmp_path]
+    with Popen(command, stdout=PIPE, stderr=PIPE, text=True, start_new_session=True) as demo:
+        try:
+            shown = "".join(takewhile(lambda line: "Ctrl-C" not in line, demo.stdout))
+            link = demo.stdout.readline().rpartition(" ")[2].strip()
+            assert link, shown + demo.stderr.read()
+            with build_opener(ProxyHandler({})).open(link, timeout=120) as page:
+                assert b'name="again"' in page.read()  # the form for the first password
+        finally:
+            os.killpg(demo.pid, signal.SIGINT)
+        assert (demo.communicate(timeout=120)[1], demo.returncode) == ("", 0)
+    assert "radiomics on PT" in shown
+    assert "Comprehensive 3D SR" in shown
     assert list(tmp_path.glob("pages/*radiomics-page-01.png"))
 
 
