@@ -4,8 +4,10 @@ import random
 
 import pydicom
 import pytest
-from pynetdicom import AE, _config
+from pynetdicom import _config, build_context
 
+from pacsnode.config import Peer
+from pacsnode.network.associations import associated
 from tests.bad_input import mutation
 from tests.bad_input.samples import KINDS, study_with
 from tests.support.studies import pet_study, value
@@ -29,16 +31,14 @@ def damaged(whole, draw):
 def test_every_run_ends_and_a_good_study_still_completes(tmp_path, node, monkeypatch):
     monkeypatch.setattr(_config, "STORE_SEND_CHUNKED_DATASET", True)  # the bytes as they are
     node.configure('[peers.out]\nfolder = "."\n[profiles.radiomics]\nsend_to = ["out"]').start()
+    peer = Peer(ae_title="PACSNODE", host="127.0.0.1", port=node.port)
     for seed in range(1, 1 + mutation.EXAMPLES // 6):
         paths, path = study_with(KINDS[seed % len(KINDS)], tmp_path / str(seed), seed)
-        scanner = AE()
-        for each in paths[-2:]:
-            meta = pydicom.filereader.read_file_meta_info(each)
-            scanner.add_requested_context(meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID)
+        metas = map(pydicom.filereader.read_file_meta_info, paths[-2:])
+        contexts = [build_context(e.MediaStorageSOPClassUID, e.TransferSyntaxUID) for e in metas]
         path.write_bytes(damaged(path.read_bytes(), random.Random(seed)))
-        association = scanner.associate("127.0.0.1", node.port)
-        statuses = {association.send_c_store(each).Status for each in paths}
-        association.release()
+        with associated("SCANNER", peer, contexts) as association:
+            statuses = {association.send_c_store(each).get("Status") for each in paths}
         assert statuses <= {0x0000, 0xB007}, (seed, node.log)
         if seed % 20 == 0:
             node.settle()
