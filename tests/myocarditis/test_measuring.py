@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 import SimpleITK
 from pydicom import Dataset
-from radiomics import imageoperations
 from radiomics.featureextractor import RadiomicsFeatureExtractor
 
 from pacsnode import sdk, testing
-from pacsnode.imaging import features
 from pacsnode.imaging.tags import flatten
 from pacsnode_myocarditis import (
     MYOCARDITIS,
@@ -40,8 +38,7 @@ def outlined(patient, tmp_path_factory):
     return analyze(patient, tmp_path_factory.mktemp("outlined"), "philips", outlined=True)
 
 
-def test_features_equal_a_direct_call_of_pyradiomics(outlined, monkeypatch):
-    monkeypatch.setattr(imageoperations, "getBinEdges", features._bin_edges)
+def test_features_equal_a_direct_call_of_pyradiomics(outlined):
     data = outlined.findings.data
     image, mask = (
         SimpleITK.GetImageFromArray(each)
