@@ -98,7 +98,7 @@ def _plain(finding: Any) -> dict[str, Any]:
 
 def load(folder: Path, case: Case) -> Findings:
     kept = json.loads((folder / "findings.json").read_bytes())
-    result = json.loads((folder / "result.json").read_bytes())
+    result = summary_in(folder)
     segments = []
     for each, part, (z, y, x) in cropped_segments(folder):
         mask = np.zeros((case.stacks.get(each["on"]) or case.primary).grid.shape, bool)
@@ -135,6 +135,10 @@ def cropped_segments(folder: Path) -> list[tuple[dict[str, Any], Mask, list[int]
             (each, arrays[f"segment-{index}"], arrays[f"corner-{index}"].tolist())
             for index, each in enumerate(kept)
         ]
+
+
+def summary_in(folder: Path) -> dict[str, Any]:
+    return dict(json.loads((folder / "result.json").read_bytes()))
 
 
 def measured_in(folder: Path) -> Path:

@@ -1,6 +1,5 @@
 """Match, analyse and encode on a folder, with the node's own code and no node."""
 
-import json
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -19,7 +18,7 @@ from pacsnode.imaging.stack import Role
 from pacsnode.imaging.study import Study, read_study
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.learning.clinical import Row, Visit, assign
-from pacsnode.pipeline.analysis import work
+from pacsnode.pipeline.analysis import results, work
 from pacsnode.pipeline.child import Interrupted, isolated
 from pacsnode.pipeline.matching import choices, matrices, same_day
 from pacsnode.pipeline.matching.overview import overview
@@ -169,7 +168,7 @@ def carry_out(
             try:
                 reason = isolated(task, profile.limits, findings / "log.txt").hold
                 status = Status.HELD if reason else Status.COMPLETE
-                result = json.loads((findings / "result.json").read_bytes())
+                result = results.summary_in(findings)
                 written = sorted(release.iterdir())
             except Problem as problem:
                 status, reason = status_of(problem), problem.reason

@@ -1,7 +1,6 @@
 """Gathering a cohort's measured cases, from folders or from a node, without measuring twice."""
 
 import hashlib
-import json
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -130,6 +129,6 @@ def measure(site: work.Site, profile: Profile, shelf: Path, member: Member) -> M
                 return replace(member, left_out="Its process was killed.")
             if not folder.exists():
                 shutil.move(fresh, folder)
-    checks = json.loads((folder / "result.json").read_bytes())["checks"]
+    checks = results.summary_in(folder)["checks"]
     failed = [each["message"] for each in checks if not (each["passed"] or member.is_approved)]
     return replace(member, folder=folder, left_out=" ".join(failed))

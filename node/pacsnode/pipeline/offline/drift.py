@@ -1,6 +1,5 @@
 """Recent values beside those of a model's training cohort."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from pacsnode.pipeline.analysis import results
 from pacsnode.store import Store
 from pacsnode.store.queries import iso
 from pacsnode.store.tables import Run, StoredModel
@@ -60,4 +60,4 @@ def by_name(measurements: Iterable[Mapping[str, Any]]) -> dict[str, float]:
 
 
 def _values(folder: Path) -> dict[str, float]:
-    return by_name(json.loads((folder / "result.json").read_bytes())["measurements"])
+    return by_name(results.summary_in(folder)["measurements"])

@@ -1,6 +1,5 @@
 """Measured findings as training takes them, which needs none of the images."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from pacsnode.sdk import Sample
 
 def load_sample(folder: Path, **known: Any) -> tuple[Sample, dict[str, float]]:
     """The sample, and its headline values for the model's card."""
-    result = json.loads((folder / "result.json").read_bytes())
+    result = results.summary_in(folder)
     values: dict[str, dict[str, float]] = {}
     for each in result["measurements"]:
         values.setdefault(each["region"], {})[each["name"]] = each["value"]

@@ -2,13 +2,13 @@
 
 import csv
 import io
-import json
 import zipfile
 from pathlib import Path
 from typing import Literal
 
 from PIL import Image, ImageDraw
 
+from pacsnode.pipeline.analysis import results
 from pacsnode.problems import UsageError
 from pacsnode.states import Status
 from pacsnode.store import Store, audit
@@ -46,7 +46,7 @@ def _objects(store: Store, run: Run) -> bytes:
 
 
 def _measurements(store: Store, run: Run) -> bytes:
-    found = json.loads((store.root / str(run.folder) / "result.json").read_bytes())["measurements"]
+    found = results.summary_in(store.root / str(run.folder))["measurements"]
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([_COLUMNS, *([inert(each[key]) for key in _COLUMNS] for each in found)])
     return text.getvalue().encode("utf-8-sig")

@@ -1,6 +1,5 @@
 """Slices and outlines for a viewer. As everywhere, pixels are decoded in a child."""
 
-import json
 import math
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -126,7 +125,7 @@ def _read(site: Site, bound: BoundStack, period: int, number: int | None) -> Sla
 
 def outlines(folder: Path, name: str) -> list[dict[str, Any]]:
     """A run's segments on one input. Each has, by slice, an SVG path in pixels from the corner."""
-    first = next(iter(json.loads((folder / "result.json").read_bytes())["inputs"]), None)
+    first = next(iter(results.summary_in(folder)["inputs"]), None)
     segments = results.cropped_segments(folder)
     colours = [each["colour"] and tuple(each["colour"]) for each, _, _ in segments]
     return [
