@@ -39,9 +39,9 @@ def test_what_people_do_is_recorded_in_their_name_and_without_the_patient(site, 
         site.command(*command, "--by", "Ada Ng")
     found = json.loads(site.command("audit", "--actor", "Ada Ng", "--json"))["entries"]
     assert [(each["action"], each["accession_number"]) for each in found] == [
-        ("region_imported", "ACC-0003"),
         ("values_changed", "ACC-0003"),
         ("values_imported", None),
+        ("region_imported", "ACC-0003"),
         ("choice_made", "ACC-0003"),
         ("exported", None),
         ("backed_up", None),

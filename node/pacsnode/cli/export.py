@@ -29,6 +29,6 @@ def export(
         raise UsageError("bad_option", f"{out} ends in neither .csv nor .parquet.")
     with options.opened(config) as (settings, store):
         if profile is not None:
-            options.check_profile(profile, settings.profiles)
+            options.check_is_on(profile, settings.profiles)
         count = write(out, export.lines(store, profile, superseded, options.actor(by)))
     show.say(f"Wrote {show.count(count, 'row')} to {out}.")

@@ -150,7 +150,7 @@ def load_profiles(
 ) -> tuple["Config", dict[str, "Profile"]]:
     """One profile with `--set` applied; or else the site's, or without a site all shipped ones."""
     warm_up()
-    from pacsnode.config import Config, load_config
+    from pacsnode.config import Config, load_config, suggest
     from pacsnode.pipeline import profiles
     from pacsnode.pipeline.plugins import discover
 
@@ -160,7 +160,9 @@ def load_profiles(
     shipped = profiles.shipped_profiles(plugins)
     tables = config.profiles if site else {each: {} for each in shipped}
     if name is not None:
-        check_profile(name, shipped | tables)
+        if name not in (known := [*(shipped | tables)]):
+            hint = suggest(name, known)
+            raise UsageError("no_such_profile", f"There is no profile {name}.", hint)
         tables = {name: tables.get(name, {})}
         for key, text in pairs(settings, "--set").items():
             steps, table = key.split("."), value_of(text)
@@ -173,11 +175,12 @@ def load_profiles(
     return config, profiles.resolve_profiles(config, plugins, "--set" if settings else str(site))
 
 
-def check_profile(name: str, known: Collection[str]) -> None:
+def check_is_on(name: str, profiles: Collection[str]) -> None:
     from pacsnode.config import suggest
 
-    if name not in known:
-        raise UsageError("no_such_profile", f"There is no profile {name}.", suggest(name, [*known]))
+    if name not in profiles:
+        hint = suggest(name, [*profiles])
+        raise UsageError("no_such_profile", f"No profile {name} is switched on.", hint)
 
 
 def value_of(text: str) -> Any:

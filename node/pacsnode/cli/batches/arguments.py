@@ -73,7 +73,7 @@ def profiles(
     config: "Config", known: Mapping[str, "Profile"], names: list[str] | None, send: bool
 ) -> list["Profile"]:
     for name in names or []:
-        options.check_profile(name, known)
+        options.check_is_on(name, known)
     chosen = [known[name] for name in dict.fromkeys(names or known)]
     for each in chosen:
         if each.problem:
