@@ -7,7 +7,8 @@ from sqlalchemy import delete, select, update
 
 from pacsnode.config import NodeSettings
 from pacsnode.problems import Failed
-from pacsnode.store import Store, appending, tables
+from pacsnode.store import Store, tables
+from pacsnode.store.appending import Appender
 from pacsnode.store.intake import Intake, Outcome
 from tests.support.studies import ct_study
 
@@ -58,7 +59,7 @@ def index_after(root, first, statement, second):
     ],
 )
 def test_the_index_is_the_same_either_way(tmp_path, monkeypatch, header, statement, is_usual):
-    study, append, appended = ct_study(), appending.append, []
+    study, append, appended = ct_study(), Appender.append, []
     study.instances[1].update(header)
     first, second, *_ = study.save(tmp_path / "study")
 
@@ -66,16 +67,16 @@ def test_the_index_is_the_same_either_way(tmp_path, monkeypatch, header, stateme
         appended.append(append(*arguments))
         return appended[-1]
 
-    monkeypatch.setattr(appending, "append", noting)
+    monkeypatch.setattr(Appender, "append", noting)
     quick = index_after(tmp_path / "quick", first, statement, second)
-    monkeypatch.setattr(appending, "append", lambda *_: False)
+    monkeypatch.setattr(Appender, "append", lambda *_: False)
     assert quick == index_after(tmp_path / "general", first, statement, second)
     assert appended == [False, is_usual]
 
 
 def test_an_instance_that_another_sender_entered_meanwhile_is_entered_once(tmp_path, monkeypatch):
     data = ct_study().save(tmp_path / "study")[0].read_bytes()
-    monkeypatch.setattr(appending, "was_seen", lambda *_: False)
+    monkeypatch.setattr(Appender, "was_seen", lambda *_: False)
     with Store(tmp_path / "data") as store:
         for sender in ("CT1", "CT2"):
             Intake(store, NodeSettings(min_free_mb=1)).add(data, sender)
@@ -89,7 +90,7 @@ def test_a_full_index_refuses_the_instance_and_keeps_none_of_its_rows(tmp_path):
         intake = Intake(store, NodeSettings(min_free_mb=1))
         intake.add(first, "CT1")
         before = rows(store)
-        with store.database.directly() as connection:
+        with store.database.writing_directly() as connection:
             assert connection.execute("PRAGMA synchronous").fetchall() == [(2,)]  # FULL
             connection.execute("PRAGMA max_page_count = 1").fetchall()  # as many as it has
         with pytest.raises(Failed, match="disk is full"):

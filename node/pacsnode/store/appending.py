@@ -6,10 +6,14 @@ that case what `catalogue`, `agenda.study_changed` and `audit.record` do for any
 
 import json
 import time
+from collections.abc import Sequence
+from contextlib import closing
+from sqlite3 import Connection
 from uuid import uuid4
 
 from pacsnode.imaging.instances import Instance
 from pacsnode.store.cataloguing import STUDY_COLUMNS, instance_columns
+from pacsnode.store.grouping import GroupCommit
 from pacsnode.store.sqlite import Sqlite
 
 _WAS_SEEN = """
@@ -44,38 +48,46 @@ _RECORD = """
 """
 
 
-def was_seen(index: Sqlite, instance: Instance) -> bool:
-    """Whether the index has its UID, as something received or as a result."""
-    with index.directly() as connection:
-        return bool(connection.execute(_WAS_SEEN, {"sop_uid": instance.uid}).fetchall())
+class Appender:
+    def __init__(self, index: Sqlite, quiet_s: float) -> None:
+        self._index, self._quiet_s = index, quiet_s
+        self._group = GroupCommit(self._append_all)
+
+    def was_seen(self, instance: Instance) -> bool:
+        """Whether the index has its UID, as something received or as a result."""
+        with closing(self._index.engine.raw_connection()) as connection:
+            cursor = connection.cursor()
+            cursor.execute(_WAS_SEEN, {"sop_uid": instance.uid})
+            return bool(cursor.fetchall())
+
+    def append(self, instance: Instance, sender: str) -> bool:
+        """Index a stored file, durably, if it is the usual case. If not, change nothing."""
+        return self._group.submit((instance, sender))
+
+    def _append_all(self, arrivals: Sequence[tuple[Instance, str]]) -> list[bool]:
+        with self._index.writing_directly() as connection:
+            return [_append(connection, *each, self._quiet_s) for each in arrivals]
 
 
-def append(index: Sqlite, instance: Instance, sender: str, quiet_s: float) -> bool:
-    """Index a stored file, durably, if it is the usual case. If not, change nothing."""
-    tags = instance.tags
-    values: dict[str, object] = {
-        "study_uid": instance.study_uid,
-        "patient_name": tags.text("PatientName"),
-        **{column: tags.text(keyword) for column, keyword in STUDY_COLUMNS.items()},
+def _append(connection: Connection, instance: Instance, sender: str, quiet_s: float) -> bool:
+    try:
+        values = instance_columns(instance, sender)
+    except FileNotFoundError:  # a purge of the same bytes has just deleted it
+        return False
+    values |= {column: instance.tags.text(keyword) for column, keyword in STUDY_COLUMNS.items()}
+    values |= {"study_uid": instance.study_uid, "patient_name": instance.tags.text("PatientName")}
+    if not (study := connection.execute(_TOUCH_STUDY, values).fetchone()):
+        return False
+    (study_id, accession), now = study, time.time()
+    own_accession = values["accession"]
+    values |= {
+        "study_id": study_id,
+        "other_accession": None if own_accession in ("", accession) else own_accession,
+        "now": now,
+        "due_at": now + quiet_s,
+        "token": uuid4().hex,
+        "detail": json.dumps({"sha256": values["digest"], "outcome": "new"}),
     }
-    with index.directly() as connection:
-        connection.execute("BEGIN IMMEDIATE")
-        try:
-            values |= instance_columns(instance, sender)
-        except FileNotFoundError:  # a purge of the same bytes has just deleted it
-            return False
-        if not (study := connection.execute(_TOUCH_STUDY, values).fetchone()):
-            return False
-        (study_id, accession), now = study, time.time()
-        own_accession = values["accession"]
-        values |= {
-            "study_id": study_id,
-            "other_accession": None if own_accession in ("", accession) else own_accession,
-            "now": now,
-            "due_at": now + quiet_s,
-            "token": uuid4().hex,
-            "detail": json.dumps({"sha256": values["digest"], "outcome": "new"}),
-        }
-        for statement in (_ADD_INSTANCE, _SCHEDULE_MATCH, _RECORD):
-            connection.execute(statement, values)
+    for statement in (_ADD_INSTANCE, _SCHEDULE_MATCH, _RECORD):
+        connection.execute(statement, values)
     return True

@@ -19,7 +19,8 @@ from pacsnode.config import NodeSettings
 from pacsnode.imaging import versions
 from pacsnode.imaging.instances import Instance, read_instance
 from pacsnode.problems import Failed, Reason, Refused
-from pacsnode.store import Store, agenda, appending, audit, files, pulls, removal, tables
+from pacsnode.store import Store, agenda, audit, files, pulls, removal, tables
+from pacsnode.store.appending import Appender
 from pacsnode.store.cataloguing import catalogue
 from pacsnode.store.sqlite import Sqlite
 
@@ -47,7 +48,8 @@ class Intake:
     def __init__(self, store: Store, settings: NodeSettings) -> None:
         self._store = store
         self._settings = settings
-        self._sqlite = store.database if isinstance(store.database, Sqlite) else None
+        index, quiet_s = store.database, settings.quiet_seconds
+        self._appender = Appender(index, quiet_s) if isinstance(index, Sqlite) else None
 
     def add(self, data: bytes, sender: str) -> Receipt:
         """Store the bytes of a DICOM file. Raises `Failed` if they could not be made safe."""
@@ -81,8 +83,7 @@ class Intake:
             if outcome is Outcome.NEW:  # the usual case stays outside the write lock
                 stored = replace(instance, path=self._image(digest))
                 files.put(instance.path, stored.path)
-                quiet_s = self._settings.quiet_seconds
-                if self._sqlite and appending.append(self._sqlite, stored, sender, quiet_s):
+                if self._appender and self._appender.append(stored, sender):
                     return Receipt(outcome, instance.study_uid)
             with self._store.writing() as session:
                 row = known and session.get(tables.Instance, known.id)
@@ -134,7 +135,7 @@ class Intake:
 
     def _compare(self, instance: Instance, digest: str) -> tuple[Outcome, tables.Instance | None]:
         """What an instance is to the store, and the version of it that is in use."""
-        if self._sqlite and not appending.was_seen(self._sqlite, instance):
+        if self._appender and not self._appender.was_seen(instance):
             return Outcome.NEW, None
         with self._store.reading() as session:
             own = session.scalar(select(tables.ResultObject).filter_by(sop_uid=instance.uid))

@@ -28,13 +28,14 @@ class Sqlite:
             session.commit()
 
     @contextmanager
-    def directly(self) -> Iterator[sqlite3.Connection]:
-        """The driver's own connection. A transaction that the block begins is committed with it."""
+    def writing_directly(self) -> Iterator[sqlite3.Connection]:
+        """Likewise, on the driver's own connection."""
         with self._writer:
             self._direct = self._direct or self.engine.raw_connection()
             connection = self._direct.driver_connection
             assert isinstance(connection, sqlite3.Connection)
             with connection:
+                connection.execute("BEGIN IMMEDIATE")
                 yield connection
 
     @contextmanager
