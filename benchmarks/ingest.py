@@ -25,7 +25,7 @@ from tests.support.tools import FAST_TCP, free_port, system_tool
 
 COUNTS = {"PET": 2000, "CT": 300}
 QUICK_COUNTS = {"PET": 400, "CT": 60}
-TURNS = 3
+TURNS = 5
 STALLED_COUNT = 160
 """Without TCP_NODELAY the peers wait on a 40 ms timer for each instance, so they get fewer."""
 

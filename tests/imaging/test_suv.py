@@ -211,3 +211,12 @@ def test_slices_that_disagree_are_refused(factor, attributes):
     change(images[2:], **attributes)
     with pytest.raises(Problem, match=f"differ in {only(attributes)}"):
         factor(images)
+
+
+@pytest.mark.parametrize("slope", [-1, "9e99"])
+def test_one_slice_with_an_impossible_slope_gives_no_stack(read, slope):
+    images = pet()
+    images[1].RescaleSlope = slope
+    study = read(images)
+    assert not study.stacks
+    assert only(study.skipped).reason.code == "no_scale"

@@ -121,7 +121,9 @@ def _show_study(study: Mapping[str, Any]) -> None:
 
 
 def _deliveries(run: Mapping[str, Any]) -> list[str]:
-    if run["status"] in ("complete", "held") and not run["may_send"]:
+    if run["status"] == "held" and not run["may_send"]:
+        return ["Made without --send: approval sends it only if it replaces a held result"]
+    if run["status"] == "complete" and not run["may_send"]:
         only = f"{run['study_uid']} --profile {run['profile']}"
         return [f"Kept from the PACS until `pacsnode reprocess --state unsent --send {only}`"]
     if run["status"] == "complete" and not run["deliveries"]:

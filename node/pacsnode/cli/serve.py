@@ -28,11 +28,15 @@ def serve(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
     with service.until_stopped() as stop:
         settings, profiles = options.load_profiles(config)
 
+        import pydicom
+
         from pacsnode.cli import logs
         from pacsnode.console.server import serving
         from pacsnode.pipeline.service.node import running
         from pacsnode.store import accounts
 
+        # Its checks lead only to warnings that nobody sees, and take a third of a negotiation.
+        pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
         logs.start(settings.node)
         if stop.is_set():
             return

@@ -24,6 +24,8 @@ _UCUM = {
     "BQML": BQML,
     "{SUVBW}G/ML": SUVBW,  # as CID 85 once spelled it
 }
+_LARGEST_SCALE = 1e20
+"""Far above any scanner's, and still within float32 once it is applied."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ def scale_of(frame: Frame) -> Scale:
 
 def _required(frame: Frame, keyword: str) -> float:
     value = frame.tags.number(keyword)
-    if value is None:
+    is_pet_slope = keyword.endswith("Slope") and frame.tags.text("Modality") == "PT"
+    if value is None or abs(value) > _LARGEST_SCALE or (is_pet_slope and value < 0):
         raise Refused(
             "no_scale",
             f"{keyword} is {frame.tags.text(keyword) or 'empty'}, so the pixels have no scale.",

@@ -5,12 +5,14 @@ import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import lru_cache
 
 from pydicom import Dataset
 from pydicom.uid import UID, AllTransferSyntaxes
 from pynetdicom import AE, build_context, evt
 from pynetdicom.events import Event, EventHandlerType
 from pynetdicom.pdu_primitives import SOPClassCommonExtendedNegotiation
+from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import ServiceClass, StorageServiceClass
 from pynetdicom.sop_class import Verification, uid_to_service_class  # type: ignore[attr-defined]
 
@@ -30,6 +32,7 @@ if they are unusable. Raises `Failed` if they could not be kept."""
 IDLE_S = 300
 MOST_PDU_BYTES = 2**20
 _LAST_STORE_S = 3
+_NO_CLASS, _STORAGE = UID(""), UID(StorageServiceClass.uid)
 
 
 @contextmanager
@@ -84,17 +87,19 @@ def _on_request(event: Event, allowed: Sequence[Peer] | None, avoids_tls: bool) 
         return
     offered: dict[UID, list[UID]] = {}
     for context in requestor.requested_contexts:
-        sop_class = UID(context.abstract_syntax or "")
+        sop_class = context.abstract_syntax or _NO_CLASS
         if sop_class == Verification or _is_storage(sop_class):
             offered.setdefault(sop_class, []).extend(context.transfer_syntax)
-    # The sender's order stands, as its first choice is usually how it holds the file.
-    supported = [
-        build_context(sop_class, [*sorted(dict.fromkeys(syntaxes), key=_reluctance)])
-        for sop_class, syntaxes in offered.items()
-    ]
+    supported = [_context(sop_class, *syntaxes) for sop_class, syntaxes in offered.items()]
     reports = build_context(commitment.PUSH_MODEL, [*SYNTAXES])
     reports.scu_role, reports.scp_role = False, True  # the roles that the caller may take
     association.acceptor.supported_contexts = [*supported, reports]
+
+
+@lru_cache(maxsize=1024)  # senders offer the same hundred each time, and each is slow to build
+def _context(sop_class: UID, *syntaxes: UID) -> PresentationContext:
+    """The sender's order stands, as its first choice is usually how it holds the file."""
+    return build_context(sop_class, [*sorted(dict.fromkeys(syntaxes), key=_reluctance)])
 
 
 def _reluctance(syntax: UID) -> tuple[bool, bool]:
@@ -111,11 +116,11 @@ def _is_storage(sop_class: UID) -> bool:
 def _treat_as_storage(event: Event) -> dict[UID, SOPClassCommonExtendedNegotiation]:
     items = {}
     for context in event.assoc.acceptor.supported_contexts:
-        sop_class = UID(context.abstract_syntax or "")
+        sop_class = context.abstract_syntax or _NO_CLASS
         if sop_class not in (Verification, commitment.PUSH_MODEL):
             items[sop_class] = negotiation = SOPClassCommonExtendedNegotiation()
             negotiation.sop_class_uid = sop_class
-            negotiation.service_class_uid = UID(StorageServiceClass.uid)
+            negotiation.service_class_uid = _STORAGE
     return items
 
 

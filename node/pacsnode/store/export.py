@@ -2,7 +2,6 @@
 
 import csv
 import hmac
-import json
 import os
 import secrets
 from collections.abc import Iterable, Iterator
@@ -13,7 +12,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from pacsnode.states import Status
-from pacsnode.store import Store, audit, files
+from pacsnode.store import Store, audit, files, queries
 from pacsnode.store.tables import Run, Study
 
 _BATCH = 50_000
@@ -67,7 +66,7 @@ def _values(store: Store, run: Run, line: Line) -> Iterator[Line]:
     if not run.has_result or run.status == Status.REJECTED:
         yield line
         return
-    result = json.loads((store.root / str(run.folder) / "result.json").read_bytes())
+    result = queries.result_of(store, run)
     line = replace(line, analysis_version=result["analysis"]["version"], model=result["model"])
     if any(each.startswith("No score") for each in result["warnings"]):
         line = replace(line, reason=line.reason or "no_score")

@@ -95,7 +95,6 @@ def identity(study: Study) -> dict[str, str]:
 
 def describe_run(store: Store, run: Run) -> dict[str, Any]:
     study, release = run.slot.study, run.releases[-1] if run.releases else None
-    summary = store.root / str(run.folder) / "result.json"
     return {
         "id": run.id,
         "profile": run.slot.profile,
@@ -122,7 +121,11 @@ def describe_run(store: Store, run: Run) -> dict[str, Any]:
             for each in (release.deliveries if release else [])
         ],
         "measurements": [],
-    } | (json.loads(summary.read_bytes()) if run.has_result else {})
+    } | (result_of(store, run) if run.has_result else {})
+
+
+def result_of(store: Store, run: Run) -> dict[str, Any]:
+    return dict(json.loads((store.root / str(run.folder) / "result.json").read_bytes()))
 
 
 def describe_study(store: Store, session: Session, study: Study) -> dict[str, Any]:
