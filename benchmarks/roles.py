@@ -65,11 +65,15 @@ def main() -> None:
     for split in ("tune", "report"):
         scored = score(DATA, split)
         clear = [each for each in scored if each.outcome != "unclear"]
-        print(f"\n{split}: {len(clear)} descriptions, {len(scored) - len(clear)} unclear left out")
-        print(f"{'label':12} right  none wrong")
-        for label in [*sorted({each.label for each in clear}), "all"]:
-            counts = Counter(each.outcome for each in clear if label in (each.label, "all"))
-            print(f"{label:12} {counts['right']:5} {counts['none']:5} {counts['wrong']:5}")
+        totals = Counter(each.outcome for each in clear)
+        print(
+            f"Roles from {len(clear)} descriptions of split {split}: {totals['right']} right, "
+            f"{totals['none']} none, {totals['wrong']} wrong; {len(scored) - len(clear)} left out"
+        )
+        print(f"  {'label':12} right  none wrong")
+        for label in sorted({each.label for each in clear}):
+            counts = Counter(each.outcome for each in clear if each.label == label)
+            print(f"  {label:12} {counts['right']:5} {counts['none']:5} {counts['wrong']:5}")
 
 
 def list_mistakes() -> None:
