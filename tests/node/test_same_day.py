@@ -67,6 +67,10 @@ def test_either_study_may_come_first(tmp_path, started, order, seed):
     sr = pydicom.dcmread(f"{run['folder']}/sr-01.dcm")
     assert sr.StudyInstanceUID == stress_uid
     assert rest_uid in [each.StudyInstanceUID for each in sr.PertinentOtherEvidenceSequence]
+    (rest,) = started.json("why", rest_uid)["studies"]
+    told = [each["reason"]["message"] for each in (*rest["overview"]["profiles"], *rest["runs"])]
+    assert len(told) == (2 if order == (0, 1) else 1)
+    assert all(f"under study {sr.AccessionNumber}," in each for each in told)
 
 
 def test_one_choice_settles_both_studies_and_matrices_then_replace_the_scans(

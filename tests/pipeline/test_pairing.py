@@ -54,6 +54,14 @@ def test_two_studies_of_a_day_make_one_run_in_the_stress_study(match):
     assert (rest.code, stress) == ("other_study", {"stress": 2000, "rest": 1000})
 
 
+@pytest.mark.parametrize(("of_rest", "of_stress"), [("R1", "S1"), ("A1", "A1"), ("R1", "")])
+def test_the_rest_study_names_the_one_that_has_the_run(match, of_rest, of_stress):
+    stress = perfusion_study("Stress", visit=1, AccessionNumber=of_stress)
+    reason, _ = match(perfusion_study("Rest", AccessionNumber=of_rest), stress)
+    name = "S1" if of_stress == "S1" else stress.instances[0].StudyInstanceUID
+    assert f"under study {name}," in reason.message
+
+
 @pytest.mark.parametrize(
     "change",
     [

@@ -48,11 +48,11 @@ class Offer:
         }
 
     @property
-    def is_filed_elsewhere(self) -> bool:
-        """Whether the first input is in another study of the day, which then has the run."""
+    def filed_elsewhere(self) -> list[Stack]:
+        """The first input's stacks if all are in another study of the day, which has the run."""
         first = next(iter(self.profile.inputs))
         stacks = self._chosen(first) or self.candidates(first)
-        return bool(stacks) and set(stacks) <= set(self.lent.stacks) and not self.matrices
+        return stacks if set(stacks) <= set(self.lent.stacks) and not self.matrices else []
 
     def homes(self, drawn: Drawn, name: str) -> list[Stack]:
         """The stacks that a region belongs to. Nothing is guessed: a tie gives none."""

@@ -62,8 +62,8 @@ def match(
         if set(other.stacks) & set(lent.stacks):
             supplied = supplied.over(its_own)
     offer = Offer(profile, wide, supplied, lent)
-    if offer.is_filed_elsewhere:
-        return Match([], Reason("other_study", "The run is in another study of the same day."))
+    if stacks := offer.filed_elsewhere:
+        return Match([], same_day.filed_under(stacks, study))
     plans = [_plan(offer, root, target) for target in targets_in(offer, study)]
     return Match(plans, None if plans else nothing_to_do(offer), supplied.clinical)
 

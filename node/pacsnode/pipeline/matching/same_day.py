@@ -7,7 +7,11 @@ from pacsnode.imaging.stack import Role, Stack
 from pacsnode.imaging.study import Study
 from pacsnode.pipeline.matching import placing
 from pacsnode.pipeline.profiles import Profile
+from pacsnode.problems import Reason
 from pacsnode.sdk import StackInput
+
+OTHER_STUDY = "other_study"
+"""The reason code of a study whose run is filed under its partner."""
 
 _IDENTITY = "PatientID", "StudyDate", "IssuerOfPatientID", "PatientName", "PatientBirthDate"
 
@@ -67,3 +71,15 @@ def widened(study: Study, others: Sequence[Study], roles: Collection[Role]) -> t
             skipped=wide.skipped + [each for each in other.skipped if each.role in roles],
         )
     return wide, Lent(stacks, notes)
+
+
+def filed_under(lent: Sequence[Stack], study: Study) -> Reason:
+    """Names the study that lent these stacks: by its UID, if no accession number tells it apart."""
+    unclear = {"", *(each.tags.text("AccessionNumber") for each in study.stacks)}
+    names = {
+        each.tags.text("StudyInstanceUID") if accession in unclear else accession
+        for each in lent
+        for accession in [each.tags.text("AccessionNumber")]
+    }
+    where = " or ".join(sorted(names))
+    return Reason(OTHER_STUDY, f"The run and its result are under study {where}, of the same day.")

@@ -17,6 +17,7 @@ from pacsnode.pipeline.child import Interrupted, isolated
 from pacsnode.pipeline.job import Binding, Job
 from pacsnode.pipeline.matching import matrices
 from pacsnode.pipeline.matching.binding import job_for
+from pacsnode.pipeline.matching.same_day import OTHER_STUDY
 from pacsnode.pipeline.offline import analysing
 from pacsnode.pipeline.profiles import Profile
 from pacsnode.problems import Problem
@@ -45,7 +46,7 @@ class Member:
 def members_of_folder(matched: Iterable[analysing.Matched], profile: str) -> Iterator[Member]:
     for each in matched:
         match = each.matches[profile]
-        if match.no_run and match.no_run.code != "other_study":
+        if match.no_run and match.no_run.code != OTHER_STUDY:
             yield Member(each.visit, left_out=match.no_run.message)
         for plan in match.plans:
             if plan.job:

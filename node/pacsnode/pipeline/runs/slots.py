@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from pacsnode.config.schedules import State
 from pacsnode.pipeline.matching.plans import Plan
+from pacsnode.pipeline.matching.same_day import OTHER_STUDY
 from pacsnode.pipeline.profiles import Profile
 from pacsnode.pipeline.runs import permission, removed, sending, verdicts
 from pacsnode.pipeline.runs.methods import Method, matching_key
@@ -48,12 +49,21 @@ def reconcile(
     broken = {plan.profile for plan in plans if plan.status is Status.FAILED}
     for slot in slots.values():
         if (run := slot.current) and not (run.has_result and slot.profile in broken):
-            _vacate(run, Status.SUPERSEDED if run.has_result else Status.CANCELLED, _GONE)
+            status = Status.SUPERSEDED if run.has_result else Status.CANCELLED
+            _vacate(run, status, _why_gone(study, slot.profile))
             if is_live:
                 sending.withdraw(run)
     _note_idle_profiles(session, study, plans, profiles)
     if item:
         item.set(Stage.RUNNING)
+
+
+def _why_gone(study: Study, profile: str) -> Reason:
+    """A run that has moved to the day's other study says which that is."""
+    for each in study.overview.get("profiles", []):
+        if each["profile"] == profile and each["reason"] and each["reason"]["code"] == OTHER_STUDY:
+            return Reason(**each["reason"])
+    return _GONE
 
 
 def _is_partly_retrieved(session: Session, study: Study) -> bool:
