@@ -12,7 +12,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from pacsnode.store import Store, audit
-from tests.support.studies import ct_study, value
+from tests.support.studies import ct_study, pet_study, value
 from tests.support.tools import VENV_BIN, dcmtk, pacsnode, run
 
 
@@ -104,6 +104,21 @@ def test_inspect_shows_stacks_skipped_files_and_what_would_run(data):
     assert [each["name"].rpartition("/")[2] for each in seen["skipped"]] == ["LICENSE"]
     radiomics = [each["status"] for each in seen["profiles"] if each["profile"] == "radiomics"]
     assert radiomics == ["no_run", "ready"]
+
+
+def test_a_cohort_s_table_brings_a_warning_only_of_the_study_that_it_lacks(tmp_path):
+    for seed, accession in enumerate(("A7", "B1")):
+        phantom = pet_study(seed)
+        for each in phantom.instances:  # with no weight it waits, and so takes no time
+            each.update({"AccessionNumber": accession, "PatientWeight": None})
+        phantom.save(tmp_path / "studies" / accession)
+    table = tmp_path / "all.csv"
+    table.write_text("accession,age\n" + "".join(f"A{n},60\n" for n in range(40)))
+    done, runs = analyze(tmp_path, tmp_path / "studies", "--clinical", table)
+    assert [each["status"] for each in runs] == ["waiting"] * 2
+    assert "39 rows of" in done.stdout
+    assert done.stderr.split()[-6:] == ["has", "no", "row", "for", "study", "B1."]
+    assert "key of row" not in done.stderr
 
 
 def test_a_table_is_in_place_before_the_images_that_come_with_it(tmp_path):

@@ -15,6 +15,7 @@ from pacsnode.cli import options, show
 commands = typer.Typer()
 
 _FINDINGS = "findings.json"
+_FEW = 3
 
 
 @commands.command()
@@ -58,17 +59,19 @@ def analyze(
     with TemporaryDirectory(prefix="pacsnode-") as scratch:
         files = options.find_files(paths, Path(scratch), clinical, *extras.regions)
         folder = analysing.read_folder(show.track(files, "Reading"))
-        plans, skipped = [], list(folder.stray)
+        plans, without_row, skipped = [], [], list(folder.stray)
         vendors = VendorProfiles(site.vendor_profiles)
         for each in analysing.match_folder(folder, profiles, extras, vendors):
             plans += [(each.visit, plan) for plan in each.matches[profile].plans]
             skipped += each.study.skipped
             if reason := each.matches[profile].no_run:
                 show.say(f"No run for study {each.visit.name}. {reason}")
+            elif not each.matches[profile].clinical:
+                without_row.append(each.visit.name)
         show.skipped(map(describe_skipped, skipped))
-        show.unmatched(
-            clinical, [row.line for row in assign(extras.clinical, [*folder.studies])[1]]
-        )
+        if clinical:
+            unused = assign(extras.clinical, [*folder.studies])[1]
+            _show_unpaired(clinical, without_row, [row.line for row in unused])
         _clear(out)
 
         def carry_out(index: int) -> dict[str, Any]:
@@ -86,6 +89,16 @@ def analyze(
         show.say("No DICOM study was found.")
     show.say(f"Wrote {show.count(1 + sum(len(run['files']) for run in runs), 'file')} to {out}.")
     raise typer.Exit(_exit_code(runs))
+
+
+def _show_unpaired(table: Path, studies: list[str], lines: list[int]) -> None:
+    """A cohort's table has many rows to spare, and only a study that has none is a worry."""
+    if studies:
+        show.warn(f"{table} has no row for study {show.some(studies, _FEW)}.")
+    if len(lines) > _FEW:
+        show.say(f"{show.count(len(lines), 'row')} of {table} are not for these studies.")
+    else:
+        show.unmatched(table, lines)
 
 
 def _clear(out: Path) -> None:
