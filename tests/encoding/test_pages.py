@@ -86,6 +86,21 @@ def test_labels_that_the_font_cannot_draw_can_be_told_apart(tmp_path, written):
     assert {"[U+80BA] Läsion", "[U+809D] Läsion"} <= set(written)
 
 
+def test_a_plugin_s_figure_spells_out_what_the_font_lacks(written):
+    def paint(figure):
+        bars, table = figure.subplots(2)
+        bars.bar(["肺"], [1], label="肝")
+        bars.set_yticks([1], ["心"])
+        bars.set(title="脳\nLäsion", xlabel="胃")
+        bars.legend()
+        table.table([["骨"]], loc="center")
+
+    sdk.Page.draw("Test", paint)
+
+    points = {"[U+80BA]", "[U+809D]", "[U+5FC3]", "[U+8133]\nLäsion", "[U+80C3]", "[U+9AA8]"}
+    assert points | {"0.2"} <= set(written)
+
+
 def test_the_contour_surrounds_the_region_in_the_stored_pixels(tmp_path):
     stack = stack_of(pet_study().save(tmp_path / "source"))
     segment = sdk.Segment("lesion", lesion(), colour=(255, 0, 0))

@@ -11,6 +11,7 @@ from matplotlib.patches import Rectangle
 
 from pacsnode.sdk import Page
 from pacsnode.sdk.drawing import BODY_PIXELS, MUTED, RULE
+from pacsnode.sdk.lettering import spelt_out
 
 WIDTH, HEIGHT = BODY_PIXELS
 _HINTING = 1.03
@@ -20,28 +21,25 @@ Stroke = Callable[[Figure], object]
 
 
 @cache
-def _advance(character: str, bold: bool) -> float | None:
-    """A character's width as a share of the font size, if the font has it."""
-    font = get_font(findfont(FontProperties(weight="bold" if bold else "normal")))
-    if not font.get_char_index(ord(character)):
-        return None
+def _font(bold: bool) -> FontProperties:
+    return FontProperties(weight="bold" if bold else "normal")
+
+
+@cache
+def _advance(character: str, bold: bool) -> float:
+    """A character's width as a share of the font size."""
+    font = get_font(findfont(_font(bold)))
     font.set_size(100, 72)
     return font.load_char(ord(character)).linearHoriAdvance / 65536 / 100
 
 
-def _drawable(character: str, bold: bool) -> str:
-    """What the font lacks becomes its code point, since boxes would make all labels look alike."""
-    if not character.isprintable():
-        return " "
-    return f"[U+{ord(character):04X}]" if _advance(character, bold) is None else character
-
-
 def wrap(text: str, width: float, size: float, bold: bool = False, most: int = 0) -> list[str]:
     """Lines of at most `width` pixels. Past `most` lines, an ellipsis stands for the rest."""
-    rest, lines = " ".join("".join(_drawable(c, bold) for c in text).split()), list[str]()
+    printable = "".join(c if c.isprintable() else " " for c in text)
+    rest, lines = " ".join(spelt_out(printable, _font(bold)).split()), list[str]()
     while rest:
         room, end = width / (size * _HINTING), 0
-        while end < len(rest) and (room := room - (_advance(rest[end], bold) or 0)) >= 0:
+        while end < len(rest) and (room := room - _advance(rest[end], bold)) >= 0:
             end += 1
         if end < len(rest) and len(lines) + 1 == most:
             return [*lines, f"{rest[: max(end - 2, 1)]}…"]

@@ -20,6 +20,7 @@ from PIL import Image
 
 from pacsnode.imaging.geometry import Box, Floats, Grid, Mask, bounding_box
 from pacsnode.imaging.stack import Stack, Volume
+from pacsnode.sdk.lettering import spell_out
 from pacsnode.units import unit_name as unit_name
 
 BACKGROUND, PANEL, RULE = "#10141a", "#1a212b", "#323c4a"
@@ -68,10 +69,11 @@ def render(
 ) -> NDArray[np.uint8]:
     """Let `paint` fill a figure in the report's style, in which a point is a pixel."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # if `paint` measures its text
         figure = Figure(figsize=(size[0] / 72, size[1] / 72), dpi=72)
         canvas = FigureCanvasAgg(figure)
         paint(figure)
+        spell_out(figure)
         canvas.draw()  # type: ignore[no-untyped-call]
         return np.array(canvas.buffer_rgba(), np.uint8)[..., :3]  # type: ignore[no-untyped-call]
 
