@@ -43,7 +43,7 @@ def patient(phantom: sdk.Phantom, shape: tuple[int, int, int] = (14, 40, 40)) ->
 
 def tissues(grid: sdk.Grid, radius_mm: float, angle: float) -> Labels:
     """A ball in three slabs, numbered 1 to 3 along a direction in the slice; 0 outside it."""
-    points = np.array([grid.points_mm(index) for index in range(grid.shape[0])])
+    points = grid.all_points_mm()
     along = points @ (np.cos(angle), np.sin(angle), 0) / radius_mm
     return np.where(
         np.linalg.norm(points, axis=-1) <= radius_mm, 1 + np.digitize(along, (-0.25, 0.25)), 0

@@ -1,12 +1,10 @@
 """A validation report as one HTML file that loads nothing from anywhere."""
 
 import base64
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
-from PIL import Image
 
 from pacsnode import __version__
 from pacsnode.sdk import Card, Page, Section
@@ -43,5 +41,4 @@ def write_report(path: Path, title: str, sections: Sequence[Section]) -> None:
 
 
 def _data_url(picture: Page) -> str:
-    Image.fromarray(picture.pixels).save(buffer := io.BytesIO(), "PNG")
-    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"

@@ -107,7 +107,7 @@ def _activity(exam: Exam, grid: sdk.Grid) -> sdk.Volume:
         "right blood": curves.right,
         "left blood": curves.left,
     }
-    points_mm = np.array([grid.points_mm(index) for index in range(grid.shape[0])]).reshape(-1, 3)
+    points_mm = grid.all_points_mm().reshape(-1, 3)
     values = np.tile((body + 0.12 * curves.lung).astype(np.float32), (len(points_mm), 1))
     for part, distance_mm in exam.heart.parts(points_mm):
         share = np.clip(0.5 - distance_mm / np.mean(grid.spacing_mm), 0, 1)
