@@ -41,6 +41,7 @@ def train(samples: Sequence[sdk.Sample], settings: Settings) -> sdk.Trained:
         scorers=scorers,
     )
     kept = models.screened.kept
+    held_out = np.delete(models.fitted[scorers[0].name].probabilities, training)
     return sdk.Trained(
         values=stored.model_dump(),
         arrays=arrays,
@@ -48,7 +49,7 @@ def train(samples: Sequence[sdk.Sample], settings: Settings) -> sdk.Trained:
         population=_population(cohort),
         validation=validation,
         covariates=[*kept, *(clinical.AGE_COLUMNS[1:] if clinical.AGE in kept else ())],
-        scores={"probability": models.fitted[scorers[0].name].probabilities.tolist()},
+        scores={"probability": held_out.tolist()},
         embeds_patient_rows=models.tuned.name in classifiers.EMBED_ROWS,
         sections=cohort_report.sections(cohort, repeats, models, scorers[0], arrays),
     )

@@ -196,6 +196,7 @@ def test_a_model_is_imported_activated_and_watched(site, tmp_path):
     series = {each["name"]: each for each in site.get(f"/api/models/{model}/drift")["series"]}
     assert series["mean"]["cohort"] == pytest.approx([101, 105, 110, 115, 119], abs=0.1)
     assert [round(each["value"]) for each in series["score"]["points"]] == [600]
+    assert not series["mean"]["has_drifted"]  # one case, however far out
     assert site.call("GET", "/models").text.count('<circle class="outside"') == 2
     report = site.call("GET", f"/api/models/{model}/report")
     assert "3 patients" in report.text

@@ -57,6 +57,11 @@ def score(model, sample, features=None, **changes):
     return MYOCARDITIS.score(case, sdk.Findings(found, data=sample.data), model)
 
 
+def test_new_cases_are_compared_with_the_scores_of_held_out_ones(six, trained):
+    cohort, _ = six
+    assert len(trained.scores["probability"]) == len(cohort.samples) - len(cohort.sets[TRAINING])
+
+
 def test_keeps_what_tells_and_drops_twins_and_unstable_features(six):
     fused = set(six[1].selected.fused)
     assert set(tables.TELLING[:2]) <= fused

@@ -6,7 +6,7 @@ import json
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 
 from pacsnode import __version__
 from pacsnode.imaging import REVISION
+from pacsnode.learning import drift
 from pacsnode.problems import Refused, UsageError
 from pacsnode.sdk import Card, Model, Trained
 
@@ -28,9 +29,9 @@ def card_for(
     version: str,
     preprocessing: Mapping[str, Any],
     training: Mapping[str, Any],
-    cohort: Mapping[str, Any] | None = None,
+    cohort: Mapping[str, Sequence[float]] | None = None,
 ) -> Card:
-    used = trained.used
+    used, values = trained.used, {name: each for name, each in (cohort or {}).items() if each}
     return Card(
         format=FORMAT,
         analysis=analysis,
@@ -46,7 +47,8 @@ def card_for(
         phantom=any(each.is_phantom for each in used),
         embeds_patient_rows=trained.embeds_patient_rows,
         validation=dict(trained.validation),
-        cohort=dict(cohort or {}),
+        cohort={name: drift.centiles(each) for name, each in values.items()},
+        cohort_cases={name: len(each) for name, each in values.items()},
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         pacsnode_version=__version__,
     )

@@ -56,7 +56,8 @@ class Trained:
     covariates: Sequence[str] = ()
     """The clinical values that scoring can use. The case has those that are known."""
     scores: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    """The cohort's own, by the name of their measurement, for new cases to be compared with."""
+    """The cohort's own, by the name of their measurement, for new cases to be compared with.
+    Those of held-out cases are best: a model is surer of the cases that it was fitted on."""
     tuned: Mapping[str, Any] = field(default_factory=dict)
     """Training settings that a search chose. The card has them in place of those given."""
     embeds_patient_rows: bool = False

@@ -31,6 +31,8 @@ class Card(BaseModel):
     validation: dict[str, str]
     cohort: dict[str, tuple[float, float, float, float, float]] = Field(default_factory=dict)
     """The 5th, 25th, 50th, 75th and 95th centile of its headline measurements and scores."""
+    cohort_cases: dict[str, int] = Field(default_factory=dict)
+    """How many cases the centiles of each are from."""
     created: str
     pacsnode_version: str
 

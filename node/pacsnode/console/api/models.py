@@ -9,9 +9,8 @@ from pacsnode.console.access import Node, Who, routes
 from pacsnode.console.api import Body, Done, FileName
 from pacsnode.console.uploads import AS_BODY, Upload, known_as
 from pacsnode.learning.modelfile import read_report
-from pacsnode.pipeline.offline import drift
 from pacsnode.pipeline.profiles import Profile
-from pacsnode.pipeline.runs import models
+from pacsnode.pipeline.runs import models, recent
 from pacsnode.problems import UsageError
 
 reading = routes("viewer", "/api", tags=["Models"])
@@ -43,7 +42,7 @@ def list_models(node: Node) -> dict[str, Any]:
 def get_drift(node: Node, model: str) -> dict[str, Any]:
     """Recent inputs and scores, with the cohort's 5th, 25th, 50th, 75th and 95th centile."""
     with node.store.reading() as session:
-        return {"series": drift.recent(node.store, session, models.find_model(session, model))}
+        return {"series": recent.series(node.store, session, models.find_model(session, model))}
 
 
 @reading.get("/models/{model}/report", response_class=HTMLResponse)

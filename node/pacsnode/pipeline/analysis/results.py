@@ -1,6 +1,7 @@
 """A run's findings on disk, from where they are encoded again, scored again or trained on."""
 
 import json
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
@@ -153,3 +154,11 @@ def load_data(folder: Path) -> dict[str, NDArray[Any]]:
 
 def _coded(values: dict[str, Any], *keys: str) -> dict[str, Any]:
     return values | {key: Code(*values[key]) for key in keys if values[key]}
+
+
+def by_name(measurements: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+    """A summary's values. Of several regions, the first headline one stands for the case."""
+    values: dict[str, float] = {}
+    for each in sorted(measurements, key=lambda each: not each["headline"]):
+        values.setdefault(each["name"], each["value"])
+    return values

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from pacsnode.pipeline.analysis import results
-from pacsnode.pipeline.offline import drift
 from pacsnode.sdk import Sample
 
 
@@ -23,4 +22,4 @@ def load_sample(folder: Path, **known: Any) -> tuple[Sample, dict[str, float]]:
         is_phantom=result["phantom"],
         **known,
     )
-    return sample, drift.by_name(each for each in result["measurements"] if each["headline"])
+    return sample, results.by_name(each for each in result["measurements"] if each["headline"])

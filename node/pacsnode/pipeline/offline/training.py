@@ -16,7 +16,6 @@ from pacsnode.config import validate
 from pacsnode.learning import modelfile, progress, report
 from pacsnode.learning.clinical import Values, Visit
 from pacsnode.pipeline.child import Limits, isolated
-from pacsnode.pipeline.offline import drift
 from pacsnode.pipeline.offline.cohorts import Member
 from pacsnode.pipeline.offline.samples import load_sample
 from pacsnode.pipeline.plugins import IMPORT_LIMITS, load_analysis
@@ -73,9 +72,13 @@ def _train(order: Order) -> Card:
     assert analysis.train is not None
     headlines = dict(_samples(order))
     trained = analysis.train(list(headlines), analysis.training.model_validate(settings))
-    ranges = drift.cohort_ranges((headlines.get(each, {}) for each in trained.used), trained.scores)
+    values: dict[str, list[float]] = {name: list(each) for name, each in trained.scores.items()}
+    for sample in trained.used:
+        for name, value in headlines.get(sample, {}).items():
+            if name not in trained.scores:
+                values.setdefault(name, []).append(value)
     method = analysis.name, analysis.version, profile.parameters
-    card = modelfile.card_for(trained, *method, settings, ranges)
+    card = modelfile.card_for(trained, *method, settings, values)
     sections = [report.card_section(card), *trained.sections]
     if count := sum(bool(each.left_out) for each in members):
         text = f"{count} of {len(members)} cases gave no usable measurements; `train` listed them."
