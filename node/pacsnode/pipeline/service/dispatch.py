@@ -76,11 +76,11 @@ class _Dispatcher:
                     recover_at = time.monotonic() + self._member.round_s
                 with self._store.reading() as session:
                     due = agenda.due_kinds(session)
-                has_enqueued = self._member.kind == "node" and due - {"run"}
-                if has_enqueued:
-                    self._enqueue(jobs)
-                if has_enqueued or time.monotonic() < alert_until:
-                    jobs.wake()
+                if self._member.kind == "node":  # a worker listens to no queue
+                    if has_news := bool(due - {"run"}):
+                        self._enqueue(jobs)
+                    if has_news or time.monotonic() < alert_until:
+                        jobs.wake()
                 if "run" in due:
                     self._start_runs(jobs)
                 if time.monotonic() > tidy_at:
