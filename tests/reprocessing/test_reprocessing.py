@@ -91,6 +91,17 @@ def test_what_replaces_a_held_live_result_is_sent_once_it_is_approved(rig):
     assert len(rig.work().sent()) == 1
 
 
+def test_a_held_live_result_that_comes_back_is_still_sent_once_it_is_approved(rig):
+    rig.set(review="always")
+    rig.receive(ct_study()).work()
+    for settings in ({"gain": 2}, {}):
+        rig.set(**settings, review="always")
+        rig.finish(rig.ask())
+    assert (rig.statuses(), rig.sent()) == (["held", "superseded"], [])
+    assert "sends it to out" in decisions.approve(rig.config, rig.store, 1, "Ada")
+    assert [each.VerificationFlag for each in rig.work().sent()] == ["VERIFIED"]
+
+
 def test_a_retry_sends_nothing_but_a_new_image_does(rig):
     rig.breakage.touch()
     rig.receive(study := ct_study(with_region=False), slice(7)).work()

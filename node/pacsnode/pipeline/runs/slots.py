@@ -143,6 +143,8 @@ def _fill(session: Session, slot: Slot, plan: Plan, may_send: bool, cause: Reaso
     )
     if run and (earlier or run.status != Status.WAITING):
         _vacate(run, Status.CANCELLED if run.status == Status.WAITING else Status.SUPERSEDED, cause)
+        if earlier:  # which may be the only run to show that an approval is awaited
+            run.may_send |= permission.awaits_approval(slot)
         run = None
     if earlier:
         _revive(session, earlier, may_send)
