@@ -19,7 +19,7 @@ from pacsnode.store.tables.models import Activation, StoredModel
 from pacsnode.store.tables.runs import Release, ResultObject, Run, Slot
 from pacsnode.store.tables.work import Task
 
-REVISION = "0001"
+REVISION = "0002"
 
 __all__ = [
     "Activation",

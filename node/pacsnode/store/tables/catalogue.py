@@ -141,4 +141,3 @@ class ClinicalRow(Base):
     patient_id: Mapped[str] = mapped_column(index=True)
     date: Mapped[str]
     values: Mapped[dict[str, Any]]
-    imported_at: Mapped[float] = mapped_column(default=time.time)
