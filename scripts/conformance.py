@@ -10,7 +10,17 @@ from pydicom.uid import UID, AllTransferSyntaxes
 
 from pacsnode.config import NodeSettings, Peer
 from pacsnode.imaging.instances import is_lossy_syntax
-from pacsnode.network import associations, commitment, listener, ports, probes, query, status, tls
+from pacsnode.network import (
+    associations,
+    commitment,
+    listener,
+    ports,
+    probes,
+    query,
+    shortcut,
+    status,
+    tls,
+)
 from pacsnode.network.sender import RESULT_CLASSES
 from pacsnode.pipeline.delivery.commitment import MOST_SENDINGS
 
@@ -64,7 +74,7 @@ def parameters() -> Rows:
     yield "AE title", node.ae_title, "`node.ae_title`"
     yield "Address and port", f"{node.host}:{node.port}", "`node.host`, `node.port`"
     yield "Associations accepted at one time", node.max_associations, "`node.max_associations`"
-    yield "Largest PDU received as acceptor", f"{listener.MOST_PDU_BYTES:,} bytes", ""
+    yield "Largest PDU received as acceptor", f"{shortcut.MOST_PDU_BYTES:,} bytes", ""
     yield "Idle association, as acceptor", f"{listener.IDLE_S} s", ""
     yield "TLS handshake, as acceptor", f"{ports.HANDSHAKE_S} s", ""
     yield "Connecting to a peer", f"{associations.CONNECT_S} s", "`timeout_seconds`, if less"

@@ -138,6 +138,20 @@ def test_a_connection_that_ends_amid_data_stores_nothing(image):
     assert files == []
 
 
+@pytest.mark.parametrize("kind", [1, 4], ids=["before associating", "within an association"])
+def test_a_pdu_past_the_limit_is_refused_unread(kind, caplog):
+    head = struct.pack(">BxI", kind, shortcut.MOST_PDU_BYTES + 1)
+    with associated(lambda *_: None) as association:
+        if kind == 1:
+            with socket.create_connection(("127.0.0.1", association.acceptor.port), 10) as caller:
+                caller.sendall(head)
+                assert caller.recv(1) == b""
+        else:
+            association.dul.socket.send(head)
+            wait_for(lambda: association.is_aborted, "the node to hang up", 10)
+    assert "reason=pdu_too_large" in caplog.text
+
+
 def test_an_idle_association_is_still_timed_out(monkeypatch):
     monkeypatch.setattr(listener, "IDLE_S", 0.5)
     with associated(lambda *_: None) as association:

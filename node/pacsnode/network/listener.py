@@ -30,7 +30,6 @@ Receive = Callable[[bytes, str], Reason | None]
 if they are unusable. Raises `Failed` if they could not be kept."""
 
 IDLE_S = 300
-MOST_PDU_BYTES = 2**20
 _LAST_STORE_S = 3
 _NO_CLASS, _STORAGE = UID(""), UID(StorageServiceClass.uid)
 
@@ -46,7 +45,7 @@ def listening(
     entity = AE(settings.ae_title)
     entity.add_supported_context(Verification)
     entity.maximum_associations = settings.max_associations
-    entity.maximum_pdu_size = MOST_PDU_BYTES
+    entity.maximum_pdu_size = shortcut.MOST_PDU_BYTES
     entity.network_timeout = IDLE_S
     secure = tls.as_server(settings.tls) if settings.tls else None
 
