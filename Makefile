@@ -5,14 +5,14 @@ WHEELHOUSE := dist/pacsnode-wheelhouse
 BIN := $(VENV)/bin
 TEST_PACKAGES := orthanc orthanc-dicomweb dcmtk postgresql chromium
 
-.PHONY: demo test lint bench check-install wheelhouse check-wheelhouse constraints
+.PHONY: demo test lint bench prepared check-install wheelhouse check-wheelhouse constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/pacsnode demo
 
-test: lint
-	scripts/apt-install $(TEST_PACKAGES)
-	$(BIN)/pytest -n 2 --dist worksteal
+# Workers wait much for peers and timers, and BLAS's idle threads would spin on each other's cores.
+test: lint prepared
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -20,9 +20,13 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed-dev
-	scripts/apt-install $(TEST_PACKAGES)
+bench: prepared
 	$(BIN)/python -m benchmarks
+
+# Compiled as in a wheel, or under PYTHONDONTWRITEBYTECODE each of hundreds of processes does it.
+prepared: $(VENV)/.installed-dev
+	scripts/apt-install $(TEST_PACKAGES)
+	$(BIN)/python -m compileall -q node plugins profiles
 
 # Installs the wheel and the git URL into new environments, as users do, and runs the demo.
 check-install:

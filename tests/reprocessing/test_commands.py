@@ -102,7 +102,7 @@ def test_a_command_that_stands_in_for_the_node_does_only_its_own_batch(rig, node
         (["retrieve", "A1", "--studies-per-minute", "0"], "greater than 0"),
         (["reprocess", "--state", "stael"], "Did you mean stale"),
         (["reprocess", "--state", "unsent"], "without --send"),
-        (["reprocess", "--profile", "liver"], "no profile liver"),
+        (["reprocess", "--profile", "liver"], "No profile liver"),
         (["reprocess", "NONE"], "has no study"),
         (["batches", "9"], "no batch 9"),
     ],
