@@ -27,10 +27,12 @@ def test_what_changes_a_result_or_its_fate_counts(change):
     assert fingerprint(**change) != fingerprint()
 
 
-def test_a_vendor_profile_counts_by_its_content(tmp_path):
-    (tmp_path / "site.toml").write_text("# one")
+@pytest.mark.parametrize("name", ["site.toml", "Site.TOML.txt"])
+def test_a_vendor_profile_counts_by_its_content(tmp_path, name):
+    (tmp_path / "._site.toml").write_bytes(b"\0\5\x16\7\xff")
+    (tmp_path / name).write_text("# one")
     before = fingerprint({"vendor_profiles": tmp_path})
-    (tmp_path / "site.toml").write_text("# another")
+    (tmp_path / name).write_text("# another")
     assert fingerprint({"vendor_profiles": tmp_path}) != before
 
 

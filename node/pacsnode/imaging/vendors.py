@@ -71,6 +71,12 @@ class _Profile(Table):
         return self
 
 
+def site_files(folder: Path | None) -> list[Path]:
+    """Notepad adds .txt, and macOS leaves a hidden ._ twin."""
+    named = sorted(folder.glob("[!.]*")) if folder else []
+    return [each for each in named if each.name.lower().endswith((".toml", ".toml.txt"))]
+
+
 def _check_findable(key: str, pattern: Pattern | None) -> None:
     if pattern and re.search(r"(?<!\\)[A-Z]|_|-(?![^\[]*\])", pattern.pattern):
         raise ValueError(f"write {key} in lower case, with a space for each underscore or hyphen")
@@ -103,9 +109,7 @@ class VendorProfiles:
                 "Create it, or remove the key.",
             )
         shipped = Path(str(files("pacsnode_profiles") / "vendors"))
-        # Notepad adds .txt, and macOS leaves a hidden ._ twin.
-        named = sorted(site_folder.glob("[!.]*")) if site_folder else []
-        paths = [each for each in named if each.name.lower().endswith((".toml", ".toml.txt"))]
+        paths = site_files(site_folder)
         paths += sorted(shipped.glob("*.toml"), key=lambda path: (path.stem == "common", path))
         self._profiles = [(p.name, validate(_Profile, read_table(p), str(p))) for p in paths]
         self._cached = lru_cache(maxsize=1024)(self._name)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pacsnode import __version__
 from pacsnode.config import Config
 from pacsnode.imaging import REVISION
+from pacsnode.imaging.vendors import site_files
 from pacsnode.pipeline.profiles import Profile
 
 _OF_THE_MACHINE = {"time_limit_seconds", "memory_limit_mb"}
@@ -15,8 +16,8 @@ _OF_THE_MACHINE = {"time_limit_seconds", "memory_limit_mb"}
 def fingerprints(config: Config, profiles: Mapping[str, Profile], volume: str) -> dict[str, str]:
     """A run's job fixes its inputs and parameters, but not its review, destinations or vendors."""
     node = config.node
-    vendors = sorted(node.vendor_profiles.glob("*.toml")) if node.vendor_profiles else []
-    site = [volume, str(node.data_dir), node.institution, [each.read_text() for each in vendors]]
+    vendors = [each.read_bytes().hex() for each in site_files(node.vendor_profiles)]
+    site = [volume, str(node.data_dir), node.institution, vendors]
 
     def digest(profile: Profile) -> str:
         versions = __version__, REVISION, profile.analysis and profile.analysis.version
