@@ -17,6 +17,11 @@ _UNIT = r"%|k?g|lbs?|[cm]?m|m?l|m?s|min|days|months|years|mmhg|bpm|mbq|mci|\w+/\
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 
 
+def identifier(text: str) -> str:
+    """Without the ' or ="..." by which a spreadsheet is made to keep it as text."""
+    return re.sub(r"""^'|^="(.*)"$""", r"\1", text)
+
+
 def is_missing(text: str) -> bool:
     return text.lower() in _MISSING
 

@@ -68,7 +68,7 @@ class Columns:
             if re.fullmatch(r"\d[.,]\d+[eE]\+\d+", text):
                 problem = "is an identifier that a spreadsheet has rounded"
                 raise self._error(line, name, problem, "Enter the column again as text.")
-        return {line: re.sub(r"""^'|^="(.*)"$""", r"\1", text) for line, text in texts.items()}
+        return {line: cells.identifier(text) for line, text in texts.items()}
 
     def _dates(self, texts: dict[int, str]) -> dict[int, str]:
         readings = {line: cells.dates(text) for line, text in texts.items()}

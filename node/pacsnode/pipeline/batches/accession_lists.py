@@ -6,11 +6,11 @@ import io
 import re
 from pathlib import Path
 
+from pacsnode.learning.cells import identifier
 from pacsnode.learning.sheets import MOST_BYTES, read_sheet
 from pacsnode.problems import UsageError
 
 _HEADING = re.compile(r"acc(ession)?[ _.-]*(number|num|no|nr|#)?s?\.?", re.IGNORECASE)
-_KEPT_AS_TEXT = re.compile(r"""^'|^="(.*)"$""")
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
 
@@ -33,7 +33,7 @@ def read_accessions(path: Path) -> list[str]:
     cells = [(line, row[column]) for line, row in rows[start + 1 :] if any(row[column:][:1])]
     if not cells:
         raise UsageError("bad_list", f"{path} holds no accession number.")
-    found = (checked(_KEPT_AS_TEXT.sub(r"\1", c), f"{path}, line {line}") for line, c in cells)
+    found = (checked(identifier(c), f"{path}, line {line}") for line, c in cells)
     return list(dict.fromkeys(found))
 
 
