@@ -103,6 +103,8 @@ class Stack:
     decay_reference: datetime | None = None
     """The time to which Bq/ml refer; None where that is the injection."""
     notes: tuple[str, ...] = ()
+    doubts: tuple[Reason, ...] = ()
+    """What makes the values doubtful. Each is a failed check of any run that uses the stack."""
 
     @property
     def id(self) -> str:

@@ -16,6 +16,7 @@ def with_input_notes(findings: Findings, case: Case, job: Job) -> Findings:
     warnings, checks = list(job.notes), []
     for stack in case.stacks.values():
         warnings += [f"{stack.modality} {stack.name}: {note}" for note in stack.notes]
+        checks += [Check(doubt.code, False, doubt.message) for doubt in stack.doubts]
         if stack.is_lossy:
             message = f"{stack.modality} {stack.name} has been through lossy compression."
             checks.append(Check("lossless_pixels", False, message))
