@@ -13,10 +13,10 @@ from pacsnode import sdk
 from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.study import read_region_file
 from pacsnode.learning import modelfile
-from pacsnode.learning.clinical import read_clinical
-from pacsnode.learning.matrices import read_matrix
-from pacsnode.pipeline.batches.accession_lists import read_accessions
 from pacsnode.problems import Problem
+from pacsnode.tables.accession_lists import read_accessions
+from pacsnode.tables.clinical import read_clinical
+from pacsnode.tables.matrices import read_matrix
 from tests.bad_input import mutation
 from tests.support.studies import GRID, lesion
 

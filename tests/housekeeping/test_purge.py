@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 from sqlalchemy import select
 
-from pacsnode.learning.clinical import Row, Visit
 from pacsnode.problems import Failed, UsageError
 from pacsnode.store import audit, discards, purge, supplied, traces
 from pacsnode.store.intake import Outcome
@@ -22,6 +21,7 @@ from pacsnode.store.tables import (
     Task,
 )
 from pacsnode.store.tables.batches import Item, Replacement, Stage
+from pacsnode.tables.clinical import Row, Visit
 from tests.housekeeping.sites import Crash, batch_item, before, crash_at, instances
 
 

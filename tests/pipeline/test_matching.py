@@ -9,11 +9,11 @@ from pacsnode.config import read_table
 from pacsnode.imaging.sources import find_files
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.imaging.writing import item
-from pacsnode.learning.clinical import Row, Visit
 from pacsnode.pipeline.analysis.cases import open_case
 from pacsnode.pipeline.offline import analysing
 from pacsnode.pipeline.plugins import Declaration
 from pacsnode.pipeline.profiles import Profile, ProfileSettings
+from pacsnode.tables.clinical import Row, Visit
 from pacsnode_radiomics.analysis import RADIOMICS
 from tests.support import REPOSITORY
 from tests.support.studies import GRID, ct_study, lesion, pet_study

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from pacsnode.network.query import Answer, Found, Query
 from pacsnode.network.search import search
-from pacsnode.pipeline.batches.accession_lists import read_accessions
 from pacsnode.problems import UsageError
+from pacsnode.tables.accession_lists import read_accessions
 
 DAY = date(2025, 1, 1)
 

@@ -8,11 +8,11 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import select
 
 from pacsnode.config import NodeSettings
-from pacsnode.learning.clinical import Row, Visit
 from pacsnode.problems import Failed, UsageError
 from pacsnode.store import Store, migrations, queries, supplied, tables
 from pacsnode.store.intake import Intake, Outcome
 from pacsnode.store.rebuild import rebuild_catalogue
+from pacsnode.tables.clinical import Row, Visit
 from tests.support.studies import ct_study
 from tests.support.tools import dcmtk
 

@@ -44,11 +44,11 @@ def analyze(
     """
     options.warm_up()
     from pacsnode.imaging.vendors import VendorProfiles
-    from pacsnode.learning.clinical import assign
     from pacsnode.learning.modelfile import read_model
     from pacsnode.pipeline.analysis import work
     from pacsnode.pipeline.matching.overview import describe_skipped
     from pacsnode.pipeline.offline import analysing
+    from pacsnode.tables.clinical import assign
 
     node, profiles = options.load_profiles(config, profile, settings)
     if model:

@@ -12,8 +12,8 @@ from pacsnode.problems import Refused, UsageError
 if TYPE_CHECKING:
     from pacsnode.config import Config
     from pacsnode.imaging.sources import File
-    from pacsnode.learning.matrices import Rows
     from pacsnode.store import Store
+    from pacsnode.tables.matrices import Rows
 
 commands = typer.Typer()
 
@@ -40,8 +40,8 @@ def import_(
     from pacsnode.imaging.regions import RegionFile
     from pacsnode.imaging.regions.masks import mask_suffix
     from pacsnode.imaging.study import read_region_file
-    from pacsnode.learning.clinical import read_clinical
     from pacsnode.store import queries, supplied
+    from pacsnode.tables.clinical import read_clinical
 
     given, actor = paths or [], options.actor(by)
     tables = [each for each in given if each.suffix.lower() in _TABLES]

@@ -120,8 +120,8 @@ def extras(
     uses: list[str] | None,
     matrices: list[str] | None,
 ) -> "Extras":
-    from pacsnode.learning.clinical import read_clinical
     from pacsnode.pipeline.offline.analysing import Extras
+    from pacsnode.tables.clinical import read_clinical
 
     rows = read_clinical(clinical) if clinical else []
     named = pairs(roles, "--role"), pairs(uses, "--use"), pairs(matrices, "--matrix")

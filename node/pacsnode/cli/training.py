@@ -16,9 +16,9 @@ from pacsnode.problems import Refused, UsageError
 
 if TYPE_CHECKING:
     from pacsnode.config import Config
-    from pacsnode.learning.clinical import Row, Values, Visit
     from pacsnode.pipeline.offline.cohorts import Member
     from pacsnode.pipeline.profiles import Profile
+    from pacsnode.tables.clinical import Row, Values, Visit
 
 commands = typer.Typer()
 
@@ -54,8 +54,8 @@ def train(
     node, profiles = options.load_profiles(site, name, [f"{k}={given.pop(k)}" for k in of_profile])
 
     from pacsnode.cli.progress import following
-    from pacsnode.learning.clinical import read_clinical
     from pacsnode.pipeline.offline import training
+    from pacsnode.tables.clinical import read_clinical
 
     profile = profiles[name]
     checked = training.check_settings(profile, {k: options.value_of(v) for k, v in given.items()})
@@ -134,7 +134,7 @@ def _gather(
 
 
 def _assign(path: Path, rows: list["Row"], members: list["Member"]) -> dict["Visit", "Values"]:
-    from pacsnode.learning.clinical import assign
+    from pacsnode.tables.clinical import assign
 
     values, unmatched = assign(rows, list({each.visit for each in members}))
     show.unmatched(path, [row.line for row in unmatched])

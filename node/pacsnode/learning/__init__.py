@@ -1,1 +1,1 @@
-"""From a site's tables and measured studies to a validated model."""
+"""From measured studies and their outcomes to a validated model."""

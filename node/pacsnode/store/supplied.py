@@ -10,11 +10,11 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from pacsnode.imaging.regions import marks
 from pacsnode.imaging.regions.masks import mask_suffix
-from pacsnode.learning.clinical import Row, Values, Visit, assign
-from pacsnode.learning.matrices import Rows
 from pacsnode.problems import UsageError
 from pacsnode.store import Store, agenda, audit, files
 from pacsnode.store.tables import ClinicalRow, FormerRegionFile, Matrix, RegionFile, Study
+from pacsnode.tables.clinical import Row, Values, Visit, assign
+from pacsnode.tables.matrices import Rows
 
 
 def add_region_file(store: Store, study_id: int, path: Path, by: str, name: str = "") -> None:

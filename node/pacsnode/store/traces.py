@@ -8,12 +8,12 @@ from typing import Any
 from sqlalchemy import Column, select
 from sqlalchemy.orm import Session
 
-from pacsnode.learning.clinical import Visit
 from pacsnode.problems import UsageError
 from pacsnode.store import Store, strays, supplied
 from pacsnode.store.strays import Patient
 from pacsnode.store.tables import Base, ClinicalRow, Instance, Run, SetAside, Slot, Study
 from pacsnode.store.tables.batches import Item
+from pacsnode.tables.clinical import Visit
 
 _CHUNK = 5000
 

@@ -8,7 +8,6 @@ from typing import Any
 from pacsnode.config import validate
 from pacsnode.imaging.sources import find_files
 from pacsnode.imaging.vendors import VendorProfiles
-from pacsnode.learning.clinical import Row
 from pacsnode.learning.modelfile import read_model
 from pacsnode.pipeline.analysis import results, work
 from pacsnode.pipeline.analysis.cases import open_case
@@ -19,6 +18,7 @@ from pacsnode.problems import Needs, Refused
 from pacsnode.sdk import Analysis, Case, Findings, Phantom
 from pacsnode.sdk.phantom import Vendor
 from pacsnode.states import Status
+from pacsnode.tables.clinical import Row
 
 
 @dataclass(frozen=True)

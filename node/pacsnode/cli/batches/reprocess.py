@@ -38,8 +38,8 @@ def reprocess(
     from pacsnode.config import suggest
     from pacsnode.config.schedules import Pull, State
     from pacsnode.pipeline.batches import asking, candidates, outcomes
-    from pacsnode.pipeline.batches.accession_lists import read_accessions
     from pacsnode.store.queries import find_studies
+    from pacsnode.tables.accession_lists import read_accessions
 
     for each in state or []:
         if each not in list(State):

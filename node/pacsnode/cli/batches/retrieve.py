@@ -47,7 +47,7 @@ def retrieve(
     from pacsnode.config import load_config
     from pacsnode.config.schedules import Pull
     from pacsnode.network.query import Query
-    from pacsnode.pipeline.batches.accession_lists import checked, checked_uid, read_accessions
+    from pacsnode.tables.accession_lists import checked, checked_uid, read_accessions
 
     source, days = (
         arguments.source(load_config(config), source),

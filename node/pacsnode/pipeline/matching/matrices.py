@@ -6,11 +6,11 @@ from pathlib import Path, PurePath
 
 from pacsnode.config import suggest
 from pacsnode.imaging.sources import File
-from pacsnode.learning.clinical import Row, Visit
-from pacsnode.learning.matrices import SUFFIXES, Rows, read_matrix
 from pacsnode.pipeline.profiles import Profile
 from pacsnode.problems import UsageError
 from pacsnode.sdk import MatrixInput
+from pacsnode.tables.clinical import Row, Visit
+from pacsnode.tables.matrices import SUFFIXES, Rows, read_matrix
 
 
 def _inputs(profiles: Iterable[Profile]) -> dict[str, tuple[str, MatrixInput]]:

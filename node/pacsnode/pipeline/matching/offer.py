@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 from pacsnode.imaging.stack import Stack
 from pacsnode.imaging.study import Study
-from pacsnode.learning.matrices import Rows
 from pacsnode.pipeline.matching import placing
 from pacsnode.pipeline.matching.same_day import Lent
 from pacsnode.pipeline.matching.selection import Drawn, is_wanted
@@ -12,6 +11,7 @@ from pacsnode.pipeline.matching.supplied import Supplied
 from pacsnode.pipeline.profiles import Profile
 from pacsnode.problems import Needs
 from pacsnode.sdk.inputs import DrawnInput, MatrixInput, StackInput
+from pacsnode.tables.matrices import Rows
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from pacsnode.imaging.stack import Role
-from pacsnode.learning.matrices import Rows
 from pacsnode.pipeline.job import DrawingId
+from pacsnode.tables.matrices import Rows
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from pacsnode.imaging.sources import File
 from pacsnode.imaging.stack import Role
 from pacsnode.imaging.study import Study, read_study
 from pacsnode.imaging.vendors import VendorProfiles
-from pacsnode.learning.clinical import Row, Visit, assign
 from pacsnode.pipeline.analysis import results, work
 from pacsnode.pipeline.child import Interrupted, isolated
 from pacsnode.pipeline.matching import choices, matrices, same_day
@@ -27,6 +26,7 @@ from pacsnode.pipeline.matching.supplied import Supplied
 from pacsnode.pipeline.profiles import Profile
 from pacsnode.problems import Problem, Reason, Refused, UsageError
 from pacsnode.states import Status
+from pacsnode.tables.clinical import Row, Visit, assign
 
 ROOT = Path("/")
 

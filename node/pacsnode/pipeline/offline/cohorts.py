@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import select
 
 from pacsnode.imaging.sources import File
-from pacsnode.learning.clinical import Row, Values, Visit, assign
 from pacsnode.pipeline.analysis import results, work
 from pacsnode.pipeline.child import Interrupted, isolated
 from pacsnode.pipeline.job import Binding, Job
@@ -25,6 +24,7 @@ from pacsnode.sdk import MatrixInput
 from pacsnode.states import Status
 from pacsnode.store import Store, supplied
 from pacsnode.store.tables import Run, Slot
+from pacsnode.tables.clinical import Row, Values, Visit, assign
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ import psutil
 
 from pacsnode.config import validate
 from pacsnode.learning import modelfile, progress, report
-from pacsnode.learning.clinical import Values, Visit
 from pacsnode.pipeline.child import Limits, isolated
 from pacsnode.pipeline.offline.cohorts import Member
 from pacsnode.pipeline.offline.samples import load_sample
 from pacsnode.pipeline.plugins import IMPORT_LIMITS, load_analysis
 from pacsnode.pipeline.profiles import Profile
 from pacsnode.sdk import Card, Sample, Section
+from pacsnode.tables.clinical import Values, Visit
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ import pandas
 import pytest
 
 from pacsnode import sdk
-from pacsnode.learning.matrices import read_matrix
 from pacsnode.problems import UsageError
+from pacsnode.tables.matrices import read_matrix
 
 SPEC = sdk.MatrixInput(shapes=[(24, 36), (16, 36)], minimum=0, maximum=20)
 FLOWS = np.random.default_rng(0).uniform(0.5, 4, (16, 36)).round(3)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pacsnode.learning.columns import KEY_NAMES, Columns, key_of, plain_name
-from pacsnode.learning.sheets import read_sheet
 from pacsnode.problems import UsageError
+from pacsnode.tables.columns import KEY_NAMES, Columns, key_of, plain_name
+from pacsnode.tables.sheets import read_sheet
 
 Values = dict[str, float | str]
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pacsnode.learning import cells
-from pacsnode.learning.sheets import MOST_BYTES, read_sheet
 from pacsnode.problems import UsageError
 from pacsnode.sdk import MatrixInput
+from pacsnode.tables import cells
+from pacsnode.tables.sheets import MOST_BYTES, read_sheet
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".npy")
 

@@ -6,9 +6,9 @@ import io
 import re
 from pathlib import Path
 
-from pacsnode.learning.cells import identifier
-from pacsnode.learning.sheets import MOST_BYTES, read_sheet
 from pacsnode.problems import UsageError
+from pacsnode.tables.cells import identifier
+from pacsnode.tables.sheets import MOST_BYTES, read_sheet
 
 _HEADING = re.compile(r"acc(ession)?[ _.-]*(number|num|no|nr|#)?s?\.?", re.IGNORECASE)
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)

@@ -5,8 +5,8 @@ from datetime import datetime
 import openpyxl
 import pytest
 
-from pacsnode.learning.clinical import Row, Visit, assign, read_clinical
 from pacsnode.problems import UsageError
+from pacsnode.tables.clinical import Row, Visit, assign, read_clinical
 
 CLEAN = """accession_number,patient_id,study_date,weight_kg,diabetes,site
 00123,007,2024-01-31,72.5,yes,Zürich

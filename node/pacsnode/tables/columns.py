@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from pacsnode.learning import cells
 from pacsnode.problems import UsageError
+from pacsnode.tables import cells
 
 KEY_NAMES = {
     "accession": r"accession(_?(number|no|nr))?",

@@ -1,0 +1,1 @@
+"""The tables that people give: clinical values, outcomes, matrices and accession lists."""
