@@ -68,6 +68,10 @@ class Source:
     """None for NIfTI and NRRD, which refer to no images but have a `grid`."""
     series_uids: frozenset[str] = frozenset()
     instance_uids: frozenset[str] = frozenset()
+    """The images that this region's own contours or frames reference.
+
+    If the frames of a SEG reference none, these are the images that the whole file lists.
+    """
     grid: Grid | None = None
     created: str = ""
     predecessors: frozenset[str] = frozenset()

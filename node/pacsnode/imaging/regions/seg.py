@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -67,13 +68,25 @@ def read_seg(instance: Instance) -> list[Region]:
                 Region(
                     str(segment.get("SegmentLabel") or f"Segment {number}").strip(),
                     number,
-                    source,
+                    replace(source, instance_uids=_drawn_on(dataset, own) or source.instance_uids),
                     instance.tags.text("FrameOfReferenceUID"),
                     origin_of(algorithm, dataset.get("ContentCreatorName"), instance),
                     partial(_rasterise, own, inside),
                 )
             )
     return regions
+
+
+def _drawn_on(dataset: Dataset, frames: list[Frame]) -> frozenset[str]:
+    """Return the SOP instances that some frames name as their source images."""
+    groups = dataset.get("PerFrameFunctionalGroupsSequence")
+    return frozenset(
+        str(image.ReferencedSOPInstanceUID)
+        for frame in (frames if groups else [])
+        for derivation in groups[frame.index].get("DerivationImageSequence", [])
+        for image in derivation.get("SourceImageSequence", [])
+        if image.get("ReferencedSOPInstanceUID")
+    )
 
 
 def _check_length(instance: Instance) -> None:
