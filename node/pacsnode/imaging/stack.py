@@ -76,6 +76,8 @@ class Conversion:
 
     factor: float
     basis: dict[str, str]
+    uptake_time_s: float | None = None
+    """The time from the injection to the first image of a PET stack in SUV, if it is known."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +104,8 @@ class Stack:
     """Why a PET stack has no unit."""
     decay_reference: datetime | None = None
     """The time to which Bq/ml refer; None where that is the injection."""
+    decay_problem: Reason | None = None
+    """Why `decay_reference` is too uncertain for an SUV. The frames still share one reference."""
     notes: tuple[str, ...] = ()
     doubts: tuple[Reason, ...] = ()
     """What makes the values doubtful. Each is a failed check of any run that uses the stack."""

@@ -32,7 +32,7 @@ _READ = """
     ContrastBolusAgent ContrastBolusVolume ContrastBolusStartTime ContrastBolusAgentAdministered
     Units SUVType SeriesType CorrectedImage AttenuationCorrected ReconstructionMethod
     DecayCorrection DecayCorrected DecayCorrectionDateTime FrameReferenceTime ActualFrameDuration
-    NumberOfSlices NumberOfTimeSlices Radiopharmaceutical RadionuclideTotalDose
+    DecayFactor NumberOfSlices NumberOfTimeSlices Radiopharmaceutical RadionuclideTotalDose
     RadionuclideHalfLife RadiopharmaceuticalStartTime RadiopharmaceuticalStartDateTime
 """
 _CLASSIC_NAMES = {
