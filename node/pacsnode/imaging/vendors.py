@@ -1,21 +1,23 @@
 """Vendor profiles: TOML rules that say what a series is from the way it is named."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from pacsnode.config import Table, read_table, validate
 from pacsnode.imaging.stack import Condition, Role, Variant
 from pacsnode.imaging.tags import Tags
 from pacsnode.problems import UsageError
 
-Pattern = re.Pattern[str]
+_DASHES = "\u2010-\u2015\u2212"
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _MATCHED = {
     "description": "SeriesDescription",
     "protocol": "ProtocolName",
@@ -23,6 +25,23 @@ _MATCHED = {
     "image_type": "ImageType",
     "comments": "ImageComments",
 }
+
+
+def _composed(text: str) -> str:
+    """Give one spelling to text that looks the same, such as the two ways to store an umlaut."""
+    return unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
+
+
+def _as_headers_are_read(pattern: object) -> object:
+    """Treat the spaces, dashes and accents of a pasted pattern as those of a header are treated."""
+    if not isinstance(pattern, str):
+        return pattern
+    if re.search(r"^[^\S ]|[^\S ]$", pattern):
+        raise ValueError("it starts or ends with a no-break space or a tab; delete that")
+    return re.sub(f"[ {_DASHES}]+", " ", _composed(pattern))
+
+
+Pattern = Annotated[re.Pattern[str], BeforeValidator(_as_headers_are_read)]
 
 
 class Rule(Table):
@@ -41,13 +60,13 @@ class Rule(Table):
     unless: Pattern | None = None
     """Not to be found in the description."""
 
-    skip: str | None = None
+    skip: str | None = Field(None, min_length=1)
     """What the image is, if it is nothing to analyse: "a localiser"."""
     role: Role | None = None
     variant: Variant | None = None
     condition: Condition | None = None
     after_contrast: bool | None = None
-    unit: str | None = None
+    unit: str | None = Field(None, min_length=1)
     """For a map whose header names no unit; `scale` takes its values to that unit."""
     scale: PositiveFloat = 1.0
     has_blanked_copy: bool | None = None
@@ -58,11 +77,13 @@ class Rule(Table):
             raise ValueError(f"a rule needs at least one of {', '.join(_MATCHED)}")
         for key in (*_MATCHED, "unless"):
             _check_findable(key, getattr(self, key))
+        if self.scale != 1 and not self.unit:
+            raise ValueError("scale needs the unit that it takes the values to")
         return self
 
 
 class _Profile(Table):
-    manufacturer: Pattern = re.compile("")
+    manufacturer: Pattern | None = None
     rules: list[Rule]
 
     @model_validator(mode="after")
@@ -78,8 +99,25 @@ def site_files(folder: Path | None) -> list[Path]:
 
 
 def _check_findable(key: str, pattern: Pattern | None) -> None:
-    if pattern and re.search(r"(?<!\\)[A-Z]|_|-(?![^\[]*\])", pattern.pattern):
+    """Refuse a pattern that would be found in every header, or in none."""
+    if pattern is None:
+        return
+    text = pattern.pattern
+    literal = re.sub(r"\\[A-Za-z\\]", "", text)
+    if literal != literal.lower() or re.search(r"_|-(?![^\[]*\])", text):
         raise ValueError(f"write {key} in lower case, with a space for each underscore or hyphen")
+    if not text.isprintable():  # in double quotes, TOML reads \b as a backspace
+        raise ValueError(f"{key} holds a control character; put it in single quotes")
+    if re.search(r"(?<![\[\\])\^ (?![?*{])| \$", text):
+        raise ValueError(f"{key} asks for a space at the start or end, where a header has none")
+    found = pattern.search("\0")
+    is_negation = "(?!" in text or "(?<!" in text
+    has_blank_part = re.search(r"(^|(?<!\\)\|) (\||$)", text)
+    if has_blank_part or (found and not found[0] and not is_negation):
+        raise ValueError(
+            f"{key} is empty or has an empty part, so it would be found in every series; "
+            "complete it, or remove it"
+        )
 
 
 @dataclass(frozen=True)
@@ -124,7 +162,7 @@ class VendorProfiles:
         texts["description"] = texts["description"] or texts["protocol"]
         said: dict[str, object] = {}
         for name, profile in self._profiles:
-            if not profile.manufacturer.search(manufacturer):
+            if profile.manufacturer and not profile.manufacturer.search(manufacturer):
                 continue
             for rule in profile.rules:
                 if rule.modality.lower() in (modality, "any") and (found := _search(rule, texts)):
@@ -145,8 +183,9 @@ def _verdict(rule: Rule, source: str, said: dict[str, object]) -> dict[str, obje
 
 
 def _normalise(values: Iterable[str]) -> str:
-    text = "\\".join(values).lower().removesuffix("(enhanced conversion)")  # added by highdicom
-    return re.sub(r"[\s_-]+", " ", text).strip()
+    text = _composed("\\".join(values)).lower()
+    text = text.removesuffix("(enhanced conversion)")  # added by highdicom
+    return re.sub(rf"[\s_{_DASHES}-]+", " ", text).strip()
 
 
 def _search(rule: Rule, texts: dict[str, str]) -> str:
