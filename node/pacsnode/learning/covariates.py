@@ -1,14 +1,23 @@
 """Which clinical columns a model takes. No outcome is looked at, so give it any rows."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from pacsnode.learning.design import LEAST_PER_LEVEL, Row, level_of
 from pacsnode.sdk import Refused, suggest
+from pacsnode.sdk.cohort import Value
+from pacsnode.tables.cells import unit_in
 
 _MOST_LEVELS = 8
 _MOST_MISSING = 0.3
+_COUNTER_NAME = re.compile(
+    r"(\w+_)?(id|no|nr|nummer)|n|x|num|number|index|idx|count(er)?|serial|seq(uence)?|unnamed_\d+"
+    r"|(row|line|case|patient|subject|record|study)_?(id|num|number|index)?"
+)
+_TIES_BY_CHANCE = 7
+"""Where chance would give this many equal pairs, fewer than one cohort in 1000 has none."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +44,29 @@ def choose(
             hint = suggest(name, offered)
             raise Refused("no_such_column", f"There is no covariate {name}.", hint)
     faults = {name: _fault(rows, name) for name in (offered if named is None else named)}
+    for name in offered if named is None else ():
+        if is_counter(name, [row[name] for row in rows if name in row]):
+            faults[name] = "a row counter or an identifier"
     left_out = {name: why for name, why in faults.items() if why}
     if named and left_out:
         name, why = next(iter(left_out.items()))
         action = "Correct the column, or leave it out of covariates."
         raise Refused("bad_covariate", f"The covariate {name} is {why}.", action)
     return Covariates([name for name in faults if name not in left_out], left_out)
+
+
+def is_counter(name: str, values: Sequence[Value]) -> bool:
+    """Tell whether a column numbers its rows, and so would predict any outcome they are sorted by.
+
+    Its values are whole numbers that all differ. Either its name says what it is, or they lie so
+    close together that some measurements would have been equal.
+    """
+    numbers = {value for value in values if not isinstance(value, str) and value % 1 == 0}
+    if len(numbers) != len(values) or len(values) < 2 or name == "age" or unit_in(name):
+        return False
+    pairs = len(numbers) * (len(numbers) - 1) / 2
+    is_dense = pairs / (max(numbers) - min(numbers) + 1) >= _TIES_BY_CHANCE
+    return is_dense or bool(_COUNTER_NAME.fullmatch(name))
 
 
 def _fault(rows: Sequence[Row], name: str) -> str | None:

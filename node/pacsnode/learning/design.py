@@ -15,6 +15,9 @@ Row = Mapping[str, Value]
 LEAST_PER_LEVEL = 3
 """Rarer text tells a model nothing, and may be a note that names a patient."""
 
+_SAME_FINDING = (("-", "negative", "neg"), ("+", "positive", "pos"))
+"""A table with no plus cannot hold a minus, which would be a missing value. It can hold a word."""
+
 
 class Column(BaseModel):
     """A number, or one level of a category; centred on its training mean."""
@@ -70,7 +73,11 @@ class Design(BaseModel):
         for index, column in enumerate(self.columns):
             for at, row in enumerate(rows):
                 if (value := row.get(column.name)) is not None:
-                    number = value if column.level is None else level_of(value) == column.level
+                    number = (
+                        value
+                        if column.level is None
+                        else self._level(column.name, value) == column.level
+                    )
                     if not isinstance(number, str):
                         matrix[at, index] = (number - column.mean) / column.scale
         return matrix
@@ -82,11 +89,17 @@ class Design(BaseModel):
             for name in self.names
             if name not in row
             or (
-                level_of(row[name]) not in self.levels[name]
+                self._level(name, row[name]) not in self.levels[name]
                 if name in self.levels
                 else isinstance(row[name], str)
             )
         ]
+
+    def _level(self, name: str, value: Value) -> str:
+        """Give a value's level, under the word or sign that the training table had for it."""
+        level = level_of(value)
+        spellings = next((group for group in _SAME_FINDING if level in group), ())
+        return next((word for word in (level, *spellings) if word in self.levels[name]), level)
 
 
 def level_of(value: Value) -> str:
