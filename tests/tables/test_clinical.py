@@ -6,7 +6,14 @@ import openpyxl
 import pytest
 
 from pacsnode.problems import UsageError
-from pacsnode.tables.clinical import Row, Visit, assign, read_clinical
+from pacsnode.tables.clinical import (
+    Row,
+    Visit,
+    assign,
+    check_agreement,
+    check_told_apart,
+    read_clinical,
+)
 
 CLEAN = """accession_number,patient_id,study_date,weight_kg,diabetes,site
 00123,007,2024-01-31,72.5,yes,Zürich
@@ -38,6 +45,15 @@ SAVED_AS = {
     "identifiers kept as text": CLEAN.replace("00123", "'00123").replace("007", '="007"'),
     "units in cells": CLEAN.replace("72.5", "72.5 kg").replace("81", "81kg"),
     "total row": f"{CLEAN}Total,,,153.5,,\n",
+    "pandas' index": "".join(
+        f"{n},{t}\n" for n, t in zip(["", 0, 1], CLEAN.splitlines(), strict=True)
+    ),
+    "two exports joined": CLEAN.replace(
+        "00124", "\ufeff" + CLEAN.splitlines()[0].upper() + "\n00124"
+    ),
+    "decomposed umlauts": CLEAN.replace("ü", "u\u0308"),
+    "zero-width space": CLEAN.replace("00123", "00123\u200b"),
+    "commas in a header": SEMICOLONS.replace("weight_kg", "weight,,,,,, kg"),
     "footnote": f"{CLEAN}Exported on Monday\n",
     "day first": dated("31/01/2024", "03/02/2024"),
     "month first": dated("1/31/2024", "2/3/2024"),
@@ -61,6 +77,15 @@ REFUSED = {
     "accession,age,Age\nA,61,62": "2 columns named age",
     "patient_id,age\nP,61": "no header row that names a key",
     "accession,age\n": "no values",
+    "accession\tdays\nA\t1.250\nB\t365": "row 2, column days: '1.250' can have a decimal or a",
+    "accession,age\nA,61\nB,no\nC,70": "row 3, column age: 'no' is not a number",
+    "accession,age\nA,61\nB,+\nC,70": "row 3, column age: '\\+' is not a number",
+    "accession,ef (%)\nA,55%\nB,0.6": "row 3, .* can be a fraction or a percentage",
+    "accession,bmi\nA,#REF!\nB,#WERT!": "row 2, column bmi: .* spreadsheet's error",
+    "accession,bmi\nA,=B2/C2": "row 2, column bmi: .* formula whose result was not saved",
+    "accession,bp,,age\nA,120,80,61": "column 3 has values but no name",
+    "accession,er,pr\nA,+,-\naccession,pr,er\nB,+,-": "row 3 is a header that differs",
+    "accession,age\nA,6\0\0\0\x001\n": "zero bytes",
 }
 
 
@@ -154,3 +179,47 @@ def test_a_doubtful_row_is_listed_as_unmatched(key):
     row = Row(2, key, {"age": 61})
 
     assert assign([row], STUDIES) == ({}, [row])
+
+
+@pytest.mark.parametrize("word", ["Sum", "average", "Mean", "TOTAL"])
+def test_a_row_with_a_key_is_no_total(tmp_path, word):
+    beside = read(tmp_path, f"risk,accession,age\nlow,A,50\n{word},B,61\nTotal,,111\n")
+    as_key = read(tmp_path, f"accession,age\n{word},61\nA,50\nSumme,111\n")
+    as_patient = read(tmp_path, f"mrn,date,age\n{word},20240131,61\nMean,,61\n")
+
+    assert beside == {Visit("A"): {"risk": "low", "age": 50}, Visit("B"): {"risk": word, "age": 61}}
+    assert as_key == {Visit(word): {"age": 61}, Visit("A"): {"age": 50}}
+    assert as_patient == {Visit(patient_id=word, date="20240131"): {"age": 61}}
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [
+        ("+ - – − n/a", ["+", "-", "-", "-", None]),
+        ("- - - - ++", ["-", "-", "-", "-", "++"]),
+        ("pos - pos ? pos", ["pos", "-", "pos", None, "pos"]),
+        ("1+ 3+ - 2+ 0", ["1+", "3+", "-", "2+", "0"]),
+        ("0 0 0 + ++", ["0", "0", "0", "+", "++"]),
+        ("+2 -1 - 0 3", [2, -1, None, 0, 3]),
+        ("low - high - low", ["low", None, "high", None, "low"]),
+    ],
+)
+def test_a_dash_is_a_finding_only_beside_a_plus(tmp_path, column, expected):
+    lines = [f"A{number},60,{text}" for number, text in enumerate(column.split())]
+    found = read(tmp_path, "\n".join(["accession,age,er", *lines]))
+
+    assert [values.get("er") for values in found.values()] == expected
+
+
+def test_two_rows_of_a_table_may_not_contradict_each_other():
+    by_number = Row(2, Visit("A1"), {"age": 61, "weight_kg": 70})
+    by_day = Visit(patient_id="P", date="20240131")
+    agreeing, contradicting = Row(3, by_day, {"age": 61}), Row(3, by_day, {"weight_kg": 90})
+
+    check_agreement([by_number, agreeing], STUDIES)
+    check_agreement([by_number, contradicting], STUDIES[1:])
+    check_told_apart([by_number, agreeing, Row(4, Visit("A2", patient_id="Q"), {"age": 7})])
+    with pytest.raises(UsageError, match=r"Rows 2 and 3 .* study A1, and differ in weight_kg"):
+        check_agreement([by_number, contradicting], STUDIES)
+    with pytest.raises(UsageError, match=r"Rows 2 and 3 .* differ in weight_kg"):
+        check_told_apart([by_number, contradicting])

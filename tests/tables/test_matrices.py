@@ -84,3 +84,25 @@ def test_no_sheet_is_picked_from_two_and_no_pickle_is_opened(tmp_path):
     np.save(tmp_path / "m.npy", FLOWS.astype(object))
     with pytest.raises(UsageError, match="not a NumPy array of numbers"):
         read_matrix(tmp_path / "m.npy", SPEC)
+
+
+@pytest.mark.parametrize("suffix", [".xlsx", ".npy"])
+def test_stored_numbers_never_read_two_ways(tmp_path, suffix):
+    values, path = np.full((16, 36), 1.125), tmp_path / f"m{suffix}"
+    np.save(path, values) if suffix == ".npy" else pandas.DataFrame(values).to_excel(path, **BARE)
+    assert read_matrix(path, sdk.MatrixInput(shapes=[(16, 36)])) == values.tolist()
+
+
+@pytest.mark.parametrize("first", [0, 5, 16])
+def test_a_matrix_with_empty_rows_does_not_pass_for_a_smaller_one(tmp_path, first):
+    values = np.insert(FLOWS, [first] * 8, np.nan, axis=0)
+    pandas.DataFrame(values).to_csv(tmp_path / "m.csv", **BARE)
+    with pytest.raises(UsageError, match=f"24 rows in which 8 lack values, from row {first + 1} "):
+        read_matrix(tmp_path / "m.csv", SPEC)
+
+
+@pytest.mark.parametrize("table", [TABLE.iloc[::-1], TABLE.iloc[:, ::-1]], ids=["rows", "columns"])
+def test_a_matrix_in_reverse_order_is_refused(tmp_path, table):
+    table.to_csv(tmp_path / "m.csv")
+    with pytest.raises(UsageError, match="labels that count down"):
+        read_matrix(tmp_path / "m.csv", SPEC)

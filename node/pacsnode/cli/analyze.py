@@ -26,6 +26,7 @@ def analyze(
     region: options.Regions = None,
     matrix: options.Matrices = None,
     clinical: options.Clinical = None,
+    encoding: options.Encoding = None,
     model: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A model from `pacsnode train`.")
     ] = None,
@@ -54,7 +55,9 @@ def analyze(
     if model:
         profiles[profile].offering("train")
         profiles[profile] = replace(profiles[profile], model=(model, read_model(model).card))
-    extras = options.extras(region, clinical, role, use, matrix)
+    extras = options.extras(
+        region, clinical, role, use, matrix, options.table_encoding(encoding, node)
+    )
     site = work.Site(analysing.ROOT, node.node.vendor_profiles, node.node.institution)
     with TemporaryDirectory(prefix="pacsnode-") as scratch:
         files = options.find_files(paths, Path(scratch), clinical, *extras.regions)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-_TABLES = (".csv", ".tsv", ".xlsx")
+_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm")
 
 
 @commands.command("import")
@@ -33,10 +33,12 @@ def import_(
         typer.Option(metavar="ACCESSION_OR_UID", help="The stored study for regions and matrices."),
     ] = None,
     clinical: options.Clinical = None,
+    encoding: options.Encoding = None,
     by: options.Person = None,
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """Add studies, regions, matrices or clinical values to the node, as if they had been sent."""
+    from pacsnode.config import load_config
     from pacsnode.imaging.regions import RegionFile
     from pacsnode.imaging.regions.masks import mask_suffix
     from pacsnode.imaging.study import read_region_file
@@ -49,10 +51,11 @@ def import_(
     regions, others = masks + (region or []), [each for each in given if each not in tables + masks]
     if not (given or regions or matrix or clinical):
         raise UsageError("bad_option", "There is nothing to import.", "Give a PATH.")
-    rows = {each: read_clinical(each) for each in (*tables, *filter(None, [clinical]))}
+    encoding = options.table_encoding(encoding, load_config(config))
+    rows = {each: read_clinical(each, encoding) for each in (*tables, *filter(None, [clinical]))}
     for each in regions:
         read_region_file(RegionFile(each, each.name))
-    matrices = _read_matrices(options.pairs(matrix, "--matrix"), config) if matrix else {}
+    matrices = _read_matrices(options.pairs(matrix, "--matrix"), config, encoding) if matrix else {}
     os.umask(0o077)
     with options.opened(config, create=True) as (settings, store), store.workspace() as scratch:
         files = options.find_files(others, scratch, *rows, *masks)
@@ -82,10 +85,10 @@ def import_(
     show.say("A running node now analyses what it can; `pacsnode runs` shows it.")
 
 
-def _read_matrices(given: dict[str, str], config: Path) -> dict[str, "Rows"]:
+def _read_matrices(given: dict[str, str], config: Path, encoding: str | None) -> dict[str, "Rows"]:
     from pacsnode.pipeline.matching.matrices import read_named
 
-    return read_named(given, options.load_profiles(config)[1].values())
+    return read_named(given, options.load_profiles(config)[1].values(), encoding)
 
 
 def _add_files(config: "Config", store: "Store", files: list["File"]) -> set[str]:

@@ -17,6 +17,7 @@ def inspect(
     region: options.Regions = None,
     matrix: options.Matrices = None,
     clinical: options.Clinical = None,
+    encoding: options.Encoding = None,
     role: options.Roles = None,
     use: options.Uses = None,
     json: options.Json = False,
@@ -29,7 +30,9 @@ def inspect(
     from pacsnode.pipeline.matching.overview import describe_skipped, overview
     from pacsnode.pipeline.offline import analysing
 
-    extras = options.extras(region, clinical, role, use, matrix)
+    extras = options.extras(
+        region, clinical, role, use, matrix, options.table_encoding(encoding, settings)
+    )
     vendors = VendorProfiles(settings.node.vendor_profiles)
     with TemporaryDirectory(prefix="pacsnode-") as scratch:
         files = options.find_files(paths, Path(scratch), clinical, *extras.regions)

@@ -45,6 +45,12 @@ Regions = Annotated[
 Clinical = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A CSV or XLSX table of clinical values.")
 ]
+Encoding = Annotated[
+    str | None,
+    typer.Option(
+        metavar="CODE_PAGE", help="Of text tables and lists that are not Unicode, such as cp1251."
+    ),
+]
 Roles = Annotated[
     list[str] | None,
     typer.Option(
@@ -113,19 +119,30 @@ def pairs(texts: list[str] | None, option: str) -> dict[str, str]:
     return found
 
 
+def table_encoding(given: str | None, config: "Config") -> str | None:
+    """Give the code page of `--encoding`, or else that of the node's configuration."""
+    from pacsnode.config.values import code_page
+
+    try:
+        return config.node.table_encoding if given is None else code_page(given)
+    except ValueError as error:
+        raise UsageError("bad_option", f"--encoding is {given!r}, but {error}.") from None
+
+
 def extras(
     regions: list[Path] | None,
     clinical: Path | None,
     roles: list[str] | None,
     uses: list[str] | None,
     matrices: list[str] | None,
+    encoding: str | None,
 ) -> "Extras":
     from pacsnode.pipeline.offline.analysing import Extras
     from pacsnode.tables.clinical import read_clinical
 
-    rows = read_clinical(clinical) if clinical else []
+    rows = read_clinical(clinical, encoding) if clinical else []
     named = pairs(roles, "--role"), pairs(uses, "--use"), pairs(matrices, "--matrix")
-    return Extras(regions or [], rows, *named)
+    return Extras(regions or [], rows, *named, encoding)
 
 
 def find_files(paths: list[Path], scratch: Path, *apart: Path | None) -> list["File"]:

@@ -35,6 +35,7 @@ def train(
     ] = None,
     outcomes: Annotated[Path | None, typer.Option(metavar="FILE", help="CSV or XLSX.")] = None,
     clinical: options.Clinical = None,
+    encoding: options.Encoding = None,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="A training setting, or parameters.KEY."),
@@ -59,16 +60,19 @@ def train(
 
     profile = profiles[name]
     checked = training.check_settings(profile, {k: options.value_of(v) for k, v in given.items()})
-    tables = {path: read_clinical(path) for path in (clinical, outcomes) if path}
+    encoding = options.table_encoding(encoding, node)
+    tables = {path: read_clinical(path, encoding) for path in (clinical, outcomes) if path}
     out.parent.mkdir(parents=True, exist_ok=True)
     shelf = features or out.parent / "pacsnode-features"
     rows = tables[clinical] if clinical else [], tables[outcomes] if outcomes else []
-    members = _gather(node, profile, paths, *rows, shelf)
+    members = _gather(node, profile, paths, *rows, shelf, encoding)
     values = {path: _assign(path, rows, members) for path, rows in tables.items()}
     if clinical:
         members = [
             replace(m, clinical=m.clinical | values[clinical].get(m.visit, {})) for m in members
         ]
+        if checked.get("covariates", []) is None:
+            members = _without_counters(members, tables[clinical])
     known = values[outcomes] if outcomes else {each.visit: each.clinical for each in members}
     # Beside the outcome stand its echoes, such as overall survival, which would predict it best.
     if outcomes in (None, clinical) and checked.get("covariates", []) is None:
@@ -95,6 +99,7 @@ def _gather(
     clinical: list["Row"],
     outcomes: list["Row"],
     shelf: Path,
+    encoding: str | None,
 ) -> list["Member"]:
     from pacsnode.imaging.sources import find_files
     from pacsnode.imaging.vendors import VendorProfiles
@@ -107,7 +112,9 @@ def _gather(
         if paths:
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="pacsnode-")))
             files = find_files(paths, scratch)
-            members = list(cohorts.members_of_matrices(files, profile, clinical, outcomes))
+            members = list(
+                cohorts.members_of_matrices(files, profile, clinical, outcomes, encoding)
+            )
             folder = analysing.read_folder(show.track(files, "Reading"))
             vendors, extras = VendorProfiles(site.vendor_profiles), analysing.Extras((), clinical)
             matched = analysing.match_folder(folder, {profile.name: profile}, extras, vendors)
@@ -133,10 +140,27 @@ def _gather(
     return members
 
 
-def _assign(path: Path, rows: list["Row"], members: list["Member"]) -> dict["Visit", "Values"]:
-    from pacsnode.tables.clinical import assign
+def _without_counters(members: list["Member"], table: list["Row"]) -> list["Member"]:
+    """A counter shows in the whole table, even if the cohort has too few of its rows to tell."""
+    from pacsnode.learning.covariates import columns_of, is_counter
 
-    values, unmatched = assign(rows, list({each.visit for each in members}))
+    rows = [row.values for row in table]
+    names = columns_of(rows, ())
+    counters = [n for n in names if is_counter(n, [row[n] for row in rows if n in row])]
+    for name in counters:
+        show.say(f"Not used: {name}, which is a row counter or an identifier.")
+    return [
+        replace(member, clinical={n: v for n, v in member.clinical.items() if n not in counters})
+        for member in members
+    ]
+
+
+def _assign(path: Path, rows: list["Row"], members: list["Member"]) -> dict["Visit", "Values"]:
+    from pacsnode.tables.clinical import assign, check_agreement
+
+    visits = list({member.visit for member in members})
+    check_agreement(rows, visits)
+    values, unmatched = assign(rows, visits)
     show.unmatched(path, [row.line for row in unmatched])
     return values
 

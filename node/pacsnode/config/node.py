@@ -8,7 +8,7 @@ from pydantic import Field, SecretStr, model_validator
 
 from pacsnode.config.links import Tls, read_secret
 from pacsnode.config.reading import Table
-from pacsnode.config.values import AeTitle, Location, Port
+from pacsnode.config.values import AeTitle, CodePage, Location, Port
 
 
 class NodeSettings(Table):
@@ -26,6 +26,7 @@ class NodeSettings(Table):
     worker_timeout_seconds: float = Field(60, ge=2, le=24 * 3600)
     institution: str = Field("Not stated", min_length=1, max_length=64, pattern=r"^[^\\]*$")
     vendor_profiles: Location | None = None
+    table_encoding: CodePage | None = None
     log_format: Literal["text", "json"] = "text"
     tls: Tls | None = None
 

@@ -1,5 +1,6 @@
 """Kinds of value that several tables have."""
 
+import codecs
 import ipaddress
 from pathlib import Path
 from typing import Annotated
@@ -22,6 +23,16 @@ def _located(path: Path, info: ValidationInfo) -> Path:
         raise ValueError("it names the home of an unknown user, or a loop of links") from None
 
 
+def code_page(name: str) -> str:
+    """Give Python's own name for a code page."""
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("it should name a code page, such as cp1250 or cp1251") from None
+    return codecs.lookup(name).name
+
+
+CodePage = Annotated[str, AfterValidator(code_page)]
 AeTitle = Annotated[str, AfterValidator(_ae_title)]
 Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
 Location = Annotated[Path, AfterValidator(_located)]

@@ -13,7 +13,7 @@ from pacsnode.imaging.regions.masks import mask_suffix
 from pacsnode.problems import UsageError
 from pacsnode.store import Store, agenda, audit, files
 from pacsnode.store.tables import ClinicalRow, FormerRegionFile, Matrix, RegionFile, Study
-from pacsnode.tables.clinical import Row, Values, Visit, assign
+from pacsnode.tables.clinical import Row, Values, Visit, assign, check_agreement, check_told_apart
 from pacsnode.tables.matrices import Rows
 
 
@@ -65,7 +65,7 @@ def add_matrices(store: Store, study_id: int, matrices: Mapping[str, Rows], by: 
 
 def add_clinical(store: Store, rows: Sequence[Row], by: str) -> list[Row]:
     """Keep the rows and have their studies matched again. Returns those with no study yet."""
-    unmatched = []
+    unmatched, reached = [], set[Visit]()
     with store.writing() as session:
         for row in rows:
             # Values that this row does not give keep their age, and so stay corrected.
@@ -79,9 +79,13 @@ def add_clinical(store: Store, rows: Sequence[Row], by: str) -> list[Row]:
             studies = _studies_like(session, row.visit)
             found, missed = assign([row], list(studies))
             unmatched += missed
+            reached.update(found)
             for visit in found:
                 agenda.study_changed(session, studies[visit])
                 audit.record(session, "values_changed", by, studies[visit], count=len(row.values))
+        # Once they are stored, two rows of one table look like a row and its later correction.
+        check_agreement(rows, list(reached))
+        check_told_apart(unmatched)
         audit.record(session, "values_imported", by, rows=len(rows), unmatched=len(unmatched))
     return unmatched
 

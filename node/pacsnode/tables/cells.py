@@ -8,7 +8,10 @@ from typing import Literal
 
 Mark = Literal[".", ","]
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "–", "—", "?", ".", "unknown"}
+DASHES = frozenset("-\u2010\u2011–—−")
+
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", ".", "unknown", *DASHES}
+_TOTALS = r"(grand |sub ?)?totals?|sum|summe|gesamt|mean|average|median|mittelwert|moyenne"
 _TRUTH = dict.fromkeys(("yes", "y", "true", "ja", "oui", "wahr", "vrai"), 1.0) | dict.fromkeys(
     ("no", "n", "false", "nein", "non", "falsch", "faux"), 0.0
 )
@@ -17,9 +20,40 @@ _UNIT = r"%|k?g|lbs?|[cm]?m|m?l|m?s|min|days|months|years|mmhg|bpm|mbq|mci|\w+/\
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 
 
+class StoredNumber(str):
+    """The text of a number that a file holds as a number, so that its point is a decimal one."""
+
+
 def identifier(text: str) -> str:
-    """Without the ' or ="..." by which a spreadsheet is made to keep it as text."""
-    return re.sub(r"""^'|^="(.*)"$""", r"\1", text)
+    """Remove the ' or ="..." by which a spreadsheet is made to keep a cell as text."""
+    return re.sub(r"""^'|^="([^"]*)"$""", r"\1", text)
+
+
+def fault(text: str) -> tuple[str, str] | None:
+    """Say what is wrong and what to do, if a spreadsheet left a cell without its value."""
+    if re.match(r"=[^\s>]", text) and identifier(text) == text:
+        action = "Open the file in a spreadsheet, let it calculate, and save it."
+        return "is a formula whose result was not saved", action
+    if re.fullmatch(r"#[A-ZÄÖÜ/0]+[!?]|#{3,}|Err:\d+", text):
+        return "is not a number or a word, but a spreadsheet's error", "Correct it."
+    return None
+
+
+def identifier_fault(text: str) -> tuple[str, str] | None:
+    """Do as `fault` does, and also notice an identifier that has lost its last digits."""
+    if re.fullmatch(r"\d([.,]\d+)?[eE]\+\d+", text):
+        action = "Format the column as text, and enter the numbers again."
+        return "is an identifier that a spreadsheet has rounded", action
+    return fault(text)
+
+
+def is_total_label(text: str) -> bool:
+    return bool(re.fullmatch(rf"\W*({_TOTALS})\W*", text, re.IGNORECASE))
+
+
+def is_plus(text: str) -> bool:
+    """Tell whether a cell is a positive finding, such as +, ++, (+), 2+ or "pos"."""
+    return bool(re.fullmatch(r"\(?\d?\++\)?|\+/?-|±|pos(\.|iti(ve?|f))?", text, re.IGNORECASE))
 
 
 def is_missing(text: str) -> bool:
@@ -37,6 +71,8 @@ def _plain(text: str) -> str:
 
 def number(text: str, mark: Mark) -> float | None:
     """The number that `text` is if `mark` is the decimal mark and the other groups thousands."""
+    if isinstance(text, StoredNumber):
+        mark = "."
     text, other = _plain(text), "," if mark == "." else "."
     whole = rf"(\d*|[1-9]\d{{0,2}}([{other}]\d{{3}})+)"
     if not re.fullmatch(rf"[+-]?(?=[{mark}]?\d){whole}([{mark}]\d*)?([eE][+-]?\d{{1,2}})?", text):
@@ -47,7 +83,7 @@ def number(text: str, mark: Mark) -> float | None:
 def split_unit(text: str) -> tuple[str, str]:
     """The number and the lower-case unit of a cell such as "72.5 kg". Other text has no unit."""
     found = re.fullmatch(rf"([-+−]?[\d.,]+)\s*(?!\d)({_UNIT})", text, re.IGNORECASE)
-    return (found[1], found[2].lower()) if found else (text, "")
+    return (type(text)(found[1]), found[2].lower()) if found else (text, "")
 
 
 def unit_in(header: str) -> str:
@@ -68,7 +104,7 @@ def decimal_marks(texts: Sequence[str]) -> set[Mark]:
 
 
 def reads_two_ways(text: str) -> bool:
-    return bool(_TWO_WAYS.fullmatch(_plain(text)))
+    return not isinstance(text, StoredNumber) and bool(_TWO_WAYS.fullmatch(_plain(text)))
 
 
 def dates(text: str) -> dict[str, date]:

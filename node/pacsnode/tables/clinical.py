@@ -1,17 +1,27 @@
 """A table of per-visit values, and which of its rows belongs to which study."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations, product, zip_longest
 from pathlib import Path
 
 from pacsnode.problems import UsageError
-from pacsnode.tables.columns import KEY_NAMES, Columns, key_of, plain_name
-from pacsnode.tables.sheets import read_sheet
+from pacsnode.tables import cells
+from pacsnode.tables.sheets import Sheet, read_sheet
 
 Values = dict[str, float | str]
 
 _NEEDED = "accession_number, study_uid, or both patient_id and study_date"
+_KEY_NAMES = {
+    "accession": r"accession(_?(number|no|nr))?",
+    "study_uid": r"study_?(instance_?)?uid",
+    "patient_id": r"patient_?id|mrn",
+    "date": r"((study|scan|exam)_?)?date",
+}
+_KEY_WORD = re.compile("accession|uid|patient|mrn|date", re.IGNORECASE)
+"""A cell without any of these names no key, which is quick to see."""
 
 
 @dataclass(frozen=True)
@@ -45,26 +55,22 @@ class Row:
     values: Values = field(default_factory=dict)
 
 
-def read_clinical(path: Path) -> list[Row]:
+def read_clinical(path: Path, encoding: str | None = None) -> list[Row]:
     """Read a CSV or XLSX table. Column names become lower case, with underscores."""
-    sheet = read_sheet(path, lambda line: _is_header(re.split(r"[,;\t|]", line)))
+    sheet = read_sheet(path, _is_header, encoding=encoding)
     top = next((index for index, row in enumerate(sheet.rows) if _is_header(row)), None)
     if top is None:
         raise UsageError(
             "bad_table", f"{path} has no header row that names a key.", f"It needs {_NEEDED}."
         )
-    body = {
-        line: row
-        for line, row in enumerate(sheet.rows[top + 1 :], start=top + 2)
-        if any(row) and row != sheet.rows[top] and not _is_total(row)
-    }
-    table = Columns(path, sheet.rows[top], body, sheet.delimiter)
-    keys = {key: table.keys(key) for key in KEY_NAMES}
+    body = _body(path, sheet, top)
+    table = _Columns(path, sheet.rows[top], body, sheet.delimiter)
+    keys = {key: table.keys(key) for key in _KEY_NAMES}
     columns = {name: table.values(name) for name in table.headers if name not in keys}
     rows = []
     for line in body:
-        visit = Visit(**{key: each.get(line, "") for key, each in keys.items()})
-        values = {name: each[line] for name, each in columns.items() if line in each}
+        visit = Visit(**{key: column.get(line, "") for key, column in keys.items()})
+        values = {name: column[line] for name, column in columns.items() if line in column}
         if values and visit.is_identified:
             rows.append(Row(line, visit, values))
         elif values:
@@ -76,12 +82,63 @@ def read_clinical(path: Path) -> list[Row]:
 
 
 def assign(rows: Iterable[Row], studies: Sequence[Visit]) -> tuple[dict[Visit, Values], list[Row]]:
-    """Each study's values, and the rows that belong to no study or to more than one patient."""
+    """Give each study's values, and the rows that belong to no study or to several patients.
+
+    A later row corrects an earlier one. For the rows of one table, call `check_agreement` first.
+    """
+    by_study, unmatched = _rows_by_study(rows, studies)
+    values = {
+        study: {name: value for row in own for name, value in row.values.items()}
+        for study, own in by_study.items()
+    }
+    return values, unmatched
+
+
+def check_agreement(rows: Iterable[Row], studies: Sequence[Visit]) -> None:
+    """Refuse two rows of a table that reach one study by different keys and contradict."""
+    for study, own in _rows_by_study(rows, studies)[0].items():
+        for first, second in combinations(own, 2):
+            if name := _contradiction(first, second):
+                raise UsageError(
+                    "bad_table",
+                    f"Rows {first.line} and {second.line} of the table are both for study "
+                    f"{study.name}, and differ in {name}.",
+                    "Keep one row for each study.",
+                )
+
+
+def check_told_apart(rows: Iterable[Row]) -> None:
+    """Refuse two rows of a table that could both turn out to be for one study, and contradict."""
+    by_keys: dict[tuple[bool, ...], list[Row]] = {}
+    for row in rows:
+        by_keys.setdefault(tuple(map(bool, vars(row.visit).values())), []).append(row)
+    for some, others in combinations(by_keys.values(), 2):
+        for first, second in product(some, others):
+            keys = zip(vars(first.visit).values(), vars(second.visit).values(), strict=True)
+            if any(one and other and one != other for one, other in keys):
+                continue
+            if name := _contradiction(first, second):
+                raise UsageError(
+                    "bad_table",
+                    f"Rows {first.line} and {second.line} of the table differ in {name}, and "
+                    "their keys do not show that they are for different studies.",
+                    "Give both the same kind of key, or import their studies first.",
+                )
+
+
+def _contradiction(first: Row, second: Row) -> str | None:
+    shared = (name for name in first.values if name in second.values)
+    return next((name for name in shared if first.values[name] != second.values[name]), None)
+
+
+def _rows_by_study(
+    rows: Iterable[Row], studies: Sequence[Visit]
+) -> tuple[dict[Visit, list[Row]], list[Row]]:
     index: dict[tuple[str, str], list[Visit]] = {}
     for study in studies:
         for key in ("accession", "study_uid", "patient_id"):
             index.setdefault((key, getattr(study, key)), []).append(study)
-    values: dict[Visit, Values] = {}
+    by_study: dict[Visit, list[Row]] = {}
     unmatched = []
     for row in rows:
         key = next(k for k in ("study_uid", "accession", "patient_id") if getattr(row.visit, k))
@@ -90,17 +147,65 @@ def assign(rows: Iterable[Row], studies: Sequence[Visit]) -> tuple[dict[Visit, V
             unmatched.append(row)
             continue
         for study in found:
-            values[study] = values.get(study, {}) | row.values
-    return values, unmatched
+            by_study.setdefault(study, []).append(row)
+    return by_study, unmatched
+
+
+def _name_of(header: str) -> str:
+    """Give the key that a header stands for, or else the header as a plain name."""
+    name = re.sub(r"\W+", "_", header.lower()).strip("_")
+    return next((key for key, pattern in _KEY_NAMES.items() if re.fullmatch(pattern, name)), name)
+
+
+def _has_key(names: Iterable[str]) -> bool:
+    return Visit(**{name: "given" for name in names if name in _KEY_NAMES}).is_identified
 
 
 def _is_header(row: list[str]) -> bool:
-    keys = {key: "given" for key in map(key_of, row) if key}
-    return len(row) > 1 and Visit(**keys).is_identified
+    return len(row) > 1 and _has_key(map(_name_of, row))
 
 
-def _is_total(row: list[str]) -> bool:
-    return plain_name(next(filter(None, row))) in ("total", "sum", "mean", "average")
+def _body(path: Path, sheet: Sheet, top: int) -> dict[int, list[str]]:
+    """Give the rows below the header by line, without empty rows, repeated headers and totals."""
+    names = [_name_of(text) for text in sheet.rows[top]]
+    body, totals = {}, []
+    for line, row in enumerate(sheet.rows[top + 1 :], start=top + 2):
+        if not any(row):
+            continue
+        if _is_header([text for text in row if _KEY_WORD.search(text)] + [""]):
+            if any(a != b for a, b in zip_longest(map(_name_of, row), names, fillvalue="")):
+                raise UsageError(
+                    "bad_table",
+                    f"{path}, row {line} is a header that differs from the one in row {top + 1}.",
+                    "Keep one header, in one row.",
+                )
+            continue
+        given = {n: text for n, text in zip(names, row, strict=False) if not cells.is_missing(text)}
+        is_labelled = cells.is_total_label(next(filter(None, row)))
+        if is_labelled and not _has_key(given):
+            continue
+        body[line] = row
+        others = [name for name, text in given.items() if not cells.is_total_label(text)]
+        if is_labelled and not ("date" in others or _has_key(others)):
+            totals.append(line)  # its only key is the label, which is a key unless the table ends
+        elif len(given) > 1:
+            totals.clear()
+    for line in totals:
+        del body[line]
+    _check_not_merged(path, sheet, body)
+    return body
+
+
+def _check_not_merged(path: Path, sheet: Sheet, body: Mapping[int, list[str]]) -> None:
+    """A note may span columns, and so may "n/a". A value belongs to one column."""
+    for line, column in sorted(sheet.merged):
+        texts = [text for text in body.get(line, ())[: column - 1] if text]
+        if texts and sum(map(bool, body[line])) > 1 and not cells.is_missing(texts[-1]):
+            raise UsageError(
+                "bad_table",
+                f"{path}, row {line}: {texts[-1]!r} is merged across several columns.",
+                "Unmerge it, and give each column its own value.",
+            )
 
 
 def _check_unique(path: Path, rows: list[Row]) -> None:
@@ -124,3 +229,131 @@ def _check_unique(path: Path, rows: list[Row]) -> None:
                         "Keep one row for each study.",
                     )
             seen[key].append(row)
+
+
+def _present(texts: dict[int, str], has_classes: bool) -> dict[int, str]:
+    """Drop the cells that stand for a missing value. Beside a plus, a dash is a finding."""
+    distinct = set(texts.values())
+    if has_classes and distinct & cells.DASHES and any(map(cells.is_plus, distinct)):
+        texts = {line: "-" if text in cells.DASHES else text for line, text in texts.items()}
+        return {line: t for line, t in texts.items() if t == "-" or not cells.is_missing(t)}
+    return {line: text for line, text in texts.items() if not cells.is_missing(text)}
+
+
+def _is_spare(texts: list[str], is_first: bool) -> bool:
+    """Tell whether a column is empty, or is the row counter that pandas and R put in front."""
+    filled = [text for text in texts if not cells.is_missing(text)]
+    is_counter = len(set(filled)) == len(filled) and all(re.fullmatch(r"\d+\.?", t) for t in filled)
+    return not filled or (is_first and is_counter)
+
+
+class _Columns:
+    """This reads whole columns, since a cell's neighbours often settle how it is meant."""
+
+    def __init__(
+        self, path: Path, header: list[str], body: Mapping[int, list[str]], delimiter: str | None
+    ) -> None:
+        self._path = path
+        names = [_name_of(text) for text in header]
+        self.headers = {name: text for name, text in zip(names, header, strict=True) if name}
+        for name, count in Counter(filter(None, names)).items():
+            if count > 1:
+                raise UsageError("bad_table", f"{path} has {count} columns named {name}.")
+        self._cells: dict[str, dict[int, str]] = {}
+        width = max(index + 1 for index, name in enumerate(names) if name)
+        # An unquoted decimal comma shifts a row's values, even if it pushes out only an empty cell.
+        usual = max(len(header), min(map(len, body.values()), default=0))
+        for line, row in body.items():
+            if any(row[width:]) or (delimiter == "," and len(row) > usual):
+                raise UsageError(
+                    "bad_table",
+                    f"{path}, row {line} has more cells than the header.",
+                    "Name the column, or put quotes round values that contain the delimiter.",
+                )
+        for index, name in enumerate(names):
+            texts = {line: row[index] for line, row in body.items() if index < len(row)}
+            if name:
+                self._cells[name] = _present(texts, has_classes=name not in _KEY_NAMES)
+            elif not _is_spare(list(texts.values()), is_first=not any(names[:index])):
+                raise UsageError(
+                    "bad_table",
+                    f"{path}, column {index + 1} has values but no name in the header.",
+                    "Give it a header of its own, or delete it.",
+                )
+        self._delimiter = delimiter
+        self._marks = cells.decimal_marks(
+            [t for n, c in self._cells.items() if n not in _KEY_NAMES for t in c.values()]
+        )
+
+    def _error(self, line: int, name: str, problem: str, action: str) -> UsageError:
+        where = f"{self._path}, row {line}, column {self.headers[name]}"
+        return UsageError("bad_table", f"{where}: {self._cells[name][line]!r} {problem}.", action)
+
+    def keys(self, name: str) -> dict[int, str]:
+        texts = self._cells.get(name, {})
+        for line, text in texts.items():
+            if fault := cells.identifier_fault(text):
+                raise self._error(line, name, *fault)
+        if name == "date":
+            return self._dates(texts)
+        return {line: cells.identifier(text) for line, text in texts.items()}
+
+    def _dates(self, texts: dict[int, str]) -> dict[int, str]:
+        readings = {line: cells.dates(text) for line, text in texts.items()}
+        # 3 Jan 2024 and 13.1.2024 say nothing of how someone else meant 3/1/2024.
+        telling = (each for line, each in readings.items() if re.match(r"\d+[/-]\d", texts[line]))
+        certain = {order for each in telling if len(each) == 1 for order in each}
+        found = {}
+        for line, each in readings.items():
+            days = {day for order, day in each.items() if order in certain} or set(each.values())
+            if len(days) != 1:
+                problem = "can be day or month first" if days else "is not a date with a full year"
+                raise self._error(line, "date", problem, "Write dates as 2024-01-31.")
+            found[line] = f"{days.pop():%Y%m%d}"
+        return found
+
+    def values(self, name: str) -> dict[int, float | str]:
+        texts, unit = self._cells[name], cells.unit_in(self.headers[name])
+        for line, text in texts.items():
+            if fault := cells.fault(text):
+                raise self._error(line, name, *fault)
+        parts = {line: cells.split_unit(text) for line, text in texts.items()}
+        marks = cells.decimal_marks([text for text, _ in parts.values()]) or self._marks
+        numbers = {line: self._number(line, name, each[0], marks) for line, each in parts.items()}
+        words = [line for line, value in numbers.items() if value is None]
+        has_signs = any(re.fullmatch(r"\++", texts[line]) for line in words)
+        is_graded = has_signs and set(numbers.values()) <= {None, 0, 1, 2, 3, 4}
+        if (is_graded or 2 * len(words) > len(parts)) and not unit:
+            return {line: str(text) for line, text in texts.items()}
+        if words:
+            raise self._error(words[0], name, "is not a number", "Correct it, or leave it empty.")
+        for line, (_, own) in parts.items():
+            if own not in ("", unit):
+                problem = "has a unit that the header does not name"
+                raise self._error(line, name, problem, "Use one unit, and end the header with it.")
+        found = {line: value for line, value in numbers.items() if value is not None}
+        self._check_one_scale(name, found, unit)
+        return dict(found)
+
+    def _check_one_scale(self, name: str, numbers: dict[int, float], unit: str) -> None:
+        """Refuse a "no" that would be a measurement of 0, and a fraction among percentages."""
+        texts = self._cells[name]
+        is_measured = not set(numbers.values()) <= {0, 1}
+        has_percentages = any(texts[line].endswith("%") and numbers[line] > 1 for line in texts)
+        for line, text in texts.items():
+            if (is_measured or unit) and cells.truth(text) is not None:
+                raise self._error(line, name, "is not a number", "Correct it, or leave it empty.")
+            if has_percentages and not text.endswith("%") and 0 < numbers[line] < 1:
+                problem = "can be a fraction or a percentage"
+                raise self._error(line, name, problem, "Write it with a % sign, as the others.")
+
+    def _number(self, line: int, name: str, text: str, marks: set[cells.Mark]) -> float | None:
+        if not cells.reads_two_ways(text):
+            readings = (cells.truth(text), cells.number(text, "."), cells.number(text, ","))
+            return next((value for value in readings if value is not None), None)
+        if "." in text and self._delimiter == "," and "," not in marks:
+            return cells.number(text, ".")
+        if len(marks) == 1:
+            return cells.number(text, next(iter(marks)))
+        problem = "can have a decimal or a thousands separator"
+        raise self._error(line, name, problem, "Write it with none, or with another decimal place.")

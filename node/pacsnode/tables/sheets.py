@@ -1,31 +1,54 @@
-"""The cells of a CSV or XLSX file, as text."""
+"""The one reader of CSV and XLSX files. It gives their cells as text."""
 
 import csv
 import io
+import math
 import re
+import unicodedata
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
+from typing import IO
+from xml.etree import ElementTree
 
 import charset_normalizer
 
 from pacsnode.problems import UsageError
+from pacsnode.tables.cells import StoredNumber
 
 MOST_BYTES = 64 * 2**20
+
+_DELIMITERS = "\t;|,"
+"""The comma comes last, because names and numbers may hold one."""
+_MOST_TITLE_ROWS = 1000
+_ODD_TEXT = 0.2
+"""From this share of odd characters on, charset-normalizer turns a reading down by default."""
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+
+RowTest = Callable[[list[str]], bool]
 
 
 @dataclass(frozen=True)
 class Sheet:
     rows: list[list[str]]
-    delimiter: str | None
-    """None for a workbook, whose numbers come with a decimal point whatever it shows."""
-    is_one_of_several: bool = False
+    delimiter: str | None = None
+    """It is None for a workbook."""
+    merged: set[tuple[int, int]] = field(default_factory=set)
+    """The cells that a value further left is merged across, as row and column from 1."""
+    has_other_sheets: bool = False
 
 
-def read_sheet(path: Path, is_table_line: Callable[[str], object], name: str = "") -> Sheet:
-    """The first line that passes the test picks the dialect or the sheet; titles may precede it."""
+def read_sheet(
+    path: Path, is_table_row: RowTest, name: str = "", encoding: str | None = None
+) -> Sheet:
+    """Read a file. The first row that passes the test settles the delimiter or the sheet.
+
+    `name` is the file as the user knows it. `encoding` is the code page of text that is not
+    Unicode, if it is not Windows-1252.
+    """
     name = name or str(path)
     if not path.is_file():
         raise UsageError("no_such_path", f"{name} does not exist.")
@@ -33,50 +56,151 @@ def read_sheet(path: Path, is_table_line: Callable[[str], object], name: str = "
         raise UsageError("too_large", f"{name} is larger than {MOST_BYTES >> 20} MB.")
     try:
         if name.lower().endswith((".xlsx", ".xlsm")):
-            return _workbook_sheet(path, is_table_line)
-        return _text_sheet(path, is_table_line)
+            return _workbook_sheet(path, is_table_row, name)
+        return _text_sheet(_decoded(path, name, encoding), is_table_row)
+    except UsageError:
+        raise
     except Exception as error:  # openpyxl lets through whatever its ZIP and XML readers raise
         raise UsageError(
             "bad_table", f"{name} is not a table ({error}).", "Save it as CSV or XLSX."
         ) from error
 
 
-def _text_sheet(path: Path, is_table_line: Callable[[str], object]) -> Sheet:
-    text = charset_normalizer.from_path(path).best()
-    if text is None:
-        raise ValueError("it is not text")
-    lines = io.StringIO(str(text).lstrip("\ufeff"), newline="").readlines()
-    sample = next(filter(is_table_line, lines), "a,b")
-    without_values = re.sub(r'"[^"]*"|\d,\d[\dE+-]*(?=\s*([;\t|]|$))', "x", sample)
-    delimiter = csv.Sniffer().sniff(without_values, ",;\t|").delimiter
+def _decoded(path: Path, name: str, encoding: str | None) -> str:
+    # A table is too short for a guess among all code pages, so only one is offered. The library
+    # prefers the least odd reading, but what is valid UTF-8 is never anything else.
+    readings = charset_normalizer.from_path(
+        path,
+        cp_isolation=["utf_8", "utf_16", encoding or "cp1252"],
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    )
+    text = max(readings, key=lambda text: "utf_8" in text.could_be_from_charset, default=None)
+    if text is None or (not encoding and text.encoding == "cp1252" and text.chaos >= _ODD_TEXT):
+        raise UsageError(
+            "bad_encoding",
+            f"{name} does not read as UTF-8, UTF-16 or {encoding or 'Windows-1252'} text.",
+            "Save it as XLSX or CSV UTF-8, or name its code page, such as cp1251, with --encoding "
+            "or node.table_encoding.",
+        )
+    return str(text)
+
+
+def _text_sheet(text: str, is_table_row: RowTest) -> Sheet:
+    text = _INVISIBLE.sub("", text).rstrip("\0\x1a")  # old programs pad the end of a file
+    if "\0" in text:
+        raise ValueError("it holds zero bytes, as an XLS file or a damaged one does")
+    lines = io.StringIO(text, newline="").readlines()
+    starts = {mark: _first_table_line(lines, mark, is_table_row) for mark in _DELIMITERS}
+    found = {mark: line for mark, line in starts.items() if line}
+    if found:
+        delimiter = min(found, key=found.__getitem__)
+    else:
+        delimiter = next((mark for mark in "\t;" if mark in text), ",")
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    return Sheet([[cell.replace("\0", "").strip() for cell in row] for row in rows], delimiter)
+    return Sheet([[_clean(cell) for cell in row] for row in rows], delimiter)
 
 
-def _workbook_sheet(path: Path, is_table_line: Callable[[str], object]) -> Sheet:
+def _first_table_line(lines: list[str], delimiter: str, is_table_row: RowTest) -> int | None:
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in islice(rows, _MOST_TITLE_ROWS):
+            if len(row) > 1 and is_table_row([_clean(cell) for cell in row]):
+                return rows.line_num
+    except csv.Error:  # under the wrong delimiter, a quote may never end
+        return None
+    return None
+
+
+def _clean(text: str) -> str:
+    """Make cells that look the same be the same."""
+    if text.isascii():
+        return text.strip()
+    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).replace("\xa0", " ").strip()
+
+
+def _workbook_sheet(path: Path, is_table_row: RowTest, name: str) -> Sheet:
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > 16 * MOST_BYTES:
             raise ValueError("it unpacks to more than 1 GB")
+        is_uncalculated = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
     import openpyxl  # slow to import, and every analysis imports this module
 
-    tables = []
+    sheets = {}
     with path.open("rb") as file:
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            if sheet.sheet_state != "visible":
+                continue
             sheet.reset_dimensions()
             rows = [[_text(c.value, c.number_format) for c in row] for row in sheet.iter_rows()]
-            if any(is_table_line(",".join(row)) for row in rows):
-                tables.append(rows)
-    return Sheet(tables[0] if tables else [], None, len(tables) > 1)
+            with sheet._get_source() as xml:  # type: ignore[union-attr]
+                merged = _fill_formulas_and_merges(rows, xml, is_uncalculated)
+            if any(map(any, rows)):
+                sheets[sheet.title] = rows, merged
+    tables = [title for title, (rows, _) in sheets.items() if any(map(is_table_row, rows))]
+    if len(tables) > 1:
+        raise UsageError(
+            "bad_table",
+            f"{name} has tables on several sheets: {', '.join(tables)}.",
+            "Hide all but one, or save each as a file of its own.",
+        )
+    rows, merged = sheets[(tables or list(sheets))[0]] if sheets else ([], set())
+    return Sheet(rows, None, merged, len(sheets) > 1)
+
+
+def _fill_formulas_and_merges(
+    rows: list[list[str]], xml: IO[bytes], is_uncalculated: bool
+) -> set[tuple[int, int]]:
+    """Fill in the cells that openpyxl's streaming reader gives as empty although they are not.
+
+    A formula that has no result becomes its own text. A cell that is merged down a column gives
+    its value to each row. Returns the cells that a value is merged across.
+    """
+    from openpyxl.utils.cell import coordinate_to_tuple
+
+    merged: set[tuple[int, int]] = set()
+    width, row_number = max(map(len, rows), default=0), 0
+    for _, element in ElementTree.iterparse(xml):
+        tag = element.tag.rpartition("}")[2]
+        if tag == "row":
+            row_number = int(element.get("r", row_number + 1))
+            for position, cell in enumerate(element, start=1):
+                formula = cell.find("{*}f")
+                if formula is not None and _lacks_result(cell, is_uncalculated):
+                    column = coordinate_to_tuple(cell.get("r"))[1] if cell.get("r") else position
+                    rows[row_number - 1][column - 1] = f"={formula.text or '(shared formula)'}"
+            element.clear()
+        elif tag == "mergeCell":
+            corners = [coordinate_to_tuple(corner) for corner in element.get("ref").split(":")]
+            (top, left), (bottom, right) = corners[0], corners[-1]
+            if top > len(rows) or not any(rows[top - 1][left - 1 : left]):
+                continue
+            value, right = rows[top - 1][left - 1], min(right, width)
+            for line in range(top, min(bottom, len(rows)) + 1):
+                row = rows[line - 1]
+                row += [""] * (right - len(row))
+                row[left - 1 : right] = [value] + [""] * (right - left)
+                merged |= {(line, column) for column in range(left + 1, right + 1)}
+    return merged
+
+
+def _lacks_result(cell: ElementTree.Element, is_uncalculated: bool) -> bool:
+    """XlsxWriter stores 0 for each formula, and marks the workbook as yet to be calculated."""
+    result = cell.findtext("{*}v")
+    is_empty_text = result == "" and cell.get("t") == "str"
+    return not (result or is_empty_text) or (is_uncalculated and result == "0")
 
 
 def _text(value: object, number_format: str | None) -> str:
     if isinstance(value, datetime):
         return value.date().isoformat()
-    if isinstance(value, int | float) and re.search(r'0 ?%(?!")', number_format or ""):
-        return f"{100 * value:.12g}%"  # the cell holds a hundredth of what it shows
-    if isinstance(value, int | float) and not isinstance(value, bool) and value % 1 == 0:
-        if abs(value) >= 1e15:  # a spreadsheet keeps 15 digits
-            return f"{value:.14E}"
-        zeros = len(number_format) if number_format and set(number_format) == {"0"} else 0
-        return f"{int(value):0{zeros}}"
-    return "" if value is None else str(value).strip()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return "" if value is None else _clean(str(value))
+    if re.search(r'0 ?%(?!")', number_format or ""):
+        return StoredNumber(f"{100 * value:.12g}%")  # the cell holds a hundredth of what it shows
+    if value % 1:
+        return StoredNumber(value)
+    if abs(value) >= 1e15:  # a spreadsheet keeps 15 digits
+        return StoredNumber(f"{value:.14E}")
+    zeros = len(number_format) if number_format and set(number_format) == {"0"} else 0
+    return StoredNumber(f"{int(value):0{zeros}}")

@@ -23,6 +23,7 @@ def reprocess(
     until: arguments.Until = None,
     last_days: arguments.LastDays = None,
     accessions: arguments.AccessionList = None,
+    encoding: options.Encoding = None,
     send: arguments.Send = False,
     source: arguments.Source = None,
     rate: arguments.Rate = None,
@@ -52,7 +53,8 @@ def reprocess(
         arguments.validated(Pull, studies_per_minute=rate),
     )
     chosen = arguments.profiles(settings, profiles, profile, send)
-    wanted = [*(names or []), *(read_accessions(accessions) if accessions else [])]
+    encoding = options.table_encoding(encoding, settings)
+    wanted = [*(names or []), *(read_accessions(accessions, encoding) if accessions else [])]
     source = source and arguments.source(settings, source)
     with options.opened(config) as (_, store):
         with store.reading() as session:

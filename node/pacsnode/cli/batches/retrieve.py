@@ -15,6 +15,7 @@ commands = typer.Typer()
 def retrieve(
     numbers: Annotated[list[str] | None, typer.Argument(metavar="ACCESSION")] = None,
     accessions: arguments.AccessionList = None,
+    encoding: options.Encoding = None,
     uid: Annotated[
         list[str] | None, typer.Option(metavar="STUDY_UID", help="One study. Repeatable.")
     ] = None,
@@ -49,17 +50,16 @@ def retrieve(
     from pacsnode.network.query import Query
     from pacsnode.tables.accession_lists import checked, checked_uid, read_accessions
 
-    source, days = (
-        arguments.source(load_config(config), source),
-        arguments.days(since, until, last_days),
-    )
+    settings = load_config(config)
+    source, days = arguments.source(settings, source), arguments.days(since, until, last_days)
+    encoding = options.table_encoding(encoding, settings)
     pull = arguments.validated(
         Pull, modality=modality.upper(), description=description, studies_per_minute=rate
     )
     patient = "" if patient_id is None else checked(patient_id, "--patient-id")
     common = Query(*days, patient_id=patient, modality=pull.modality, description=pull.description)
     listed = [checked(each, "The accession number") for each in numbers or []]
-    listed += read_accessions(accessions) if accessions else []
+    listed += read_accessions(accessions, encoding) if accessions else []
     queries = [replace(common, accession=each) for each in dict.fromkeys(listed)]
     queries += [replace(common, uid=checked_uid(each)) for each in uid or []]
     if not (queries or patient or common.since):

@@ -126,8 +126,9 @@ def upload_matrix(
     node: Node, who: Who, study_id: Number, matrix: str, name: FileName, file: Upload
 ) -> Done:
     _uid(node, study_id)
+    encoding = node.config.node.table_encoding
     with known_as(file, name) as path:
-        read = matrices.read_named({matrix: str(path)}, node.profiles.values())
+        read = matrices.read_named({matrix: str(path)}, node.profiles.values(), encoding)
     supplied.add_matrices(node.store, study_id, read, who.login)
     return Done(message=f"Attached {name}. {_AGAIN}")
 
@@ -155,7 +156,7 @@ def enter_value(node: Node, who: Who, study_id: Number, entry: Value) -> Done:
 def upload_table(node: Node, who: Who, name: FileName, file: Upload) -> Done:
     """Import a clinical table, as CSV or XLSX."""
     with known_as(file, name) as path:
-        table = read_clinical(path)
+        table = read_clinical(path, node.config.node.table_encoding)
     waiting = len(supplied.add_clinical(node.store, table, who.login))
     return Done(message=f"Rows imported: {len(table):,}. With no study yet: {waiting:,}.")
 

@@ -24,7 +24,9 @@ def _inputs(profiles: Iterable[Profile]) -> dict[str, tuple[str, MatrixInput]]:
     }
 
 
-def read_named(given: Mapping[str, str], profiles: Iterable[Profile]) -> dict[str, Rows]:
+def read_named(
+    given: Mapping[str, str], profiles: Iterable[Profile], encoding: str | None
+) -> dict[str, Rows]:
     """The matrices of `--matrix INPUT=FILE`, by input."""
     inputs, read = _inputs(profiles), {}
     for alias, path in given.items():
@@ -32,11 +34,13 @@ def read_named(given: Mapping[str, str], profiles: Iterable[Profile]) -> dict[st
             hint = suggest(alias, list(inputs)) if inputs else "Switch on a profile that takes one."
             raise UsageError("bad_option", f"No profile takes a matrix {alias}.", hint)
         name, spec = inputs[alias]
-        read[name] = read_matrix(Path(path).expanduser(), spec)
+        read[name] = read_matrix(Path(path).expanduser(), spec, encoding=encoding)
     return read
 
 
-def read_cases(files: Iterable[File], profile: Profile) -> dict[str, dict[str, Rows]]:
+def read_cases(
+    files: Iterable[File], profile: Profile, encoding: str | None
+) -> dict[str, dict[str, Rows]]:
     """The matrices among files named like ID_stress.csv or ID/stress.csv, by ID and input."""
     inputs, cases = _inputs([profile]), dict[str, dict[str, Rows]]()
     pattern = re.compile(rf"(?:(.+?)[ _.-])?({'|'.join(map(re.escape, inputs))})", re.IGNORECASE)
@@ -49,7 +53,7 @@ def read_cases(files: Iterable[File], profile: Profile) -> dict[str, dict[str, R
         case = cases.setdefault(case_id := found[1] or path.parent.name, {})
         if name in case:
             raise UsageError("bad_matrix", f"{file.name} is a second {name} of {case_id}.")
-        case[name] = read_matrix(file.path, spec, file.name)
+        case[name] = read_matrix(file.path, spec, file.name, encoding)
     return cases
 
 

@@ -26,7 +26,7 @@ from pacsnode.pipeline.matching.supplied import Supplied
 from pacsnode.pipeline.profiles import Profile
 from pacsnode.problems import Problem, Reason, Refused, UsageError
 from pacsnode.states import Status
-from pacsnode.tables.clinical import Row, Visit, assign
+from pacsnode.tables.clinical import Row, Visit, assign, check_agreement
 
 ROOT = Path("/")
 
@@ -54,6 +54,8 @@ class Extras:
     uses: Mapping[str, str] = field(default_factory=dict)
     matrices: Mapping[str, str] = field(default_factory=dict)
     """Files, by input."""
+    encoding: str | None = None
+    """The code page of those files, if they are neither Unicode nor Windows-1252."""
 
 
 @dataclass(frozen=True)
@@ -108,8 +110,11 @@ def match_folder(
 ) -> Iterator[Matched]:
     if (extras.regions or extras.roles or extras.matrices) and len(folder.studies) > 1:
         raise _several_studies("--region, --role and --matrix need", len(folder.studies))
+    check_agreement(extras.clinical, list(folder.studies))
     clinical, _ = assign(extras.clinical, list(folder.studies))
-    given = Supplied(matrices=matrices.read_named(extras.matrices, profiles.values()))
+    given = Supplied(
+        matrices=matrices.read_named(extras.matrices, profiles.values(), extras.encoding)
+    )
     lendable = same_day.roles_of(profiles.values())
     days: dict[tuple[str, str], list[Visit]] = {}
     for visit in folder.studies:
