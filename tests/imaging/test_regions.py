@@ -136,8 +136,8 @@ def test_a_structure_set_without_contours_says_so(read):
     assert codes(read(drawn([]))) == ["no_contours"]
 
 
-def segmented(array, kind):
-    images = sdk.Phantom(vendor="siemens").ct(np.zeros(GRID.shape), GRID).images
+def segmented(array, kind, grid=GRID):
+    images = sdk.Phantom(vendor="siemens").ct(np.zeros(grid.shape), grid).images
     segments = [
         highdicom.seg.SegmentDescription(
             n, f"s{n}", concepts.SCT.Tissue, concepts.SCT.Mass, "MANUAL"

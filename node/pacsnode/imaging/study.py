@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from pydicom import dcmread
 from pydicom.uid import RTStructureSetStorage
@@ -13,6 +14,7 @@ from pacsnode.imaging.frames import Frame, frames_of
 from pacsnode.imaging.instances import Instance, read_instance
 from pacsnode.imaging.parts import check_geometry
 from pacsnode.imaging.regions import Landmark, Region, RegionFile, marks, masks, rtstruct, seg
+from pacsnode.imaging.regions.region import Contents
 from pacsnode.imaging.stack import Role, Stack, series_name
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.problems import Problem, Reason, Refused
@@ -43,13 +45,16 @@ def read_study(
     """Read one study's headers. `roles` are those that people set, by stack ID."""
     frames: list[Frame] = []
     drawn: list[Region | Landmark] = []
+    left_out: list[Skipped] = []
     passed_over: dict[tuple[str, Reason], list[Instance]] = defaultdict(list)
     for instance in instances:
         try:
             if is_region_object(instance):
                 if _is_own_seg(instance):
                     raise Refused("own_result", "It is a result of pacsnode.")
-                drawn += _drawn_in(instance)
+                contents = _contents_of(instance)
+                drawn += contents.drawings
+                left_out += _left_out(contents, instance.path)
             else:
                 frames += _image_frames(instance)
         except Problem as problem:
@@ -58,7 +63,9 @@ def read_study(
     skipped += [_skip(members, reason) for (_, reason), members in passed_over.items()]
     for file in region_files:
         try:
-            drawn += read_region_file(file)
+            contents = _contents_of_file(file)
+            drawn += contents.drawings
+            left_out += _left_out(contents, file.path)
         except Problem as problem:
             skipped.append(Skipped(file.name, problem.reason, (file.path,), is_region=True))
     drawn.sort(key=lambda each: (each.source.created, each.source.name, each.source.path.name))
@@ -68,17 +75,21 @@ def read_study(
         stacks,
         [each for each in drawn if isinstance(each, Region)],
         [each for each in drawn if isinstance(each, Landmark)],
-        skipped,
+        skipped + left_out,
         _conflict([each for each in instances if each.path not in own] + sources),
     )
 
 
 def read_region_file(file: RegionFile) -> list[Region | Landmark]:
     """The regions in a file that a person named, which may be a SEG that pacsnode wrote."""
+    return _contents_of_file(file).drawings
+
+
+def _contents_of_file(file: RegionFile) -> Contents:
     if file.name.endswith(marks.SUFFIX):
-        return [marks.read_mark(file)]
+        return Contents([marks.read_mark(file)])
     if masks.mask_suffix(file.name):
-        return list(masks.read_mask(file))
+        return masks.read_mask(file)
     try:
         instance = read_instance(file.path)
         if not is_region_object(instance):
@@ -89,7 +100,7 @@ def read_region_file(file: RegionFile) -> list[Region | Landmark]:
             f"{file.name} holds no region. {refusal.reason.message}",
             f"Give an RTSTRUCT, a SEG or a file that ends in {', '.join(masks.SUFFIXES)}.",
         ) from None
-    return _drawn_in(instance)
+    return _contents_of(instance)
 
 
 def is_region_object(instance: Instance) -> bool:
@@ -102,21 +113,29 @@ def _is_own_seg(instance: Instance) -> bool:
     return seg.is_untouched(dcmread(instance.path, force=True))
 
 
-def _drawn_in(instance: Instance) -> list[Region | Landmark]:
+def _contents_of(instance: Instance) -> Contents:
     try:
         if instance.sop_class == RTStructureSetStorage:
-            drawn = rtstruct.read_rtstruct(instance)
+            contents = rtstruct.read_rtstruct(instance)
         else:
-            drawn = list(seg.read_seg(instance))
+            contents = seg.read_seg(instance)
     except Problem:
         raise
     except Exception as error:  # a required attribute is absent, or holds something else
         raise Refused(
             "bad_region", f"Its regions cannot be read ({error}).", "Export it again."
         ) from error
-    if not drawn:
-        raise Refused("no_contours", "It holds no closed contour, segment or point.")
-    return drawn
+    if not contents.drawings:
+        causes = dict.fromkeys(f"{name}: {reason.message}" for name, reason in contents.left_out)
+        message = " ".join(["It holds no closed contour, segment or point.", *list(causes)[:5]])
+        raise Refused("no_contours", message)
+    return contents
+
+
+def _left_out(contents: Contents, path: Path) -> list[Skipped]:
+    """Name each part of a region file that gives no region, so that none is dropped silently."""
+    file_name = contents.drawings[0].source.name
+    return [Skipped(f"{name} in {file_name}", why, (path,)) for name, why in contents.left_out]
 
 
 def _image_frames(instance: Instance) -> list[Frame]:

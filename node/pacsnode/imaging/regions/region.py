@@ -10,15 +10,15 @@ import numpy as np
 
 from pacsnode.imaging.geometry import Floats, Grid, Mask
 from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.regions import raster
 from pacsnode.imaging.stack import series_name
-from pacsnode.problems import Needs, Refused
+from pacsnode.problems import Needs, Reason, Refused
 
 Method = Literal["manual", "semiautomatic", "automatic", "unknown"]
 Colour = tuple[int, int, int]
 
 FARTHEST_MM = 1e5
 """No coordinate in a patient is larger."""
-_LEAST_COVERAGE = 0.99
 _MADE = {
     "manual": "drawn by hand",
     "semiautomatic": "drawn semi-automatically",
@@ -97,6 +97,7 @@ class Region:
         """The voxels of `grid` whose centres lie in the region.
 
         Unless `partly` allows it, a grid that misses some of the region raises `Needs`.
+        A region that cannot be placed with certainty raises `Refused`.
         """
         frames = self.frame_of_reference, grid.frame_of_reference
         if all(frames) and frames[0] != frames[1]:
@@ -106,12 +107,14 @@ class Region:
                 "Draw it on these images, or on ones registered to them.",
             )
         mask, coverage = self.rasterise(grid)
-        if coverage < _LEAST_COVERAGE and not partly:
+        if coverage < raster.LEAST_COVERAGE and not partly:
             raise Needs(
                 "region_not_covered",
                 f"The images cover {np.floor(100 * coverage):.0f}% of region {self.label}.",
-                "Send the missing slices, or check that the region belongs to these images.",
+                "If the series is not complete, send the rest of it. Otherwise check that the "
+                "region belongs to these images, and cut it to their extent.",
             )
+        raster.check_no_skipped_slices(self.label, mask, grid.offsets_mm)
         return mask
 
     def minus(self, inner: "Region", label: str) -> Self:
@@ -133,6 +136,15 @@ class Landmark:
     frame_of_reference: str
     origin: Origin
     point_mm: Floats
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a region file holds, and what in it gives no region or landmark."""
+
+    drawings: list[Region | Landmark] = field(default_factory=list)
+    left_out: list[tuple[str, Reason]] = field(default_factory=list)
+    """Each part that is left out, by its name, with the reason."""
 
 
 def origin_of(algorithm: str, person: object, instance: Instance) -> Origin:
