@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 from pacsnode import sdk
+from pacsnode.imaging.pet import in_suv
 from pacsnode.imaging.stack import Role
 from pacsnode.imaging.writing import item
+from pacsnode.problems import Refused
 from pacsnode.sdk.phantom import VENDORS
 from tests.imaging.reading import (
     AXIAL,
@@ -70,6 +72,58 @@ def test_static_series_corrected_to_their_own_starts_get_one_reference(read):
         image.FrameReferenceTime = image.ActualFrameDuration / 2
     gains = 2 ** (np.reshape(STARTS_S, (4, 1, 1, 1)) / 75.45)
     check(only(read(images).stacks), values * gains)
+
+
+def with_decay_factors(images, since_s):
+    """`since_s` gives the time from each frame's reference to its start."""
+    for frame, start_s, duration_s in zip(frames(images), since_s, DURATIONS_S, strict=True):
+        left = 0.5 ** (np.linspace(start_s, start_s + duration_s, 1001) / 75.45)
+        change(frame, DecayFactor=f"{1 / left.mean():.6f}")
+    return images
+
+
+def counted_from_each_series(images, vendor):
+    for image in series_per_frame(images):
+        image.FrameReferenceTime = 0 if vendor == "ge" else image.ActualFrameDuration / 2
+        image.pop(0x0009100D, None)
+    return images
+
+
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_the_decay_factor_says_whether_rewritten_frames_share_a_reference(read, vendor):
+    images, values = images_of(Role.DYNAMIC_PET, vendor)
+    counted_from_each_series(images, vendor)
+    assert only(read(images).stacks).unit_problem.code == "conflicting_scan_times"
+    check(only(read(with_decay_factors(images, STARTS_S)).stacks), values)
+    gains = 2 ** (np.reshape(STARTS_S, (4, 1, 1, 1)) / 75.45)
+    check(only(read(with_decay_factors(images, [0] * 4)).stacks), values * gains)
+
+
+def test_philips_frames_exported_with_their_suv_factor_are_not_corrected_twice(read):
+    images, values = images_of(Role.DYNAMIC_PET, "philips")
+    for image in change(series_per_frame(images), Units="BQML"):
+        image.add_new(0x70531000, "DS", "0.0005")
+    check(only(read(images).stacks), values / 2.5)
+
+
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_one_series_must_be_corrected_as_its_decay_factors_say(read, vendor):
+    images, values = images_of(Role.DYNAMIC_PET, vendor)
+    check(only(read(with_decay_factors(images, STARTS_S)).stacks), values)
+    twice = only(read(change(images, DecayCorrection="NONE")).stacks)
+    assert (twice.unit, twice.unit_problem.code) == (None, "conflicting_decay_correction")
+    change(with_decay_factors(images, [0] * 4), DecayCorrection="START")
+    apart = only(read(images).stacks)
+    assert (apart.unit, apart.unit_problem.code) == (None, "conflicting_scan_times")
+
+
+def test_an_uncertain_reference_that_all_frames_share_stops_only_the_suv(read):
+    images, values = images_of(Role.DYNAMIC_PET, "siemens")
+    stack = only(read(delay(images, -30, ["Series"])).stacks)
+    check(stack, values)
+    assert stack.unit == "Bq/ml"
+    with pytest.raises(Refused, match="09:59:30 from SeriesTime"):
+        in_suv(stack)
 
 
 def test_a_person_can_keep_consecutive_series_static(read):

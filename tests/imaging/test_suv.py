@@ -93,14 +93,16 @@ MIDNIGHT = {"SeriesTime": "003000", "AcquisitionTime": "003000"}
         ({"RadionuclideTotalDose": 350}, 3600),
         ({"PatientWeight": 70_000}, 3600),
         (MIDNIGHT | {"RadiopharmaceuticalStartTime": "233000"}, 3600),
-        ({"RadiopharmaceuticalStartDateTime": "20240301091000"}, 3000),
+        ({"RadiopharmaceuticalStartDateTime": "20240301090100"}, 3540),
+        ({"RadiopharmaceuticalStartDateTime": "20240301000000"}, 3600),
+        ({"RadiopharmaceuticalStartDateTime": "20240301140000+0000"}, 3600),  # after the scan
         ({"RadiopharmaceuticalStartDateTime": "19990101090000"}, 3600),
         (
             {"RadiopharmaceuticalStartDateTime": "20240301081000+0000"}
-            | {"TimezoneOffsetFromUTC": "+0100"},
+            | {"TimezoneOffsetFromUTC": "+0100", "RadiopharmaceuticalStartTime": "091000"},
             3000,
         ),
-        ({"AcquisitionTime": "101500"}, 3600),
+        ({"AcquisitionTime": "101500", "FrameReferenceTime": 989858}, 3600),
         # The series time was rewritten after the scan.
         ({"SeriesTime": "120000", "AcquisitionTime": "100600", "FrameReferenceTime": 449858}, 3600),
         (
@@ -194,6 +196,15 @@ def test_a_clinical_weight_stands_in_only_for_a_missing_one(factor, weight):
         ({"RadionuclideHalfLife": 282_240}, "no_injection_time"),  # Zr-89 needs a date
         ({"RadiopharmaceuticalStartTime": "110000"}, "implausible_injection_time"),
         ({"SeriesTime": "120000", "FrameReferenceTime": None}, "no_scan_time"),
+        ({"AcquisitionTime": "101500"}, "conflicting_scan_times"),
+        ({"DecayFactor": 1.46}, "conflicting_scan_times"),
+        ({"DecayCorrection": "NONE", "DecayFactor": 1.46}, "conflicting_decay_correction"),
+        ({"RadiopharmaceuticalStartDateTime": "20240301091000"}, "conflicting_injection_times"),
+        ({"RadiopharmaceuticalStartDateTime": "19990101091000"}, "conflicting_injection_times"),
+        (
+            {"RadiopharmaceuticalStartDateTime": "20240301080000+0000"},
+            "conflicting_injection_times",
+        ),
     ],
 )
 def test_nothing_is_defaulted(factor, attributes, code):

@@ -10,6 +10,7 @@ from pacsnode.imaging.tags import Tags
 
 UNKNOWN_DAY = datetime(1900, 1, 1)
 """Stands in where an anonymiser left a time and spoiled the date, so that times still order."""
+_DAYS = {"D": 1, "W": 7, "M": 365.25 / 12, "Y": 365.25}
 
 
 def time_of_day(text: str) -> time | None:
@@ -41,11 +42,29 @@ def seconds(tags: Tags, keyword: str) -> float:
 def date_time(tags: Tags, keyword: str) -> datetime | None:
     """A DT attribute that has at least hours and minutes."""
     text = tags.text(keyword)
-    return (
-        _parse(text, tags.text("TimezoneOffsetFromUTC"))
-        if text[:12].isdigit() and len(text) >= 12
-        else None
-    )
+    return _parse(text, zone_of(tags)) if text[:12].isdigit() and len(text) >= 12 else None
+
+
+def zone_of(tags: Tags) -> str:
+    """The offset of the scanner's clock from UTC, such as "+0100". It is empty if unknown."""
+    stated = tags.text("TimezoneOffsetFromUTC")
+    if stated or "AcquisitionTime" in tags:
+        return stated
+    suffix = tags.text("AcquisitionDateTime")[-5:]
+    return suffix if suffix.startswith(("+", "-")) else ""
+
+
+def age_years(tags: Tags) -> float | None:
+    """PatientAge, or else the time since birth. Anonymisers leave zeros and the year 1900."""
+    stated = re.fullmatch(r"(\d{1,3})([DWMY])", tags.text("PatientAge"))
+    if stated and int(stated[1]):
+        days = int(stated[1]) * _DAYS[stated[2]]
+    else:
+        dates = (tags.text(keyword) for keyword in ("PatientBirthDate", "StudyDate"))
+        born, scanned = (_parse(day, "") if len(day) == 8 else None for day in dates)
+        days = (scanned - born).days if born and scanned and born.year > 1901 else 0
+    years = days / _DAYS["Y"]
+    return years if 0 < years < 115 else None
 
 
 @lru_cache(maxsize=4096)

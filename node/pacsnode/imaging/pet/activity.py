@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from pacsnode.imaging.geometry import Floats
-from pacsnode.imaging.pet import decay, tracer
+from pacsnode.imaging.pet import decay, plausibility, tracer
+from pacsnode.imaging.pet.timing import CORRECT_IT
 from pacsnode.imaging.stack import Conversion, Stack
 from pacsnode.imaging.tags import Tags
 from pacsnode.problems import Refused
@@ -32,9 +33,12 @@ def calibrate(stack: Stack) -> Stack:
     )
     stack = replace(stack, traits=traits)
     try:
-        return _in_stated_unit(stack)
+        stack = _in_stated_unit(stack)
     except Refused as refusal:
         return replace(stack, unit=None, unit_problem=refusal.reason)
+    doubts = plausibility.of_half_life(tags, traits.tracer)
+    doubts += plausibility.of_decay_correction(stack, is_suv=stack.unit != BQML)
+    return replace(stack, doubts=plausibility.about(stack, doubts))
 
 
 def scaled(stack: Stack, gains: Floats | float, unit: str, conversion: Conversion) -> Stack:
@@ -52,7 +56,7 @@ def check_agreement(stack: Stack, code: str, *keywords: str) -> None:
     for keyword in keywords:
         values = {frame.tags.get(keyword, ()) for row in stack.frames for frame in row}
         if len({Tags(value=each).numbers("value") or each for each in values}) > 1:
-            raise Refused(code, f"Its images differ in {keyword}.", decay.CORRECT_IT)
+            raise Refused(code, f"Its images differ in {keyword}.", CORRECT_IT)
 
 
 def _in_stated_unit(stack: Stack) -> Stack:
@@ -63,7 +67,7 @@ def _in_stated_unit(stack: Stack) -> Stack:
         # PS3.3 C.8.9.1.1.3: without an SUVType, g/ml means body weight.
         kind = "BSA" if units == "CM2ML" else tags.text("SUVType") or "BW"
         if kind not in SUV_TYPES or (kind == "BSA") != (units == "CM2ML"):
-            raise Refused("no_suv_unit", f"Units is {units} with SUVType {kind}.", decay.CORRECT_IT)
+            raise Refused("no_suv_unit", f"Units is {units} with SUVType {kind}.", CORRECT_IT)
         return scaled(stack, 1, SUV_TYPES[kind], Conversion(1, {"Units": units, "SUVType": kind}))
     if not units and stack.unit in SUV_TYPES.values():
         return scaled(stack, 1, str(stack.unit), Conversion(1, {"Units": str(stack.unit)}))
@@ -91,9 +95,10 @@ def _philips(stack: Stack, keyword: str, tag: str) -> tuple[Floats, Conversion] 
 
 
 def _in_becquerels(stack: Stack, gains: Floats | float, conversion: Conversion) -> Stack:
-    reference, decay_gains = decay.common_reference(stack)
+    reference = decay.common_reference(stack)
     basis = conversion.basis | {"DecayCorrection": decay.correction(stack.tags)}
-    if reference:
-        basis["Decay reference"] = f"{reference.time:%H:%M:%S} from {reference.source}"
-    stack = replace(stack, decay_reference=reference.time if reference else None)
-    return scaled(stack, gains * decay_gains, BQML, Conversion(conversion.factor, basis))
+    if reference.moment:
+        basis["Decay reference"] = str(reference.moment)
+        stack = replace(stack, decay_reference=reference.moment.time)
+    stack = replace(stack, decay_problem=reference.problem)
+    return scaled(stack, gains * reference.gains, BQML, Conversion(conversion.factor, basis))

@@ -1,43 +1,46 @@
-"""The moments that decay correction needs: the injection, and the time that pixels refer to.
+"""The time to which the pixels of a PET stack are decay-corrected.
 
-The rules are those of the QIBA vendor-neutral SUV pseudo-code and the IBSI-SUV manual.
+The rules are those of the QIBA vendor-neutral SUV pseudo-code and the IBSI-SUV manual. In addition,
+a time that the header states must agree with FrameReferenceTime and DecayFactor.
 """
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 import numpy as np
 
 from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.geometry import Floats
+from pacsnode.imaging.pet.timing import (
+    CORRECT_IT,
+    LONGEST_SCAN_S,
+    TOLERANCE,
+    Estimate,
+    Moment,
+    Timing,
+    half_life_s,
+    tolerance_s,
+)
 from pacsnode.imaging.stack import Stack
 from pacsnode.imaging.tags import Tags
-from pacsnode.imaging.times import date_time, seconds, series_time, time_of_day
-from pacsnode.problems import Refused
+from pacsnode.imaging.times import date_time, series_time
+from pacsnode.problems import Reason, Refused
 
-CORRECT_IT = "Correct the study and send it again."
-
-_SLACK = timedelta(seconds=1)
-_LONGEST_SCAN = timedelta(hours=4)
-_LONGEST_UPTAKE_HALF_LIVES = 6
-_SAME_DAY_HALF_LIFE_S = 4 * 3600
-"""With a shorter half-life nothing is left a day later, so a time of day is enough."""
+_AS_WRITTEN = "Send the series as the scanner wrote it."
+_SERIES_TIME = "SeriesTime"
 
 
-@dataclass(frozen=True)
-class Moment:
-    time: datetime
-    source: str
-    """The attributes that gave it."""
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The one decay reference of a stack."""
 
-
-def half_life_s(tags: Tags) -> float:
-    value = tags.number("RadionuclideHalfLife")
-    if not value or value <= 0:
-        raise Refused("no_half_life", "RadionuclideHalfLife is empty.", CORRECT_IT)
-    return value
+    moment: Moment | None
+    """This is None where the reference is the injection itself."""
+    gains: Floats | float = 1.0
+    """The factors that take each image to the reference."""
+    problem: Reason | None = None
+    """Why the moment is uncertain, although all images share it."""
 
 
 def correction(tags: Tags) -> str:
@@ -49,142 +52,168 @@ def correction(tags: Tags) -> str:
     return kind
 
 
-def common_reference(stack: Stack) -> tuple[Moment | None, Floats]:
-    """One decay reference for a stack, and the gain that takes each frame to it.
-
-    The reference is None where it is the injection itself.
-    """
+def common_reference(stack: Stack) -> Reference:
+    """Find one decay reference for a stack, or refuse if its images cannot be brought to one."""
     frames = [frame for row in stack.frames for frame in row]
     kinds = {correction(frame.tags) for frame in frames}
     if len(kinds) > 1:
         raise Refused("no_decay_correction", "Its images differ in DecayCorrection.", CORRECT_IT)
     if kinds == {"ADMIN"}:
-        return None, np.ones_like(stack.slopes)
+        return Reference(None)
     if kinds == {"NONE"}:
-        own = [_measured_at(frame) for frame in frames]
-        first = min(_acquired(frame) for frame in frames)
-        reference = Moment(first, "AcquisitionTime (the images were not decay-corrected)")
-    else:
-        series = defaultdict(list)
-        for frame in frames:
-            series[frame.instance.series_uid].append(frame)
-        starts = {uid: _scan_start(members) for uid, members in series.items()}
-        reference = min(starts.values(), key=lambda moment: moment.time)
-        for uid, members in series.items():
-            if starts[uid] != reference and _counts_from(members[0], reference.time):
-                starts[uid] = reference
-        own = [starts[frame.instance.series_uid].time for frame in frames]
-    later_s = np.reshape(
-        [(each - reference.time).total_seconds() for each in own], stack.slopes.shape
-    )
-    if not later_s.any():
-        return reference, np.ones_like(later_s)
-    half_lives = later_s / half_life_s(stack.tags)
+        return _of_uncorrected(stack, Timing(frames))
+    series: dict[str, list[Frame]] = defaultdict(list)
+    for frame in frames:
+        series[frame.instance.series_uid].append(frame)
+    if len(series) == 1:
+        return _of_one_series(frames, is_dynamic=len(stack.frames) > 1)
+    first, *later = (Timing(members, is_joined=True) for members in series.values())
+    starts = [_scan_start(first)]
+    starts += [_later_start(timing, starts[0]) for timing in later]
+    reference = min(starts, key=lambda moment: moment.time)
+    later_s = {
+        uid: (start.time - reference.time).total_seconds()
+        for uid, start in zip(series, starts, strict=True)
+    }
+    own_s = np.array([later_s[frame.instance.series_uid] for frame in frames])
+    return Reference(reference, _gains(stack, own_s))
+
+
+def _gains(stack: Stack, later_s: Floats) -> Floats:
+    half_lives = later_s.reshape(stack.slopes.shape) / half_life_s(stack.tags)
     if half_lives.max() > 30:
         raise Refused("bad_timing", "Its acquisition times span over 30 half-lives.", CORRECT_IT)
-    return reference, 2**half_lives
+    return 2**half_lives
 
 
-def _counts_from(frame: Frame, start: datetime) -> bool:
-    """Whether FrameReferenceTime counts from `start`, and not from the frame's own start.
+def _of_uncorrected(stack: Stack, timing: Timing) -> Reference:
+    factor = max(frame.tags.number("DecayFactor") or 1 for frame in timing.frames)
+    if factor > 1 + TOLERANCE:
+        raise Refused(
+            "conflicting_decay_correction",
+            f"DecayCorrection is NONE, but a DecayFactor of {factor:.4g} says that the images "
+            "are already corrected for decay.",
+            _AS_WRITTEN,
+        )
+    moment = Moment(timing.acquired, "AcquisitionTime (the images were not decay-corrected)")
+    return Reference(moment, _gains(stack, timing.measured_s))
+
+
+def _of_one_series(frames: list[Frame], is_dynamic: bool) -> Reference:
+    """A kinetic analysis needs only that the images share a reference. An SUV needs its time."""
+    stated = date_time(frames[0].tags, "DecayCorrectionDateTime")
+    if stated and not all(frame.acquired for frame in frames):
+        return Reference(Moment(stated, "DecayCorrectionDateTime"))
+    timing = Timing(frames, is_dynamic)
+    try:
+        return Reference(_scan_start(timing))
+    except Refused as refusal:
+        if refusal.reason.code == "no_half_life":
+            return Reference(None, problem=refusal.reason)
+        if timing.by_decay_factor and not timing.by_decay_factor.is_one_time:
+            raise
+        return Reference(None, problem=refusal.reason)
+
+
+def _later_start(timing: Timing, first: Moment) -> Moment:
+    """The reference of a later series of a dynamic scan, given that of the first series.
 
     Exports of one series per frame stamp each with a new SeriesTime and leave the pixels alone.
+    Some also count FrameReferenceTime from that new time, so DecayFactor has the last word.
     """
-    offset_s = seconds(frame.tags, "FrameReferenceTime")
-    duration_s = seconds(frame.tags, "ActualFrameDuration")
-    if frame.acquired is None or duration_s <= 0 or "DecayCorrectionDateTime" in frame.tags:
-        return False
-    elapsed_s = (frame.acquired - start).total_seconds()
-    at_start = _refers_to_frame_start(frame.tags)
-    within_s = np.array([0] if at_start else [_delay_s(frame.tags, duration_s), duration_s / 2])
-    return bool(abs(offset_s - elapsed_s - within_s).min() < abs(offset_s - within_s).min())
+    estimate = timing.by_decay_factor or timing.by_frame_reference_time
+    if estimate and estimate.fits(first.time) and "DecayCorrectionDateTime" not in timing.tags:
+        errors_s = [estimate.error_s(moment.time) for moment in _stated(timing)]
+        if all(estimate.error_s(first.time) <= error_s for error_s in errors_s):
+            return first
+    own = _scan_start(timing)
+    # A scanner corrects all frames of a dynamic scan to one time, so SeriesTime is no proof.
+    is_unproven = own.source == _SERIES_TIME and not timing.by_decay_factor
+    is_apart = abs((own.time - first.time).total_seconds()) > tolerance_s(timing.tags)
+    if is_unproven and is_apart and "DYNAMIC" in timing.tags.words("SeriesType"):
+        raise Refused(
+            "conflicting_scan_times",
+            "Each frame of the dynamic scan has a SeriesTime of its own. No DecayFactor says "
+            "whether it is decay-corrected to that time or to the start of the scan.",
+            _AS_WRITTEN,
+        )
+    return own
 
 
-def _refers_to_frame_start(tags: Tags) -> bool:
-    """GE counts FrameReferenceTime to the start of the frame, others to its mean activity."""
-    is_ge = tags.text("Manufacturer").upper().startswith("GE")
-    return is_ge or tags.number("FrameReferenceTime") == 0
-
-
-def _delay_s(tags: Tags, duration_s: float) -> float:
-    """How far into a frame the decaying activity equals its mean over the frame."""
-    rate = math.log(2) / half_life_s(tags)
-    return math.log(rate * duration_s / -math.expm1(-rate * duration_s)) / rate
-
-
-def _acquired(frame: Frame) -> datetime:
-    if (acquired := frame.acquired) is None:
-        raise Refused("no_scan_time", "AcquisitionTime is empty.", CORRECT_IT)
-    return acquired
-
-
-def _measured_at(frame: Frame) -> datetime:
-    """When the decaying activity equalled its mean over the frame."""
-    duration_s = seconds(frame.tags, "ActualFrameDuration")
-    if duration_s <= 0:
-        raise Refused("no_scan_time", "ActualFrameDuration is empty.", CORRECT_IT)
-    return _acquired(frame) + timedelta(seconds=_delay_s(frame.tags, duration_s))
-
-
-def _scan_start(frames: list[Frame]) -> Moment:
-    """The time to which one series was corrected under DecayCorrection START."""
-    frame = min(frames, key=lambda each: each.acquired or datetime.max)
-    tags, acquired = frame.tags, frame.acquired
-    if stated := date_time(tags, "DecayCorrectionDateTime"):
-        return Moment(stated, "DecayCorrectionDateTime")
+def _stated(timing: Timing) -> list[Moment]:
+    """The times that the header states and that could be the reference, the best first."""
+    if stated := date_time(timing.tags, "DecayCorrectionDateTime"):
+        return [Moment(stated, "DecayCorrectionDateTime")]
     candidates = {
-        "GE's scan time (0009,100D)": date_time(tags, "GEScanDateTime"),
-        "SeriesTime": series_time(tags),
+        "GE's scan time (0009,100D)": date_time(timing.tags, "GEScanDateTime"),
+        _SERIES_TIME: series_time(timing.tags),
     }
-    for source, time in candidates.items():
-        # Post-processing rewrites the series time, and anonymisers miss private dates.
-        if time and acquired and -_SLACK <= acquired - time <= _LONGEST_SCAN:
-            return Moment(time, source)
-    offset_ms = tags.number("FrameReferenceTime")
-    if offset_ms is None or not 0 <= offset_ms <= _LONGEST_SCAN.total_seconds() * 1000:
+    # Post-processing rewrites the series time, and anonymisers miss private dates.
+    earliest = timing.acquired - timedelta(seconds=LONGEST_SCAN_S)
+    latest = timing.acquired + timedelta(seconds=1)
+    return [
+        Moment(time, source)
+        for source, time in candidates.items()
+        if time and earliest <= time <= latest
+    ]
+
+
+def _scan_start(timing: Timing) -> Moment:
+    """The time to which one series was corrected under DecayCorrection START."""
+    stated = _stated(timing)
+    by_offset, by_factor = timing.by_frame_reference_time, timing.by_decay_factor
+    if not (stated or by_offset or by_factor):
         raise Refused(
             "no_scan_time",
             "SeriesTime is not the start of the scan, and AcquisitionTime with "
-            "FrameReferenceTime does not give it either.",
+            "FrameReferenceTime and ActualFrameDuration does not give it either.",
             CORRECT_IT,
         )
-    time = _acquired(frame) if _refers_to_frame_start(tags) else _measured_at(frame)
-    return Moment(time - timedelta(milliseconds=offset_ms), "AcquisitionTime, FrameReferenceTime")
-
-
-def injection(stack: Stack, scan_start: datetime) -> Moment:
-    """When the tracer was given. Only a time that fits the scan is accepted."""
-    tags = stack.tags
-    half_life = half_life_s(tags)
-    earliest = scan_start - timedelta(seconds=min(_LONGEST_UPTAKE_HALF_LIVES * half_life, 3e7))
-    # A dynamic scan, or a sum of its frames, starts before the injection does.
-    scanned_s = seconds(tags, "ActualFrameDuration")
-    if stack.timeline:
-        scanned_s = stack.timeline.starts_s[-1]
-    latest = scan_start + timedelta(seconds=min(scanned_s, 600))
-
-    stated = date_time(tags, "RadiopharmaceuticalStartDateTime")
-    if stated and earliest <= stated <= latest:
-        return Moment(stated, "RadiopharmaceuticalStartDateTime")
-    clock = time_of_day(tags.text("RadiopharmaceuticalStartTime"))
-    source = "RadiopharmaceuticalStartTime"
-    if clock is None and stated:
-        clock, source = stated.time(), "RadiopharmaceuticalStartDateTime, without its date"
-    if clock is None:
-        raise Refused("no_injection_time", "RadiopharmaceuticalStartTime is empty.", CORRECT_IT)
-    if half_life > _SAME_DAY_HALF_LIFE_S:
-        raise Refused(
-            "no_injection_time",
-            f"With a half-life of {half_life / 3600:.0f} h the day of the injection matters, and "
-            "RadiopharmaceuticalStartDateTime gives none that fits the scan.",
-            CORRECT_IT,
-        )
-    for days in (0, -1, 1):  # midnight may lie between the two
-        time = datetime.combine(scan_start + timedelta(days), clock)
-        if earliest <= time <= latest:
-            return Moment(time, source)
+    if by_factor:
+        settled = _with_decay_factor(timing, stated, by_factor)
+    else:
+        settled = _without_decay_factor(stated, by_offset)
+    if settled:
+        return settled
+    found = "; ".join(str(claim) for claim in (*stated, by_offset, by_factor) if claim)
     raise Refused(
-        "implausible_injection_time",
-        f"An injection at {clock:%H:%M:%S} does not fit a scan at {scan_start:%H:%M:%S}.",
-        CORRECT_IT,
+        "conflicting_scan_times",
+        f"The attributes disagree by more than {TOLERANCE:.0%} of SUV on the time to which the "
+        f"images are decay-corrected: {found}.",
+        _AS_WRITTEN,
     )
+
+
+def _with_decay_factor(timing: Timing, stated: list[Moment], by_factor: Estimate) -> Moment | None:
+    """DecayFactor is what the scanner applied. One more attribute has to agree with it."""
+    for moment in stated:
+        if by_factor.fits(moment.time):
+            return moment
+    by_offset = timing.by_frame_reference_time
+    if not stated and not by_offset:
+        return by_factor.moment if by_factor.is_one_time else None
+    if not by_offset or not by_factor.fits(by_offset.moment.time):
+        return None
+    # The two estimates rest on AcquisitionTime. They outvote only a SeriesTime, and only if
+    # AcquisitionTime is known to be the start of the image.
+    may_be_shared = timing.shares_acquisition_time or (
+        not timing.is_joined
+        and timing.is_from("GE", "PHILIPS")
+        and timing.starts_at(series_time(timing.tags))
+    )
+    if any(may_be_shared or moment.source != _SERIES_TIME for moment in stated):
+        return None
+    return by_offset.moment
+
+
+def _without_decay_factor(stated: list[Moment], by_offset: Estimate | None) -> Moment | None:
+    if by_offset is None:
+        return stated[0]
+    if not stated:
+        return by_offset.moment if by_offset.is_one_time else None
+    best, *others = stated
+    if by_offset.fits(best.time):
+        return best
+    # An attribute that exists to hold the reference stands, unless two others agree against it.
+    is_outvoted = any(by_offset.fits(moment.time) for moment in others)
+    return None if best.source == _SERIES_TIME or is_outvoted else best

@@ -2,6 +2,7 @@
 
 import re
 
+from pacsnode.imaging.pet import nuclides
 from pacsnode.imaging.stack import Condition
 from pacsnode.imaging.tags import Tags
 
@@ -13,13 +14,12 @@ _NAMES = {
     "FLT": r"\bflt\b|fluorothymidine",
     "PSMA": r"psma|dcfpyl",
 }
-_RB82_HALF_LIFE_S = (73, 78)
 
 
 def tracer_of(tags: Tags) -> str | None:
     """One spelling for the common tracers; any other as the header writes it."""
     # Rb-82 comes in one form only, and its name is often left at the scanner's default.
-    if _RB82_HALF_LIFE_S[0] <= (tags.number("RadionuclideHalfLife") or 0) <= _RB82_HALF_LIFE_S[1]:
+    if nuclides.by_half_life(tags) is nuclides.RB82:
         return "Rb-82"
     written = _meaning(tags, "RadiopharmaceuticalCodeSequence"), tags.text("Radiopharmaceutical")
     for text in (*written, _meaning(tags, "RadionuclideCodeSequence")):

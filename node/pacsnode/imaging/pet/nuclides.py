@@ -1,0 +1,61 @@
+"""The positron emitters that are given to patients, with their half-lives and usual doses."""
+
+import re
+from dataclasses import dataclass
+
+from pacsnode.imaging.tags import Tags
+
+_SAME_HALF_LIFE = 0.05
+"""Tables of half-lives differ by less. An hour after F-18, 5% of half-life is 2% of SUV."""
+
+
+@dataclass(frozen=True)
+class Nuclide:
+    """A nuclide. Its limits are wide: they take in infants and low-dose total-body scans."""
+
+    name: str
+    element: str
+    """A regular expression for the name of the element."""
+    half_life_s: float
+    least_mbq_per_kg: float
+    """Most doses in millicuries that were entered as megabecquerels lie below this."""
+    most_mbq_per_kg: float
+    most_mbq: float
+
+
+F18 = Nuclide("F-18", "fluor(ine)?", 6586.2, 0.3, 20, 1100)
+RB82 = Nuclide("Rb-82", "rubidium", 75.45, 1.5, 60, 4500)
+_KNOWN = (
+    F18,
+    RB82,
+    Nuclide("O-15", "oxygen", 122.24, 0.7, 60, 4500),
+    Nuclide("N-13", "nitrogen", 597.9, 0.5, 30, 1500),
+    Nuclide("C-11", "carbon", 1221.8, 0.4, 30, 1500),
+    Nuclide("Ga-68", "gallium", 4062.6, 0.2, 15, 600),
+    Nuclide("Cu-64", "copper", 45_724, 0.2, 15, 1000),
+    Nuclide("Y-90", "yttrium", 230_580, 1, 250, 10_000),
+    Nuclide("Zr-89", "zirconium", 282_276, 0.025, 5, 200),
+    Nuclide("I-124", "iodine", 360_806, 0.05, 10, 400),
+)
+_OTHER = Nuclide("this nuclide", "", 0, 0.03, 60, 10_000)
+
+
+def by_half_life(tags: Tags) -> Nuclide:
+    """Find the nuclide that has the header's half-life. An unknown one gets the widest limits."""
+    half_life_s = tags.number("RadionuclideHalfLife") or 0
+    for nuclide in _KNOWN:
+        if abs(half_life_s / nuclide.half_life_s - 1) <= _SAME_HALF_LIFE:
+            return nuclide
+    return _OTHER
+
+
+def named_in(text: str) -> Nuclide | None:
+    """Find a nuclide in a text such as "^18^Fluorine", "[68Ga]PSMA" or "Zr-89"."""
+    for nuclide in _KNOWN:
+        symbol, mass = nuclide.name.split("-")
+        element = f"({nuclide.element}|{symbol})"
+        pattern = rf"(?<![a-z\d])(?<![a-z]-){mass}\W*{element}(?![a-z])"
+        pattern += rf"|(?<![a-z]){element}\W*{mass}(?!\d)"
+        if re.search(pattern, text, re.IGNORECASE):
+            return nuclide
+    return None

@@ -1,0 +1,209 @@
+"""What the timing attributes of one PET series say about its decay reference.
+
+FrameReferenceTime and DecayFactor each give the time from the reference to an image (PS3.3
+C.8.9.1.1.5). With AcquisitionTime, each therefore gives an estimate of the reference.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+
+import numpy as np
+
+from pacsnode.imaging.frames import Frame
+from pacsnode.imaging.geometry import Floats
+from pacsnode.imaging.tags import Tags
+from pacsnode.imaging.times import date_time, series_time
+from pacsnode.problems import Refused
+
+CORRECT_IT = "Correct the study and send it again."
+TOLERANCE = 0.02
+"""Attributes agree if the SUVs that they give differ by no more than this fraction."""
+LONGEST_SCAN_S = 4 * 3600
+
+_CLOCK_SLACK_S = 1.5  # many scanners write times in whole seconds
+_START, _MEAN = 0, 1
+"""Rows of `Timing._within_s`."""
+
+
+@dataclass(frozen=True)
+class Moment:
+    time: datetime
+    source: str
+    """The attributes that gave it."""
+
+    def __str__(self) -> str:
+        return f"{self.time:%H:%M:%S} from {self.source}"
+
+
+def half_life_s(tags: Tags) -> float:
+    value = tags.number("RadionuclideHalfLife")
+    if not value or value <= 0:
+        raise Refused("no_half_life", "RadionuclideHalfLife is empty.", CORRECT_IT)
+    return value
+
+
+def tolerance_s(tags: Tags) -> float:
+    """The difference between two times that changes the SUV by `TOLERANCE`."""
+    return max(half_life_s(tags) * math.log2(1 + TOLERANCE), 2 * _CLOCK_SLACK_S)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """The decay reference that one attribute gives for each image of a series.
+
+    Vendors count to the start of a frame, to its mean activity or to its middle. So there is one
+    row for each of these conventions.
+    """
+
+    timing: "Timing"
+    source: str
+    references_s: Floats
+    """By convention, then by image. The times count from the first AcquisitionTime."""
+    convention: int
+    """The row that this vendor is known to use."""
+
+    @property
+    def moment(self) -> Moment:
+        """The reference of the image that was acquired first."""
+        first = np.argmin(self.timing.starts_s)
+        offset = timedelta(seconds=self.references_s[self.convention, first])
+        return Moment(self.timing.acquired + offset, self.source)
+
+    def error_s(self, time: datetime) -> float:
+        """How far the estimate is from a time. Another convention counts if it fits exactly."""
+        errors_s = np.abs(self.references_s - (time - self.timing.acquired).total_seconds())
+        worst_s = errors_s.max(axis=1)
+        if not self.timing.is_dynamic:
+            # A slice where two beds overlap may have the times of either bed.
+            most_s = np.quantile(errors_s, 0.75, axis=1, method="higher")
+            worst_s = np.maximum(most_s, worst_s - self.timing.durations_s.max())
+        is_exact = worst_s.min() <= 2 * _CLOCK_SLACK_S
+        return float(worst_s.min() if is_exact else worst_s[self.convention])
+
+    def fits(self, time: datetime) -> bool:
+        return self.error_s(time) <= tolerance_s(self.timing.tags)
+
+    @property
+    def is_one_time(self) -> bool:
+        """Whether all images have the same reference."""
+        firsts_s = self.references_s[:, np.argmin(self.timing.starts_s)]
+        return any(self.fits(self.timing.acquired + timedelta(seconds=s)) for s in firsts_s)
+
+    def __str__(self) -> str:
+        return str(self.moment) if self.is_one_time else f"several times from {self.source}"
+
+
+class Timing:
+    """The times of the images of one series, in seconds from its first AcquisitionTime.
+
+    `is_joined` says that the series is one time frame of a scan that came as several series.
+    """
+
+    def __init__(
+        self, frames: Sequence[Frame], is_dynamic: bool = False, is_joined: bool = False
+    ) -> None:
+        times = [frame.acquired for frame in frames if frame.acquired]
+        if len(times) < len(frames):
+            raise Refused("no_scan_time", "AcquisitionTime is empty.", CORRECT_IT)
+        self.frames, self.is_dynamic, self.is_joined = frames, is_dynamic, is_joined
+        self.acquired = min(times)
+        self.tags = frames[times.index(self.acquired)].tags
+        self._acquired_s = np.array([(time - self.acquired).total_seconds() for time in times])
+        self.durations_s = np.nan_to_num(self._numbers("ActualFrameDuration")).clip(0) / 1000
+        self._offsets_s = self._numbers("FrameReferenceTime") / 1000
+        self._has_offsets = bool(np.all(np.abs(self._offsets_s) <= 6 * LONGEST_SCAN_S))
+
+    def _numbers(self, keyword: str) -> Floats:
+        return np.array([frame.tags.number(keyword) for frame in self.frames], float)
+
+    def is_from(self, *vendors: str) -> bool:
+        return self.tags.text("Manufacturer").upper().startswith(vendors)
+
+    def starts_at(self, time: datetime | None) -> bool:
+        """Whether a time is the first AcquisitionTime."""
+        return time is not None and abs((self.acquired - time).total_seconds()) <= _CLOCK_SLACK_S
+
+    @cached_property
+    def _within_s(self) -> Floats:
+        """How far into each frame its start, its mean activity and its middle lie."""
+        rate = math.log(2) / half_life_s(self.tags)
+        decays = np.maximum(rate * self.durations_s, 1e-12)
+        means_s = np.log(decays / -np.expm1(-decays)) / rate
+        return np.array([np.zeros_like(means_s), means_s, self.durations_s / 2])
+
+    @cached_property
+    def _offset_convention(self) -> int:
+        """GE counts FrameReferenceTime to the start of the frame, others to its mean activity."""
+        return _START if self.is_from("GE") or self._offsets_s.min() == 0 else _MEAN
+
+    @cached_property
+    def _elapsed_s(self) -> Floats:
+        """The start of each frame by FrameReferenceTime alone."""
+        elapsed_s: Floats = self._offsets_s - self._within_s[self._offset_convention]
+        return elapsed_s
+
+    @cached_property
+    def shares_acquisition_time(self) -> bool:
+        """Whether AcquisitionTime is the start of the whole scan, and not that of each image.
+
+        Some GE and Philips scanners write it so. If only one bed is left of such a scan, their
+        private attributes show it.
+        """
+        if self.is_joined or not self._has_offsets or self._acquired_s.max() > _CLOCK_SLACK_S:
+            return False
+        middles_s = self._offsets_s - self.durations_s / 2
+        return (
+            min(np.ptp(self._offsets_s), np.ptp(middles_s)) > 2 * _CLOCK_SLACK_S
+            or self.starts_at(date_time(self.tags, "GEScanDateTime"))
+            or ("PhilipsSUVScaleFactor" in self.tags and self.starts_at(series_time(self.tags)))
+        )
+
+    @cached_property
+    def starts_s(self) -> Floats:
+        """When the acquisition of each image began."""
+        if not self.shares_acquisition_time:
+            return self._acquired_s
+        # In a late part of a scan, the shared time may be the start of that part.
+        first_s, series = self._elapsed_s.min(), series_time(self.tags)
+        is_part = series is not None and self.starts_at(series + timedelta(seconds=first_s))
+        return self._elapsed_s - (first_s if is_part else 0)
+
+    @property
+    def start(self) -> datetime:
+        """When the acquisition of the first image began."""
+        return self.acquired + timedelta(seconds=max(self.starts_s.min(), 0))
+
+    @property
+    def measured_s(self) -> Floats:
+        """When the decaying activity equalled its mean over each frame."""
+        if self.durations_s.min() <= 0:
+            raise Refused("no_scan_time", "ActualFrameDuration is empty.", CORRECT_IT)
+        measured_s: Floats = self.starts_s + self._within_s[_MEAN]
+        return measured_s
+
+    @cached_property
+    def by_frame_reference_time(self) -> Estimate | None:
+        if not self._has_offsets or not 0 <= self._offsets_s.min() <= LONGEST_SCAN_S:
+            return None
+        if self._offset_convention != _START and self.durations_s.min() <= 0:
+            return None
+        references_s = self.starts_s + self._within_s - self._offsets_s
+        if np.ptp(self._offsets_s) == 0:  # one value for all beds describes the first at most
+            references_s[:] = references_s[:, [np.argmin(self.starts_s)]]
+        source = "AcquisitionTime, FrameReferenceTime"
+        return Estimate(self, source, references_s, self._offset_convention)
+
+    @cached_property
+    def by_decay_factor(self) -> Estimate | None:
+        """The estimate by DecayFactor. Many writers put 1 in every image, which says nothing."""
+        factors = self._numbers("DecayFactor")
+        if not np.all(factors > 0) or np.all(factors == 1) or self.durations_s.min() <= 0:
+            return None
+        if factors.max() <= 1:  # the fraction that was left, which the scanner divided by
+            factors = 1 / factors
+        corrected_s = (np.log2(factors) * half_life_s(self.tags)).clip(-1e9, 1e9)
+        references_s = self.starts_s + self._within_s - corrected_s
+        return Estimate(self, "AcquisitionTime, DecayFactor", references_s, _MEAN)
