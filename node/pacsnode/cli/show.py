@@ -144,6 +144,9 @@ def _stack_row(stack: Mapping[str, Any]) -> list[str]:
     why = [stack["why"], *stack["notes"], *(["Lossy compression."] if stack["lossy"] else [])]
     if suv := stack.get("suv"):
         why.append(f"SUVbw factor {suv['factor']:.6g}" if suv["factor"] else reason(suv["reason"]))
+        if uptake := suv.get("basis", {}).get("Uptake time"):
+            why.append(f"Uptake time {uptake}")
+    why += [f"Would be held: {doubt['message']}" for doubt in stack.get("doubts", ())]
     return [
         stack["id"],
         f"{stack['modality']} {stack['name']}",
