@@ -15,9 +15,12 @@ from pacsnode import sdk
 from pacsnode.imaging import features
 from pacsnode.sdk import codes
 from pacsnode_radiomics import ibsi, intensity, phantom
+from pacsnode_radiomics.voxels import voxels_of
 
 _MOST_GREY_LEVELS = 1024
 """The co-occurrence matrices grow with the square of this."""
+_TEXTURE = frozenset(features.ALL_CLASSES) - {"shape", "firstorder"}
+_UNDEFINED_COARSENESS = 1e6
 
 
 class Settings(sdk.Parameters):
@@ -57,58 +60,86 @@ class Parameters(sdk.Parameters):
         bins = {"bin_width": usual.bin_width, "bin_count": usual.bin_count}
         return settings.model_copy(update=bins)
 
+    def of(self, modality: str) -> Settings:
+        """Give the settings for a DICOM modality."""
+        return {"PT": self.pet, "CT": self.ct, "MR": self.mr}[modality]
+
 
 def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
     stack = case.stacks["image"]
-    measurements: list[sdk.Measurement] = []
-    segments, left_out, warnings = [], [], []
+    findings, left_out = sdk.Findings(), []
     for region in case.regions["regions"]:
         try:
-            mask = region.on(stack.grid)
-            box = _box(stack.grid, mask, region.label)
+            findings += _measure_region(region, stack, parameters)
         except (sdk.Needs, sdk.Refused) as problem:
             left_out.append(problem)
-            warnings.append(f"{region.label} was not measured. {problem}")
-            continue
-        values, inside, grid = stack.read(box), mask[box], stack.grid.crop(box)
-        segments.append(sdk.Segment.of(region, mask))
-        measurements += intensity.statistics(
-            stack, values[inside], grid.volume_ml(inside), region.label
-        )
-        try:
-            found = _features(values, inside, grid, stack.modality, parameters)
-        except sdk.Refused as refusal:
-            warnings.append(f"{region.label} has no radiomic features. {refusal}")
-        else:
-            unit = codes.unit_of(stack)
-            measurements += [ibsi.coded(*each, unit, region.label) for each in found.items()]
-    if not segments:
+            findings += sdk.Findings(warnings=[f"{region.label} was not measured. {problem}"])
+    if not findings.segments:
         raise left_out[0]
-    return sdk.Findings(measurements, segments, warnings=warnings)
+    if stack.has_padding:
+        check = sdk.Check("padding", True, "No padding of the images was measured.")
+        findings += sdk.Findings(checks=[check])
+    return findings
 
 
-def _box(grid: sdk.Grid, mask: sdk.Mask, label: str) -> sdk.Box:
-    if not mask.any():
-        raise sdk.Refused(
-            "empty_region", f"Region {label} holds the centre of no voxel.", "Draw it larger."
-        )
-    # With a slice to spare on each side, a gap just beside the region shows too.
-    box = sdk.bounding_box(mask, margin=(1, 6, 6))
-    if not grid.crop(box).is_even:
-        raise sdk.Needs(
-            "uneven_slices",
-            f"The slices through region {label} are not evenly spaced.",
-            "If slices are missing, send them.",
-        )
-    return box
+def _measure_region(region: sdk.Region, stack: sdk.Stack, parameters: Parameters) -> sdk.Findings:
+    label, voxels = region.label, voxels_of(region, stack)
+    values, inside, grid = voxels.values, voxels.inside, voxels.grid
+    measurements = intensity.statistics(stack, values, inside, grid, label)
+    warnings = []
+    try:
+        found = _features(values, inside, grid, stack.modality, parameters)
+    except sdk.Refused as refusal:
+        warnings.append(f"{label} has no radiomic features. {refusal}")
+    else:
+        if cause := _drop_undefined(found, values[inside]):
+            warnings.append(f"{label} has no texture features. {cause}")
+        settings, unit = parameters.of(stack.modality), codes.unit_of(stack)
+        measurements += [
+            ibsi.coded(name, value, unit, label)
+            for name, value in found.items()
+            if _family(name) in settings.classes
+        ]
+    segments = [sdk.Segment.of(region, voxels.mask)]
+    return voxels.findings + sdk.Findings(measurements, segments, warnings=warnings)
+
+
+def _family(name: str) -> str:
+    return name.split("_")[1]
+
+
+def _drop_undefined(found: dict[str, float], values: sdk.Volume) -> str | None:
+    """Remove the features for which pyradiomics gives a stand-in. Say why, if texture goes."""
+    is_constant = values.min() == values.max()
+    if is_constant:
+        for name in ("Skewness", "Kurtosis"):
+            found.pop(f"original_firstorder_{name}", None)
+    texture = [name for name in found if _family(name) in _TEXTURE]
+    if not texture:
+        return None
+    if is_constant:
+        cause = "All of its voxels have the same value."
+    elif found["original_firstorder_Uniformity"] == 1:
+        cause = "All of its voxels fall into one grey level. Lower bin_width to resolve them."
+    elif found.get("original_ngtdm_Coarseness") == _UNDEFINED_COARSENESS:
+        cause = "None of its voxels differs from its neighbours in the region."
+    else:
+        return None
+    for name in texture:
+        del found[name]
+    return cause
 
 
 def _features(
     values: sdk.Volume, mask: sdk.Mask, grid: sdk.Grid, modality: str, parameters: Parameters
 ) -> dict[str, float]:
-    settings = {"PT": parameters.pet, "CT": parameters.ct, "MR": parameters.mr}[modality]
+    settings = parameters.of(modality)
     if not settings.classes:
         return {}
+    if not grid.is_even:
+        # The slices beside the region only serve resampling, so their spacing does not count.
+        own = sdk.bounding_box(mask)[0]
+        values, mask, grid = values[own], mask[own], grid.crop((own, slice(None), slice(None)))
     options: dict[str, object] = {}
     voxels = float(mask.sum())
     if settings.resample_mm:
@@ -127,12 +158,15 @@ def _features(
             )
     else:
         options["binCount"] = settings.bin_count
-    return features.extract(values, mask, grid, settings.classes, options)
+    classes = list(settings.classes)
+    if "firstorder" not in classes and _TEXTURE.intersection(classes):
+        classes.append("firstorder")  # its uniformity shows whether there is one grey level
+    return features.extract(values, mask, grid, classes, options)
 
 
 RADIOMICS = sdk.Analysis(
     name="radiomics",
-    version="1.1.0",
+    version="1.2.0",
     title="Region measurements and radiomics",
     inputs={
         "image": sdk.StackInput(

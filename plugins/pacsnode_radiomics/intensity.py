@@ -7,13 +7,20 @@ from pacsnode.sdk import codes
 
 
 def statistics(
-    stack: sdk.Stack, values: sdk.Volume, volume_ml: float, region: str
+    stack: sdk.Stack, image: sdk.Volume, mask: sdk.Mask, grid: sdk.Grid, region: str
 ) -> list[sdk.Measurement]:
-    quantity = codes.quantity_of(stack)
+    """Give a region's volume and statistics. A thicker slice counts for more in them."""
+    quantity, values, volume_ml = codes.quantity_of(stack), image[mask], grid.volume_ml(mask)
+    if grid.is_even:
+        median, mean = np.median(values), values.mean(dtype=np.float64)
+    else:
+        weights = np.repeat(grid.widths_mm, mask.sum(axis=(1, 2)))
+        median = np.quantile(values, 0.5, weights=weights, method="inverted_cdf")
+        mean = np.average(values, weights=weights)
     found = (
         ("min", "Minimum", values.min(), codes.MINIMUM),
-        ("median", "Median", np.median(values), codes.MEDIAN),
-        ("mean", "Mean", values.mean(dtype=np.float64), codes.MEAN),
+        ("median", "Median", median, codes.MEDIAN),
+        ("mean", "Mean", mean, codes.MEAN),
         ("max", "Maximum", values.max(), codes.MAXIMUM),
     )
     return [

@@ -202,8 +202,10 @@ def test_images_without_a_place_are_skipped(read, attributes):
 
 
 def test_two_contrast_phases_in_one_ct_series_are_not_mixed(read):
-    images, _ = images_of(Role.CT)
-    assert only(read(images + delay(copies(images), 40)).stacks).role is None
+    images, values = images_of(Role.CT)
+    first, second = read(images + delay(copies(images), 40)).stacks
+    np.testing.assert_array_equal([first.read(), second.read()], [values, values + 1])
+    assert first.id != second.id
 
 
 @pytest.mark.parametrize("attributes", [{"PatientID": "other"}, {"IssuerOfPatientID": "other"}])
@@ -211,3 +213,102 @@ def test_two_patients_in_a_study_are_a_conflict(read, attributes):
     phantom = sdk.Phantom()
     change(phantom.ct(ramp(*AXIAL.shape), AXIAL).images[:1], **attributes)
     assert read(phantom).conflict.code == "mixed_patients"
+
+
+def test_uneven_slices_with_no_room_for_another_are_not_called_missing(read):
+    images, _ = images_of(Role.CT, "siemens")
+    images[-1].ImagePositionPatient[2] += 1
+    stack = only(read(images).stacks)
+    with pytest.raises(Refused, match="evenly spaced") as refusal:
+        stack.grid.to_image(stack.read())
+    assert "missing" not in str(refusal.value)
+
+
+def test_a_sequential_ct_that_repeats_one_slice_at_a_seam_is_one_stack(read):
+    images, _ = images_of(Role.CT, "siemens")
+    later = delay(copies(images[1:], AcquisitionNumber=2), 20)
+    stack = only(read(images[:2] + later).stacks)
+    assert (stack.shape, stack.pass_number, stack.doubts) == (AXIAL.shape, 0, ())
+
+
+def test_an_mr_volume_from_two_acquisitions_is_doubtful(read):
+    grid = sdk.Grid.regular((8, 6, 5), (3, 2, 2))
+    images = sdk.Phantom().mr(ramp(*grid.shape), grid).images
+    stack = only(read(images + delay(copies(images[2:5]), 60)).stacks)
+    assert only(stack.doubts).code == "mixed_acquisitions"
+
+
+def test_another_image_type_at_the_same_positions_is_another_stack(read):
+    images, _ = images_of(Role.CT)
+    iodine = copies(images[:2], ImageType=["ORIGINAL", "PRIMARY", "AXIAL", "IODINE"])
+    assert sorted(stack.shape[0] for stack in read(images + iodine).stacks) == [2, 4]
+
+
+def cine_of(counts, step_ms=None):
+    """A cine whose slices have these numbers of phases. A pixel holds its phase's number."""
+    values = np.arange(max(counts))[:, None, None, None] + np.zeros(SHORT_AXIS.shape)
+    images = sdk.Phantom(vendor="philips").mr(values, SHORT_AXIS, Role.CINE).images
+    kept = []
+    for index, count in enumerate(counts):
+        own = change(images[index * max(counts) :][:count], CardiacNumberOfImages=count)
+        for phase, image in enumerate(own):
+            image.TriggerTime = round(phase * (step_ms or 1000 / count), 2)
+        kept += own
+    return kept
+
+
+def test_slices_with_23_to_25_phases_are_matched_through_the_beat(read):
+    counts = [25, 23, 24, 25]
+    stack = only(read(cine_of(counts)).stacks)
+    shares_of_beat = stack.read()[..., 0, 0] / counts
+    assert stack.shape[0] == 23
+    assert np.abs(shares_of_beat - np.arange(23)[:, None] / 23).max() <= 0.5 / 23
+    assert "23 to 25 phases" in only(stack.notes)
+    assert not stack.doubts
+
+
+def test_prospectively_gated_slices_are_matched_by_their_trigger_times(read):
+    stack = only(read(cine_of([25, 23, 24, 25], step_ms=40)).stacks)
+    assert stack.read()[..., 0, 0].T.tolist() == 4 * [list(range(23))]
+
+
+def test_a_slice_that_is_short_of_its_own_count_is_waited_for(read):
+    skipped = only(read(cine_of([25, 23, 24, 25])[:-1]).skipped)
+    assert skipped.may_complete
+    assert "24 of the 25 phases" in skipped.reason.message
+
+
+def test_a_cine_that_lacks_the_first_phase_of_every_slice_is_waited_for(read):
+    images = [image for image in cine_of([8] * 4) if image.TriggerTime > 0]
+    assert only(read(images).skipped).may_complete
+
+
+def test_heartbeats_of_very_different_lengths_are_doubtful(read):
+    assert only(only(read(cine_of([12, 8, 12, 12])).stacks).doubts).code == "uneven_phases"
+
+
+@pytest.mark.parametrize("vendor", ["ge", "siemens"], ids=["implicit", "explicit"])
+@pytest.mark.parametrize(("vr", "value"), [("SS", -2000), ("US", 63536)])
+def test_padding_reads_as_air_or_as_the_value_that_is_asked_for(read, vendor, vr, value):
+    values = ramp(*AXIAL.shape)
+    values[:, 2, 2] = -2000 - 1024
+    images = sdk.Phantom(vendor=vendor).ct(values, AXIAL).images
+    for image in images:
+        image.add_new("PixelPaddingValue", vr, value)
+    stack = only(read(images).stacks)
+    np.testing.assert_array_equal(stack.read(), values.clip(-1000))
+    np.testing.assert_array_equal(np.isnan(stack.read(padding=np.nan)), values < -1000)
+
+
+@pytest.mark.parametrize(("role", "is_inner_padding"), [(Role.MR, False), (Role.T1_MAP, True)])
+def test_a_zero_inside_the_image_is_padding_only_where_no_tissue_has_it(
+    read, role, is_inner_padding
+):
+    values = ramp(*AXIAL.shape)
+    values[:, 0] = values[:, 3, 2] = 0
+    images = sdk.Phantom(vendor="ge").mr(values, AXIAL, role).images
+    for image in images:
+        image.add_new("PixelPaddingValue", "SS", 0)
+    padding = np.isnan(only(read(images).stacks).read(padding=np.nan))
+    assert padding[:, 0].all()
+    assert padding[:, 3, 2].tolist() == 4 * [is_inner_padding]

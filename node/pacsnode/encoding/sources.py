@@ -61,11 +61,21 @@ def refer_to_sources(dataset: Dataset, stack: Stack, times: Sequence[int]) -> No
     """Replace the stand-ins. `times` gives the source's phase or frame for each frame written."""
     used = set()
     unshare(dataset, "DerivationImageSequence")
+    if stack.grid.thicknesses_mm is not None:
+        dataset.SharedFunctionalGroupsSequence[0].pop("PixelMeasuresSequence", None)
     for groups, time in zip(dataset.PerFrameFunctionalGroupsSequence, times, strict=True):
         derivation = groups.DerivationImageSequence[0]  # shared between frames, so copied
         placeholder = derivation.SourceImageSequence[0]
         index = int(placeholder.ReferencedSOPInstanceUID.removeprefix(_PLACEHOLDER))
         used.add(index)
+        if stack.grid.thicknesses_mm is not None:
+            groups.PixelMeasuresSequence = [
+                item(
+                    PixelSpacing=decimals(stack.grid.pixel_mm),
+                    SliceThickness=decimals([stack.grid.thicknesses_mm[index]]),
+                    SpacingBetweenSlices=decimals([stack.grid.widths_mm[index]]),
+                )
+            ]
         reference = _frame_reference(stack.frames[time][index])
         reference.PurposeOfReferenceCodeSequence = placeholder.PurposeOfReferenceCodeSequence
         reference.SpatialLocationsPreserved = "YES"

@@ -11,7 +11,7 @@ from pacsnode.imaging.axes import lay_out
 from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.joining import Group, join
 from pacsnode.imaging.parts import Part, split
-from pacsnode.imaging.pixels import scale_of
+from pacsnode.imaging.pixels import check_slopes, scale_of
 from pacsnode.imaging.roles import MAPS, Verdict, plane_of, role_of
 from pacsnode.imaging.stack import Role, Stack, Traits, series_name
 from pacsnode.imaging.vendors import VendorProfiles
@@ -32,6 +32,7 @@ class Skipped:
     """What it would have been, so that an analysis does not quietly do without it."""
     may_complete: bool = False
     is_region: bool = False
+    frame_of_reference: str = ""
 
 
 def assemble(
@@ -71,11 +72,13 @@ def _skip(parts: list[Part], role: Role | None, problem: Problem) -> Skipped:
         tuple(part.id for part in parts),
         role,
         may_complete=isinstance(problem, Needs),
+        frame_of_reference=parts[0].tags.text("FrameOfReferenceUID"),
     )
 
 
 def _files(parts: list[Part]) -> tuple[Path, ...]:
-    return tuple(dict.fromkeys(frame.instance.path for part in parts for frame in part.frames))
+    frames = (frame for part in parts for frame in (*part.frames, *part.other_passes))
+    return tuple(dict.fromkeys(frame.instance.path for frame in frames))
 
 
 def _build(group: Group) -> Stack:
@@ -85,6 +88,8 @@ def _build(group: Group) -> Stack:
     if role and not role.has_time and len(rows) > 1:
         role, why = None, f"{len(rows)} images at each position, neither cine nor dynamic PET"
     scales = [[scale_of(frame) for frame in row] for row in rows]
+    for row, its_scales in zip(rows, scales, strict=True):
+        check_slopes(row, its_scales)
     units = {scale.unit for row in scales for scale in row}
     if len(units) > 1:
         raise Refused("mixed_units", "Its images are in different units.")
@@ -94,6 +99,8 @@ def _build(group: Group) -> Stack:
     if not grid.is_even:
         gaps = np.diff(grid.offsets_mm)
         layout.notes.append(f"The slices are {gaps.min():.1f} to {gaps.max():.1f} mm apart.")
+    if group.parts[0].pass_number:
+        layout.notes.append("The series goes over the same positions again. One pass is used.")
     stack = Stack(
         parts=tuple(part.id for part in group.parts),
         files=_files(group.parts),
@@ -107,6 +114,9 @@ def _build(group: Group) -> Stack:
         intercepts=gain * np.array([[scale.intercept for scale in row] for row in scales]),
         timeline=layout.timeline,
         notes=tuple(layout.notes),
+        doubts=tuple(layout.doubts),
+        pass_number=group.parts[0].pass_number,
+        superseded=tuple(layout.superseded),
     )
     if role is Role.LGE:
         return replace(stack, traits=replace(stack.traits, variant=naming.variant))

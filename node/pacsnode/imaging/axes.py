@@ -7,17 +7,19 @@ import numpy as np
 
 from pacsnode.imaging import limits
 from pacsnode.imaging.frames import Frame
-from pacsnode.imaging.geometry import Grid
+from pacsnode.imaging.geometry import SAME_PLACE_MM, Grid
 from pacsnode.imaging.joining import Group
 from pacsnode.imaging.parts import by_position, directions
 from pacsnode.imaging.pixels import stored_values
-from pacsnode.imaging.roles import MAPS
+from pacsnode.imaging.roles import MAPS, is_gated
 from pacsnode.imaging.stack import Role, Timeline
 from pacsnode.imaging.times import seconds
-from pacsnode.problems import Needs, Refused
+from pacsnode.problems import Needs, Reason, Refused
 
 _SEND_THE_REST = "Send the missing images."
 _CLOCK_SLACK_S = 1.5  # many scanners write acquisition times in whole seconds
+_FEWEST_PHASES = 0.75
+"""The share of its phases that a slice may be cut down to without a doubt."""
 
 
 @dataclass
@@ -26,6 +28,8 @@ class Layout:
     """By slice, then by time."""
     timeline: Timeline | None = None
     notes: list[str] = field(default_factory=list)
+    doubts: list[Reason] = field(default_factory=list)
+    superseded: list[tuple[int, Frame]] = field(default_factory=list)
 
     @property
     def rows(self) -> tuple[tuple[Frame, ...], ...]:
@@ -41,6 +45,7 @@ class Layout:
                 raise Refused("no_geometry", "A single slice has no SliceThickness.")
             thickness = float(np.diff(origins @ normal).min())
         between_rows, between_columns = tags.numbers("PixelSpacing")
+        own = np.array([column[0].tags.number("SliceThickness") or 0 for column in self.columns])
         return Grid(
             origins,
             across,
@@ -51,6 +56,7 @@ class Layout:
             thickness,
             tags.text("FrameOfReferenceUID"),
             frozenset(each[0].instance.series_uid for each in self.columns),
+            own.round(2) if own.min() > SAME_PLACE_MM < np.ptp(own) else None,
         )
 
 
@@ -63,12 +69,15 @@ def lay_out(group: Group) -> Layout:
         _drop_repeats(layout, group)
     if frames[0].tags.text("Modality") == "PT":
         _check_declared_counts(layout, group.verdict.by_person and role is Role.STATIC_PET)
+    if role is Role.CINE:
+        _even_out_phases(layout)
     counts = sorted({len(column) for column in layout.columns})
     if len(counts) > 1:
         raise Needs(
             "incomplete_series",
             f"Some slices have {counts[0]} images and others {counts[-1]}.",
-            _SEND_THE_REST,
+            "If images are missing, send them. If not, send each acquisition as a series of "
+            "its own.",
         )
     if role is Role.CINE:
         _order_phases(layout)
@@ -99,14 +108,79 @@ def _drop_repeats(layout: Layout, group: Group) -> None:
         layout.columns = columns = [[max(column, key=_measured_pixels)] for column in columns]
         layout.notes.append("Of the two maps at each slice, the one that is not blanked is used.")
     elif role is Role.CINE:
-        phases = first.tags.count("CardiacNumberOfImages")
-        phases = phases if phases > 1 else min(map(len, columns))
-        columns = [each[-phases:] if _is_retake(each, phases) else each for each in columns]
+        fewest = min(map(len, columns))
+        columns = [_last_beat(column, fewest) for column in columns]
     elif role is Role.LGE or (role and 2 * sum(len(each) > 1 for each in columns) < len(columns)):
         columns = [each[-1:] if _is_retake(each, 1) else each for each in columns]
     if repeats := sum(len(a) != len(b) for a, b in zip(layout.columns, columns, strict=True)):
         layout.notes.append(f"{repeats} of the slices were repeated; the later images are used.")
+        for index, (column, kept) in enumerate(zip(layout.columns, columns, strict=True)):
+            layout.superseded += [(index, frame) for frame in column if frame not in kept]
+    # Only a cardiac scan is made of slices that are each acquired by themselves.
+    is_volume = role in (Role.CT, Role.STATIC_PET, Role.MR, Role.T2_WEIGHTED)
+    if repeats > 1 and is_volume and len(group.parts) == 1 and not is_gated(first.tags):
+        message = (
+            f"{repeats} slices of {first.name} are from a later acquisition than the others, "
+            "so their values may not be comparable."
+        )
+        layout.doubts.append(Reason("mixed_acquisitions", message))
     layout.columns = columns
+
+
+def _declared_phases(column: list[Frame]) -> int:
+    """Give the number of phases that a slice's latest image declares, or 0."""
+    phases = column[-1].tags.count("CardiacNumberOfImages")
+    return phases if phases > 1 else 0
+
+
+def _last_beat(column: list[Frame], fewest: int) -> list[Frame]:
+    """Give the last take of a cine slice. An earlier take may have another number of phases."""
+    phases = _declared_phases(column) or fewest
+    earlier = _declared_phases(column[:1])
+    is_second_take = 0 < earlier != phases and len(column) == earlier + phases
+    return column[-phases:] if is_second_take or _is_retake(column, phases) else column
+
+
+def _trigger_ms(frame: Frame) -> float:
+    return frame.tags.number("TriggerTime") or 0
+
+
+def _even_out_phases(layout: Layout) -> None:
+    """Give all slices of a cine the same number of phases, if each is whole by its own count.
+
+    The heart rate changes between breath-holds, and some scanners change the count with it.
+    """
+    columns = [sorted(column, key=_trigger_ms) for column in layout.columns]
+    fewest, most = min(map(len, columns)), max(map(len, columns))
+    for column in columns:
+        declared = _declared_phases(column)
+        if len(column) < declared and (fewest < most or _skips_a_phase(column)):
+            message = f"{len(column)} of the {declared} phases of a slice have arrived."
+            raise Needs("incomplete_series", message, _SEND_THE_REST)
+    if fewest == most or any(len(column) != _declared_phases(column) for column in columns):
+        return
+    steps_ms = [np.ptp([*map(_trigger_ms, column)]) / (len(column) - 1) for column in columns]
+    if np.ptp(steps_ms) <= 0.01 * min(steps_ms):  # prospective gating: a longer beat adds phases
+        layout.columns = [column[:fewest] for column in columns]
+        how = f"The first {fewest} of each slice are used."
+    else:
+        shares = np.arange(fewest) / fewest
+        layout.columns = [
+            [column[round(share * len(column))] for share in shares] for column in columns
+        ]
+        how = f"Of each slice, the {fewest} nearest to even steps through its beat are used."
+    found = f"The slices have {fewest} to {most} phases."
+    layout.notes.append(f"{found} {how}")
+    if fewest < _FEWEST_PHASES * most:
+        message = f"{found} Their heartbeats differ too much to be matched phase by phase."
+        layout.doubts.append(Reason("uneven_phases", message))
+
+
+def _skips_a_phase(column: list[Frame]) -> bool:
+    """Tell whether the trigger times leave room for another phase, from the R wave on."""
+    steps_ms = np.diff([0, *map(_trigger_ms, column)])
+    usual_ms = np.median(steps_ms)
+    return bool(steps_ms[0] > 0.9 * usual_ms or steps_ms.max() > 1.8 * usual_ms)
 
 
 def _is_retake(column: list[Frame], depth: int) -> bool:
@@ -115,7 +189,7 @@ def _is_retake(column: list[Frame], depth: int) -> bool:
         return False
     if depth == 1:
         return column[-1].acquired != column[-2].acquired
-    triggers = [frame.tags.number("TriggerTime") or 0 for frame in column]
+    triggers = [*map(_trigger_ms, column)]
     return bool(min(triggers[-depth:]) < np.quantile(triggers, 0.25))  # it starts the beat anew
 
 
@@ -138,11 +212,8 @@ def _check_declared_counts(layout: Layout, said_to_be_static: bool) -> None:
 
 
 def _order_phases(layout: Layout) -> None:
-    layout.columns = [
-        sorted(column, key=lambda frame: frame.tags.number("TriggerTime") or 0)
-        for column in layout.columns
-    ]
-    triggers_ms = [[f.tags.number("TriggerTime") or 0 for f in each] for each in layout.columns]
+    layout.columns = [sorted(column, key=_trigger_ms) for column in layout.columns]
+    triggers_ms = [[*map(_trigger_ms, column)] for column in layout.columns]
     starts_s = np.median(triggers_ms, axis=0) / 1000  # each slice has its own heart rate
     if len(starts_s) < 2 or np.diff(triggers_ms).min() <= 0:
         raise Refused("bad_timing", "The trigger times do not put the cine's phases in order.")

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import scipy
 import SimpleITK
 from numpy.typing import ArrayLike, NDArray
 
@@ -41,6 +42,8 @@ class Grid:
     frame_of_reference: str = ""
     series_uids: frozenset[str] = frozenset()
     """The series whose slices these are, if any."""
+    thicknesses_mm: Floats | None = None
+    """Each slice's own thickness, where they differ."""
 
     @classmethod
     def regular(
@@ -86,11 +89,57 @@ class Grid:
         usual = gaps.mean() if self.is_even else np.quantile(gaps, 0.5, method="lower")
         return float(usual), *self.pixel_mm
 
+    @cached_property
+    def widths_mm(self) -> Floats:
+        """The depth that each slice stands for. Neighbours share a gap by their thicknesses."""
+        gaps, thick = self._gaps_mm, self.thicknesses_mm
+        if len(self.origins_mm) == 1:
+            return gaps
+        above = gaps / 2 if thick is None else gaps * thick[:-1] / (thick[:-1] + thick[1:])
+        below = gaps - above
+        return np.asarray(np.r_[above[0], below] + np.r_[above, below[-1]])
+
+    @cached_property
+    def _pitches_mm(self) -> Floats:
+        """For each slice, the usual distance between slices of its thickness."""
+        thick = self.thicknesses_mm
+        if thick is None:
+            return np.full(len(self.origins_mm), self.spacing_mm[0])
+        pitches = thick.copy()
+        for value in np.unique(thick):
+            gaps = np.diff(self.offsets_mm)[(thick[:-1] == value) & (thick[1:] == value)]
+            if len(gaps) > 2:  # fewer cannot show which of them is usual
+                pitches[thick == value] = np.quantile(gaps, 0.5, method="lower")
+        return pitches
+
+    @cached_property
+    def missing_after(self) -> Mask:
+        """For each slice, whether the gap to the next one has room for a slice that is absent."""
+        gaps, pitches = np.diff(self.offsets_mm), self._pitches_mm
+        spare = gaps - (pitches[:-1] + pitches[1:]) / 2
+        missing = spare >= (1 - 2 * _UNEVEN) * np.minimum(pitches[:-1], pitches[1:])
+        if self.thicknesses_mm is None and len(gaps) > 2:
+            # Three wider gaps in a row between slices that still touch are a change of spacing.
+            touching = missing & (gaps <= (1 + _UNEVEN) * self.thickness_mm)
+            missing &= ~scipy.ndimage.binary_opening(touching, np.ones(3))
+        return np.append(missing, False)
+
+    def check_even(self) -> None:
+        """Refuse slices that are not evenly spaced, and say whether any seem to be missing."""
+        if self.is_even:
+            return
+        raise Refused(
+            "uneven_slices",
+            f"The slices are {self._gaps_mm.min():.1f} to {self._gaps_mm.max():.1f} mm apart.",
+            "If slices are missing, send them."
+            if self.missing_after.any()
+            else "Use a series with evenly spaced slices.",
+        )
+
     def volume_ml(self, mask: Mask) -> float:
-        """A mask's volume, with each slice reaching halfway to its neighbours."""
-        widths = np.gradient(self.offsets_mm) if len(mask) > 1 else self._gaps_mm
+        """A mask's volume, with each slice as deep as its share of the gaps beside it."""
         voxels = np.array([np.count_nonzero(plane) for plane in mask])
-        return float(voxels @ widths * self.pixel_mm[0] * self.pixel_mm[1] / 1000)
+        return float(voxels @ self.widths_mm * self.pixel_mm[0] * self.pixel_mm[1] / 1000)
 
     @cached_property
     def _knots(self) -> Floats:
@@ -129,7 +178,15 @@ class Grid:
 
     def covers(self, points_mm: Floats) -> Mask:
         """Whether points were imaged: neither outside the grid nor where a slice is missing."""
-        return self.nearest(points_mm, (0.5 + _UNEVEN) * self.spacing_mm[0])[1]
+        if self.is_even:
+            return self.nearest(points_mm, (0.5 + _UNEVEN) * self.spacing_mm[0])[1]
+        index, in_plane = self.nearest(points_mm, np.inf)
+        heights_mm, nearest = points_mm @ self.normal, index[..., 0]
+        distances_mm = np.abs(heights_mm - self.offsets_mm[nearest])
+        on_a_slice = distances_mm <= (0.5 + _UNEVEN) * self._pitches_mm[nearest]
+        is_closed = np.r_[False, ~self.missing_after[:-1], False]
+        between_two = is_closed[np.searchsorted(self.offsets_mm, heights_mm)]
+        return np.asarray(in_plane & (on_a_slice | between_two))
 
     def points_mm(self, index: int) -> Floats:
         """The centres of one slice's voxels, of shape (rows, columns, 3)."""
@@ -151,12 +208,16 @@ class Grid:
         shift = rows.start * self.pixel_mm[0] * self.down
         shift = shift + columns.start * self.pixel_mm[1] * self.across
         origins = self.origins_mm[box[0]] + shift
+        thicknesses = None if self.thicknesses_mm is None else self.thicknesses_mm[box[0]]
         return replace(
             self,
             origins_mm=origins,
             rows=len(rows),
             columns=len(columns),
-            thickness_mm=self.spacing_mm[0] if len(origins) == 1 else self.thickness_mm,
+            thickness_mm=float(self._pitches_mm[box[0]][0])
+            if len(origins) == 1
+            else self.thickness_mm,
+            thicknesses_mm=thicknesses,
         )
 
     def matches(self, other: "Grid") -> bool:
@@ -169,12 +230,7 @@ class Grid:
 
     def to_image(self, array: NDArray[Any]) -> SimpleITK.Image:
         """An array on this grid as a SimpleITK image, which can only hold even slices."""
-        if not self.is_even:
-            raise Refused(
-                "uneven_slices",
-                f"The slices are {self._gaps_mm.min():.1f} to {self._gaps_mm.max():.1f} mm apart.",
-                "If slices are missing, send them.",
-            )
+        self.check_even()
         step = self.to_patient((1, 0, 0)) - self.origins_mm[0]  # off the normal if the gantry tilts
         if len(self.origins_mm) > 2:
             step = self.origins_mm[-1] - self.origins_mm[0]

@@ -11,6 +11,7 @@ import numpy as np
 from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.geometry import SAME_PLACE_MM, Floats
 from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.passes import passes_of
 from pacsnode.imaging.stack import series_name
 from pacsnode.imaging.tags import Tags
 from pacsnode.imaging.times import series_time
@@ -32,6 +33,10 @@ _SAME_DIRECTION = 1e-3
 class Part:
     frames: list[Frame]
     naming: Naming
+    pass_number: int = 0
+    """Which pass it is, from 1, if the series has several."""
+    other_passes: tuple[Frame, ...] = ()
+    """The frames of the other passes, without which this one is not known as a pass."""
 
     @property
     def tags(self) -> Tags:
@@ -50,7 +55,8 @@ class Part:
         """Stays the same while more of the series arrives, so a choice can be stored under it."""
         view = [round(value, 1) + 0.0 for value in _view(self.tags)]
         identity = self.series_uid, _kind(self.tags), view, self.naming.skip
-        return hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
+        text = repr(identity) + (f" pass {self.pass_number}" if self.pass_number > 1 else "")
+        return hashlib.sha256(text.encode()).hexdigest()[:8]
 
     @cached_property
     def by_position(self) -> list[list[Frame]]:
@@ -71,7 +77,7 @@ class Part:
 
 
 def split(frames: Iterable[Frame], vendors: VendorProfiles) -> list[Part]:
-    """Split by series, orientation, matrix, image type and what the vendor profiles say."""
+    """Split by series, orientation, matrix, image type, pass and what the vendor profiles say."""
     kinds: dict[tuple[str, object, Naming], dict[tuple[float, ...], list[Frame]]] = {}
     for frame in _without_scrambled_references(list(frames)):
         kind = frame.instance.series_uid, _kind(frame.tags), vendors.name(frame.tags)
@@ -84,7 +90,46 @@ def split(frames: Iterable[Frame], vendors: VendorProfiles) -> list[Part]:
             twin = next((other for other in merged if _same(view, other)), view)
             merged.setdefault(twin, []).extend(views[view])
         parts += [Part(sorted(members, key=_age), naming) for members in merged.values()]
+    parts = [one for part in _with_halves_rejoined(parts) for one in _by_pass(part)]
     return sorted(parts, key=lambda part: (part.order, part.id))
+
+
+def _with_halves_rejoined(parts: list[Part]) -> list[Part]:
+    """Join the parts of one volume that differ only by extra values in ImageType."""
+    by_series: dict[str, list[Part]] = {}
+    for part in sorted(parts, key=lambda part: (len(part.tags.words("ImageType")), part.id)):
+        siblings = by_series.setdefault(part.series_uid, [])
+        matches = [index for index, other in enumerate(siblings) if _continues(part, other)]
+        if len(matches) == 1:
+            frames = sorted(siblings[matches[0]].frames + part.frames, key=_age)
+            siblings[matches[0]] = Part(frames, part.naming)
+        else:
+            siblings.append(part)
+    return [part for siblings in by_series.values() for part in siblings]
+
+
+def _continues(part: Part, other: Part) -> bool:
+    """Tell whether a part has the other's image type and more, and only other positions."""
+    if part.naming != other.naming or not _same(_view(part.tags), _view(other.tags)):
+        return False
+    if any(part.tags.get(key) != other.tags.get(key) for key in _SAME_KIND if key != "ImageType"):
+        return False
+    plain = min((frame.tags.words("ImageType") for frame in other.frames), key=len)
+    # The third value tells a magnitude from a phase image, or a slice from a localiser.
+    if len(plain) < 3 or not set(plain) <= set(part.tags.words("ImageType")):
+        return False
+    together = by_position(part.frames + other.frames)
+    return len(together) == len(part.by_position) + len(other.by_position)
+
+
+def _by_pass(part: Part) -> list[Part]:
+    passes = passes_of(part.frames, directions(part.tags)[2])
+    if len(passes) == 1:
+        return [part]
+    return [
+        Part(own, part.naming, number, tuple(f for one in passes if one is not own for f in one))
+        for number, own in enumerate(passes, start=1)
+    ]
 
 
 def _without_scrambled_references(frames: list[Frame]) -> list[Frame]:

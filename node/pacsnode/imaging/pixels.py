@@ -13,6 +13,7 @@ from pydicom.pixels.utils import iter_pixels
 from pacsnode.imaging.codestreams import declared_size
 from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.padding import padding_in
 from pacsnode.problems import Refused
 from pacsnode.units import BQML, HOUNSFIELD, SUVBW
 
@@ -62,6 +63,20 @@ def scale_of(frame: Frame) -> Scale:
         _required(frame, "RescaleIntercept") if "RescaleIntercept" in tags else 0.0,
         _UCUM.get(rescale_type),
     )
+
+
+def check_slopes(frames: Sequence[Frame], scales: Sequence[Scale]) -> None:
+    """Refuse a slope of 0 that would wipe out an image. Scanners do write it for empty ones."""
+    flat = [frame for frame, scale in zip(frames, scales, strict=True) if scale.slope == 0]
+    for frame in flat:
+        stored = next(stored_values(frame.instance, [frame.index]))
+        if stored[~padding_in(stored, frame.tags)].any():
+            raise Refused(
+                "no_scale",
+                f"The rescale slope is 0 in {len(flat)} of its {len(frames)} images, over pixels "
+                "that are not 0, so their values are lost.",
+                "Send the series again as the scanner wrote it.",
+            )
 
 
 def _required(frame: Frame, keyword: str) -> float:

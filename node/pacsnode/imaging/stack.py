@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.geometry import Box, Floats, Grid
 from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.padding import declares_padding, padding_in
 from pacsnode.imaging.pixels import stored_values
 from pacsnode.imaging.tags import Tags
 from pacsnode.problems import Reason
+from pacsnode.units import HOUNSFIELD
 
 Volume = NDArray[np.float32]
 Plane = Literal["axial", "coronal", "sagittal", "short_axis", "long_axis", "oblique"]
@@ -23,6 +25,7 @@ Condition = Literal["rest", "stress"]
 Variant = Literal["magnitude", "psir"]
 
 _WHOLE: Box = (slice(None), slice(None), slice(None))
+_AIR_HU = -1000.0
 
 
 class Role(StrEnum):
@@ -109,6 +112,10 @@ class Stack:
     notes: tuple[str, ...] = ()
     doubts: tuple[Reason, ...] = ()
     """What makes the values doubtful. Each is a failed check of any run that uses the stack."""
+    pass_number: int = 0
+    """Which pass it is, from 1, of a series that images the same positions more than once."""
+    superseded: tuple[tuple[int, Frame], ...] = field(default=(), repr=False)
+    """The images that lost to a later repeat, each with the index of its slice."""
 
     @property
     def id(self) -> str:
@@ -142,17 +149,29 @@ class Stack:
     @property
     def name(self) -> str:
         """How messages and reports refer to the stack."""
-        return series_name(self.series_numbers, self.tags.text("SeriesDescription"))
+        name = series_name(self.series_numbers, self.tags.text("SeriesDescription"))
+        return f"pass {self.pass_number} of {name}" if self.pass_number else name
 
     @property
     def is_lossy(self) -> bool:
         return any(instance.is_lossy for instance in self.instances)
 
-    def read(self, box: Box = _WHOLE, time: int | None = None) -> Volume:
+    @property
+    def has_padding(self) -> bool:
+        """Whether any image names a padding value."""
+        return any(declares_padding(frame.tags) for row in self.frames for frame in row)
+
+    def read(
+        self, box: Box = _WHOLE, time: int | None = None, *, padding: float | None = None
+    ) -> Volume:
         """The values in `unit`, of the whole grid or a box of it.
 
         A stack with a time axis gives (time, slice, row, column), unless `time` picks one.
+        Pixels that were not imaged get the value `padding`, such as NaN. By default they read
+        as empty space: air in CT, and 0 otherwise.
         """
+        if padding is None:
+            padding = _AIR_HU if self.unit == HOUNSFIELD else 0.0
         times = range(len(self.frames)) if time is None else [range(len(self.frames))[time]]
         slices, rows, columns = (
             range(n)[part] for n, part in zip(self.grid.shape, box, strict=True)
@@ -168,6 +187,10 @@ class Stack:
             for (_, t, z), plane in zip(wanted, planes, strict=True):
                 at = times[t], slices[z]
                 values[t, z] = plane[box[1:]] * self.slopes[at] + self.intercepts[at]
+                tags = self.frames[at[0]][at[1]].tags
+                if declares_padding(tags):
+                    padded = padding_in(plane, tags, zero_is_a_value=self.unit != "ms")
+                    values[t, z][padded[box[1:]]] = padding
         return values if time is None and len(self.frames) > 1 else values[0]
 
 

@@ -25,7 +25,9 @@ _READ = """
     BitsAllocated BitsStored PixelRepresentation LossyImageCompression
     ImagePositionPatient ImageOrientationPatient PixelSpacing SliceThickness SpacingBetweenSlices
     RescaleSlope RescaleIntercept RescaleType RealWorldValueSlope RealWorldValueIntercept
-    ReferencedSegmentNumber
+    ReferencedSegmentNumber AcquisitionNumber PixelPaddingValue PixelPaddingRangeLimit
+    FloatPixelPaddingValue FloatPixelPaddingRangeLimit
+    DoubleFloatPixelPaddingValue DoubleFloatPixelPaddingRangeLimit
     ScanningSequence SequenceName ScanOptions EchoTime RepetitionTime InversionTime
     EchoPulseSequence EchoPlanarPulseSequence InversionRecovery PhaseContrast Tagging
     ComplexImageComponent MagneticFieldStrength TriggerTime CardiacNumberOfImages NominalInterval
@@ -163,6 +165,8 @@ def _decode(
         return Tags()
     if vr in (None, "UN"):  # PS3.5 6.2.2: UN holds implicit little endian
         vr, implicit, little = dictionary_VR(tag), True, True
+    if vr == "US or SS":  # the reader of the value knows whether the pixels are signed
+        vr = "US"
     if vr in _ASCII_VRS:
         return _named(tag, raw.decode("latin-1").split("\\"))
     element = RawDataElement(BaseTag(tag), vr, len(raw), raw, 0, implicit, little)

@@ -40,7 +40,10 @@ class DrawnInput(Input):
     on: str
     """The stack input that it belongs to."""
     any_series: bool = False
-    """Also take what was drawn on other series in the same frame of reference."""
+    """Also take what was drawn on other series in the same frame of reference.
+
+    If there is one run for each stack, a region then starts one on every series that it reaches.
+    """
     aliases: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """The label to use, and the patterns of those that stand for it."""
     labels: tuple[str, ...] = ("*",)

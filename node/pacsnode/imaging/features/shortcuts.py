@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import SimpleITK
+import skimage
 from radiomics import cShape, getFeatureClasses, imageoperations
 from radiomics.featureextractor import RadiomicsFeatureExtractor
 from radiomics.firstorder import RadiomicsFirstOrder
@@ -80,8 +81,12 @@ class _Shape(RadiomicsShape):  # type: ignore[misc]
         mask = np.pad(SimpleITK.GetArrayFromImage(self.inputMask) == self.label, 1)
         self.labelledVoxelCoordinates = np.nonzero(mask)
         self.SurfaceArea, self.Volume = _area_and_volume(mask, spacing_mm)
-        self.diameters = _diameters_mm(mask, spacing_mm)
-        covariance = np.cov((np.argwhere(mask) * spacing_mm).T, bias=True)
+        steps_mm = np.diag(spacing_mm)
+        if "shear" in self.settings:  # a shear keeps volumes, and changes areas and lengths
+            steps_mm[0, 1:] = spacing_mm[0] * np.array(self.settings["shear"])
+            self.SurfaceArea *= _stretch_of_surface(mask, steps_mm)
+        self.diameters = _diameters_mm(mask, steps_mm)
+        covariance = np.cov((np.argwhere(mask) @ steps_mm).T, bias=True)
         self.eigenValues = np.linalg.eigvalsh(covariance).clip(0)
 
 
@@ -99,7 +104,17 @@ def _area_and_volume(mask: Mask, spacing_mm: Floats) -> Floats:
     return total
 
 
-def _diameters_mm(mask: Mask, spacing_mm: Floats) -> list[float]:
+def _stretch_of_surface(mask: Mask, steps_mm: Floats) -> float:
+    """Give the factor by which a shear changes the mesh's area. pyradiomics hides its mesh."""
+    vertices, faces, *_ = skimage.measure.marching_cubes(mask, 0.5, method="lorensen")
+    sheared, upright = (
+        skimage.measure.mesh_surface_area(vertices @ steps, faces)
+        for steps in (steps_mm, np.diag(np.diag(steps_mm)))
+    )
+    return float(sheared / upright)
+
+
+def _diameters_mm(mask: Mask, steps_mm: Floats) -> list[float]:
     """The greatest within a slice, a row and a column, and the greatest of all."""
     vertices = np.concatenate(
         [np.argwhere(np.diff(mask, axis=axis)) + half for axis, half in enumerate(np.eye(3) / 2)]
@@ -109,8 +124,9 @@ def _diameters_mm(mask: Mask, spacing_mm: Floats) -> list[float]:
         # Only the two ends of each line in a plane count, which keeps the pairs few.
         ordered = vertices[np.lexsort(np.roll(vertices, 2 - axis, axis=1).T)]
         breaks = np.diff(ordered[:, [axis, axis - 1]], axis=0).any(axis=1)
-        ends_mm = ordered[np.r_[True, breaks] | np.r_[breaks, True]] * spacing_mm
-        planes = np.split(ends_mm, np.flatnonzero(np.diff(ends_mm[:, axis])) + 1)
+        ends = ordered[np.r_[True, breaks] | np.r_[breaks, True]]
+        ends_mm = ends @ steps_mm
+        planes = np.split(ends_mm, np.flatnonzero(np.diff(ends[:, axis])) + 1)
         diameters.append(max(pdist(plane).max(initial=0) for plane in planes))
     return [*diameters, pdist(ends_mm[ConvexHull(ends_mm).vertices]).max()]
 

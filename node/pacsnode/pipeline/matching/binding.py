@@ -10,12 +10,15 @@ from pacsnode.pipeline.job import Binding, BoundDrawing, BoundStack, Job
 from pacsnode.pipeline.matching import placing
 from pacsnode.pipeline.matching.checks import check_complete, check_distinct
 from pacsnode.pipeline.matching.offer import Offer
-from pacsnode.pipeline.matching.selection import Drawn, Picked, notes_on, pick
+from pacsnode.pipeline.matching.selection import Drawn, Picked, notes_on, pick, with_carried
 from pacsnode.pipeline.matching.supplied import Supplied
+from pacsnode.pipeline.matching.targets import subject_of
 from pacsnode.pipeline.profiles import Profile
 from pacsnode.problems import Needs, Refused
 from pacsnode.sdk import Case
 from pacsnode.sdk.inputs import ClinicalInput, DrawnInput, RegionInput, StackInput
+
+_UNKNOWN_SERIES = "another series", "another series"
 
 
 def bind(offer: Offer, root: Path, target: str, primary: Stack | None) -> tuple[Job, Stack]:
@@ -98,12 +101,38 @@ def _pick(
 ) -> tuple[list[Picked], list[Drawn]]:
     available, turned_down = offer.drawn_for(spec, stack), offer.supplied.rejected
     rejected = [e for e in available if (_name(e.source.path, root), e.number) in turned_down]
-    picked, left = pick(spec, available, rejected)
+    if spec.any_series and offer.stack_input(spec.on).each:
+        picked, left = _pick_by_series(offer, spec, stack, available, rejected)
+    else:
+        picked, left = pick(spec, available, rejected)
+    for taken in picked:
+        placing.check_drawn_on(taken.drawn, stack)
     if not picked and isinstance(spec, RegionInput):
         for skipped in offer.study.skipped:
             if skipped.is_region:  # someone meant to supply one
                 raise placing.problem_of(skipped)
     return picked, left
+
+
+def _pick_by_series(
+    offer: Offer, spec: DrawnInput, stack: Stack, available: list[Drawn], rejected: list[Drawn]
+) -> tuple[list[Picked], list[Drawn]]:
+    """Pick from each series' drawings apart, so that none corrects or crowds out another's."""
+    own, others = [], dict[tuple[str, str], list[Drawn]]()
+    for drawn in available:
+        homes = offer.homes(drawn, spec.on)
+        if stack in homes:
+            own.append(drawn)
+        elif placing.carried_to(drawn, homes, stack.grid.frame_of_reference):
+            origin = (homes[0].modality, subject_of(homes[0])) if homes else _UNKNOWN_SERIES
+            others.setdefault(origin, []).append(drawn)
+    picked, left = pick(spec, own, rejected)
+    carried = []
+    for (modality, series), drawings in others.items():
+        taken, unused = pick(spec, drawings, rejected)
+        carried += [(replace(one, carried_from=series), modality) for one in taken]
+        left += unused
+    return with_carried(picked, carried), left
 
 
 def _drawing(root: Path, drawn: Drawn, label: str, inner: Drawn | None = None) -> BoundDrawing:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pacsnode.imaging.assembly import Skipped
+from pacsnode.imaging.regions import Region
+from pacsnode.imaging.regions.raster import LEAST_COVERAGE
 from pacsnode.imaging.stack import Stack, Traits
 from pacsnode.imaging.study import Study
 from pacsnode.pipeline.matching.selection import Drawn
@@ -70,7 +72,17 @@ def problem_of(skipped: Skipped) -> Problem:
 
 
 def referenced(drawn: Drawn, stacks: Sequence[Stack]) -> list[Stack]:
-    """The stacks that a region says it was drawn on."""
+    """The stacks that a region says it was drawn on. Of several passes, it must name one."""
+    return [] if tied_passes(drawn, stacks) else _named(drawn, stacks)
+
+
+def tied_passes(drawn: Drawn, stacks: Sequence[Stack]) -> list[Stack]:
+    """Give the passes of one series between which a region's references do not decide."""
+    passes = [stack for stack in _named(drawn, stacks) if stack.pass_number]
+    return passes if len({stack.pass_number for stack in passes}) > 1 else []
+
+
+def _named(drawn: Drawn, stacks: Sequence[Stack]) -> list[Stack]:
     source = drawn.source
     in_series = [each for each in stacks if source.series_uids.intersection(each.series_uids)]
     with_images = [
@@ -79,6 +91,61 @@ def referenced(drawn: Drawn, stacks: Sequence[Stack]) -> list[Stack]:
         if source.instance_uids.intersection(instance.uid for instance in each.instances)
     ]
     return with_images or in_series
+
+
+def check_drawn_on(drawn: Drawn, stack: Stack) -> None:
+    """Refuse a region that was drawn on an image which a later repeat has replaced."""
+    uids = drawn.source.instance_uids
+    for index, frame in stack.superseded:
+        if frame.instance.uid in uids and uids.isdisjoint(
+            row[index].instance.uid for row in stack.frames
+        ):
+            raise Refused(
+                "drawn_on_repeated_slice",
+                f"{drawn.label} of {drawn.source.name} was drawn on image "
+                f"{frame.tags.count('InstanceNumber')} of series "
+                f"{frame.tags.count('SeriesNumber')}. That slice was acquired again, and the "
+                "later image is the one that is used.",
+                "Draw it on the later image.",
+            )
+
+
+def split_between(drawn: Drawn, homes: Sequence[Stack]) -> Refused | None:
+    """Explain why a region is on none of its stacks whole, if they are pieces of one series."""
+    if len(homes) < 2 or not drawn.source.instance_uids or not isinstance(drawn, Region):
+        return None
+    if len({tuple(home.series_uids) for home in homes}) > 1:
+        return None
+    if any(_coverage(drawn, home) >= LEAST_COVERAGE for home in homes):
+        return None
+    if all(home.grid.matches(homes[0].grid) for home in homes):
+        return None  # two kinds of image at the same positions, which may both be incomplete
+    return Refused(
+        "split_series",
+        f"Region {drawn.label} is drawn across images of {homes[0].name} that differ in pixel "
+        "size, matrix, orientation or image type, and so make no one volume.",
+        "Reconstruct the series in one piece, or draw a region on each part.",
+    )
+
+
+def carried_to(drawn: Drawn, homes: Sequence[Stack], frame_of_reference: str) -> bool:
+    """Tell whether a region's coordinates also hold in images of that frame of reference."""
+    frames = {drawn.frame_of_reference, *(home.grid.frame_of_reference for home in homes)}
+    return bool(frame_of_reference) and frames - {""} == {frame_of_reference}
+
+
+def reaches(drawn: Drawn, stack: Stack) -> bool:
+    """Tell whether a stack has imaged any part of a region or landmark."""
+    if not isinstance(drawn, Region):
+        return bool(stack.grid.covers(drawn.point_mm))
+    return _coverage(drawn, stack) > 0
+
+
+def _coverage(region: Region, stack: Stack) -> float:
+    try:
+        return region.rasterise(stack.grid)[1]
+    except Refused:
+        return 1  # the run then gives the cause
 
 
 def possible_homes(drawn: Drawn, stacks: Sequence[Stack]) -> list[Stack]:

@@ -1,7 +1,7 @@
 """Picking regions and landmarks by their labels."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from pacsnode.imaging.regions import Landmark, Region
@@ -17,6 +17,8 @@ class Picked:
     drawn: Drawn
     inner: Drawn | None = None
     is_repeat: bool = False
+    carried_from: str = ""
+    """The series that it was drawn on, if it is measured on another."""
 
 
 def is_wanted(spec: DrawnInput, drawn: Drawn) -> bool:
@@ -64,11 +66,29 @@ def pick(
     return _numbered(picked), left
 
 
+def with_carried(own: Sequence[Picked], carried: Sequence[tuple[Picked, str]]) -> list[Picked]:
+    """Add what was drawn on other series, each with its modality, after a series' own."""
+    taken = {picked.label for picked in own}
+    renamed = [
+        replace(picked, label=f"{picked.label} (from {modality})")
+        if picked.label in taken
+        else picked
+        for picked, modality in carried
+    ]
+    return _numbered([*own, *renamed])
+
+
 def notes_on(picked: Sequence[Picked], left: Sequence[Drawn]) -> list[str]:
     """For the report, from what all of a run's inputs took and left."""
     used = {part for each in picked for part in (each.drawn, each.inner)}
     unused = [each.label for each in dict.fromkeys(left) if each not in used]
     notes = [f"The profile leaves out these regions: {_listing(unused)}."] if unused else []
+    for series in dict.fromkeys(filter(None, (one.carried_from for one in picked))):
+        labels = _listing(one.label for one in picked if one.carried_from == series)
+        notes.append(
+            f"Drawn on {series}, and carried to these images by the frame of reference that they "
+            f"share, without registration: {labels}. A voxel counts if its centre is in the region."
+        )
     return notes + [
         f"{each.label} is a second one of that name, from {each.drawn.source.name}."
         for each in picked
@@ -117,7 +137,7 @@ def _numbered(picked: list[Picked]) -> list[Picked]:
         label, count = each.label, 1
         while label in result:
             label = f"{each.label} ({(count := count + 1)})"
-        result[label] = Picked(label, each.drawn, each.inner, count > 1)
+        result[label] = replace(each, label=label, is_repeat=each.is_repeat or count > 1)
     return list(result.values())
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from pacsnode.imaging.assembly import Skipped
 from pacsnode.imaging.regions import Region
 from pacsnode.imaging.stack import Stack
 from pacsnode.imaging.study import Study
@@ -57,10 +58,7 @@ def _each_series(offer: Offer, name: str, spec: StackInput) -> list[Target]:
     targets = []
     if spec.starts_run:
         targets += [_target(each, study) for each in stacks]
-        targets += [
-            Target(each.series_uids[0], each.name, problem=placing.problem_of(each))
-            for each in placing.unusable(spec, study)
-        ]
+        targets += [_unusable(skipped) for skipped in placing.unusable(spec, study)]
     starters = [
         each
         for each in offer.profile.inputs.values()
@@ -69,7 +67,12 @@ def _each_series(offer: Offer, name: str, spec: StackInput) -> list[Target]:
     for drawn in study.drawings:
         if any(is_wanted(starter, drawn) for starter in starters):
             homes = [each for each in offer.homes(drawn, name) if each in stacks]
+            if problem := placing.split_between(drawn, homes):
+                targets.append(Target(homes[0].series_uids[0], homes[0].name, problem=problem))
+                continue
             targets += [_target(each, study) for each in homes] or _homeless(offer, name, drawn)
+        if any(starter.any_series and is_wanted(starter, drawn) for starter in starters):
+            targets += _other_series(offer, name, drawn)
     if any(isinstance(each, RegionInput) for each in starters):
         targets += [
             Target(
@@ -84,6 +87,26 @@ def _each_series(offer: Offer, name: str, spec: StackInput) -> list[Target]:
     return list(unique.values())
 
 
+def _other_series(offer: Offer, name: str, drawn: Drawn) -> list[Target]:
+    """Give the slots of the series that a region is carried to, such as the PET of a PET/CT."""
+    homes = offer.homes(drawn, name)
+    return [
+        _target(stack, offer.study)
+        for stack in offer.candidates(name)
+        if placing.carried_to(drawn, homes, stack.grid.frame_of_reference)
+        and stack not in homes
+        and placing.reaches(drawn, stack)
+    ] + [
+        _unusable(skipped)
+        for skipped in placing.unusable(offer.stack_input(name), offer.study)
+        if placing.carried_to(drawn, homes, skipped.frame_of_reference)
+    ]
+
+
+def _unusable(skipped: Skipped) -> Target:
+    return Target(skipped.series_uids[0], skipped.name, problem=placing.problem_of(skipped))
+
+
 def _target(stack: Stack, study: Study) -> Target:
     """The series' UID where that is enough, so that a slot can wait for a series by name."""
     uid = stack.series_uids[0]
@@ -95,6 +118,8 @@ def _homeless(offer: Offer, name: str, drawn: Drawn) -> list[Target]:
     """The slot of a region that has no stack to be measured on."""
     study, source, spec = offer.study, drawn.source, offer.stack_input(name)
     target = min(source.series_uids, default=source.name)
+    if passes := placing.tied_passes(drawn, study.stacks):
+        return [Target(target, source.name, problem=placing.tie(name, source.name, passes))]
     for stack in placing.referenced(drawn, study.stacks):
         if stack.role and stack.role not in spec.roles:
             return []  # it was drawn for another analysis

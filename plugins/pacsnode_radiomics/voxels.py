@@ -1,0 +1,105 @@
+"""The voxels that stand for a region, and whether they stand for it well."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pacsnode import sdk
+
+_MOST_PADDING = 0.01
+"""The share of a region that may be left out because it was not imaged."""
+_MOST_VOLUME_ERROR = 0.2
+_FINER = 4
+_MANY_VOXELS = 5000
+"""The errors at the edge of a region with more voxels than this cancel each other."""
+
+
+@dataclass(frozen=True, eq=False)
+class Voxels:
+    mask: sdk.Mask
+    """On the stack's grid."""
+    values: sdk.Volume
+    """In a box around the region, with NaN where nothing was imaged."""
+    inside: sdk.Mask
+    """The mask in that box."""
+    grid: sdk.Grid
+    """The grid of that box."""
+    findings: sdk.Findings
+    """The warnings and checks about these voxels."""
+
+
+def voxels_of(region: sdk.Region, stack: sdk.Stack) -> Voxels:
+    """Read a region's voxels. Raises `Needs` or `Refused` if the images do not hold it whole."""
+    mask = region.on(stack.grid)
+    if not mask.any():
+        raise sdk.Refused(
+            "empty_region",
+            f"Region {region.label} holds the centre of no voxel.",
+            "Draw it larger, or measure it on a series with smaller voxels.",
+        )
+    # With a slice to spare on each side, a gap just beside the region shows too.
+    box = sdk.bounding_box(mask, margin=(1, 6, 6))
+    if stack.grid.missing_after[box[0]][:-1].any():
+        raise sdk.Needs(
+            "uneven_slices",
+            f"There is a gap between the slices in or next to region {region.label}.",
+            "If slices are missing, send them.",
+        )
+    values, grid = stack.read(box, padding=np.nan), stack.grid.crop(box)
+    findings = sdk.Findings(checks=_volume_checks(region, stack, mask[box], grid))
+    blank = mask[box] & ~np.isfinite(values)
+    if blank.any():
+        share = blank.sum() / mask[box].sum()
+        if share > _MOST_PADDING:
+            raise sdk.Refused(
+                "region_not_imaged",
+                f"{share:.0%} of region {region.label} lies in the padding of the images, where "
+                "nothing was measured.",
+                "Cut the region to the field of view, or reconstruct a larger one.",
+            )
+        mask = mask.copy()
+        mask[box] &= ~blank
+        warning = f"Padding is left out of {region.label}: {blank.sum():,} of its voxels."
+        findings += sdk.Findings(warnings=[warning])
+    return Voxels(mask, values, mask[box], grid, findings)
+
+
+def _volume_checks(
+    region: sdk.Region, stack: sdk.Stack, inside: sdk.Mask, grid: sdk.Grid
+) -> list[sdk.Check]:
+    """Compare a region that was drawn on other voxels with what these voxels make of it."""
+    source = region.source
+    if source.grid:
+        is_native = source.grid.matches(stack.grid)
+    else:
+        is_native = not source.series_uids or not source.series_uids.isdisjoint(stack.series_uids)
+    count = int(inside.sum())
+    if is_native or count > _MANY_VOXELS:
+        return []
+    fine = _subdivided(grid)
+    try:
+        drawn_ml = fine.volume_ml(region.on(fine, partly=True))
+    except sdk.Refused as refusal:
+        return [sdk.Check("voxel_size", False, refusal.reason.message)]
+    found_ml = grid.volume_ml(inside)
+    passed = abs(found_ml - drawn_ml) <= _MOST_VOLUME_ERROR * drawn_ml
+    message = (
+        f"{region.label} is {drawn_ml:.3g} ml as drawn, and {found_ml:.3g} ml in {count:,} of "
+        f"these voxels{'' if passed else ', which are too coarse for it'}."
+    )
+    return [sdk.Check("voxel_size", passed, message)]
+
+
+def _subdivided(grid: sdk.Grid) -> sdk.Grid:
+    """Give a grid that divides each voxel into equal parts."""
+    first = (1 / _FINER - 1) / 2
+    slices = first + np.arange(_FINER * grid.shape[0]) / _FINER
+    return replace(
+        grid,
+        origins_mm=grid.to_patient([(index, first, first) for index in slices]),
+        pixel_mm=(grid.pixel_mm[0] / _FINER, grid.pixel_mm[1] / _FINER),
+        rows=_FINER * grid.rows,
+        columns=_FINER * grid.columns,
+        thickness_mm=grid.thickness_mm / _FINER,
+        thicknesses_mm=None,
+    )
