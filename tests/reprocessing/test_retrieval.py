@@ -280,3 +280,24 @@ def test_a_purge_finds_a_study_that_was_found_and_never_came(rig, pacs):
     assert codes(rig.finish(batch)) == ["retrieval_refused"]
     purge.purge(rig.store, traces.find(rig.store, study(0).instances[0].PatientID), "Ada")
     assert codes(rig.report(batch)) == []
+
+
+def test_a_study_that_grew_is_fetched_though_its_results_went_elsewhere(rig, orthanc):
+    phantom = study(0)
+    paths = phantom.save(rig.folder / "whole")
+    orthanc.start().upload(paths)
+    link(rig, "get", orthanc.port)
+    rig.receive(phantom, slice(-1)).work()
+    assert (stored(rig), len(rig.sent())) == (8, 1)
+    assert codes(rig.finish(rig.ask(queries=FIRST))) == []
+    assert stored(rig) == 9
+
+
+def test_results_that_reached_the_source_by_another_way_do_not_make_it_partial(rig, orthanc):
+    phantom = study(0)
+    orthanc.start().upload(phantom.save(rig.folder / "whole"))
+    link(rig, "get", orthanc.port)
+    rig.receive(phantom).work()
+    orthanc.upload(list((rig.folder / "out").iterdir()))
+    assert codes(rig.finish(rig.ask(queries=FIRST))) == []
+    assert codes(rig.finish(rig.ask(queries=FIRST))) == ["stored"]

@@ -1,6 +1,7 @@
-"""Copying a node's data, and getting it back."""
+"""Checking a node's data, copying it, and getting it back."""
 
 import os
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -41,7 +42,10 @@ def backup(
         f"{folder} holds the index and {show.count(tally.files, 'file')}, {tally.copied:,} new."
     )
     if tally.lacking:
-        action = "The backup keeps any earlier copy of them. Check the node's disk."
+        action = (
+            f"The backup keeps any earlier copy, and `pacsnode verify --mend {folder}` puts that "
+            "back. Check the node's disk."
+        )
         raise _lacking("files_missing", "The data directory has lost", tally.lacking, action)
 
 
@@ -49,10 +53,22 @@ def backup(
 def restore(
     folder: Folder, by: options.Person = None, config: options.ConfigFile = options.DEFAULT_CONFIG
 ) -> None:
-    """Fill an empty data directory from a backup. Sending is paused until `resume`."""
-    from pacsnode.store.restore import pending_deliveries, restore
+    """Fill an empty data directory, or one with a damaged index, from a backup."""
+    from pacsnode.config import load_config
+    from pacsnode.store import salvage
+    from pacsnode.store.restore import UNFINISHED, pending_deliveries, restore
+    from pacsnode.store.vault import Vault
 
     os.umask(0o077)
+    node = load_config(config).node
+    if salvage.is_damaged(node):
+        with Vault(folder).reading():
+            Vault(folder).latest_index()  # a wrong folder must not cost the old index
+        (node.data_dir / UNFINISHED).touch()
+        show.warn(f"The damaged index is now {salvage.set_aside(node.data_dir)}.")
+        show.say(
+            "After the restore, `pacsnode reindex` adds the images that came since the backup."
+        )
     with options.opened(config, create=True) as (_, store):
         tally = restore(store, folder, options.actor(by), partial(show.track, doing="Copying"))
         show.say(f"Restored the index and {show.count(tally.copied, 'file')} to {store.root}.")
@@ -70,6 +86,41 @@ def _lacking(code: str, who: str, paths: list[str], action: str) -> Failed:
 
 
 @commands.command()
+def verify(
+    mend: Annotated[
+        Path | None,
+        typer.Option(metavar="BACKUP", help="Replace damaged files by this backup's copies."),
+    ] = None,
+    json: options.Json = False,
+    config: options.ConfigFile = options.DEFAULT_CONFIG,
+) -> None:
+    """Check the index, and every stored file against its hash. The node may be running."""
+    from pacsnode.store import integrity, restore
+
+    os.umask(0o077)
+    with options.opened(config) as (_, store):
+        store.database.check()
+        paths = list(integrity.all_files(store))
+        found = damaged = integrity.check(store, show.track(paths, "Reading"), from_medium=True)
+        if mend and found:
+            restore.mend(store, mend, found)
+            damaged = integrity.check(store, found)
+        with store.reading() as session:
+            owners = {path: integrity.owner_of(session, path) for path in damaged}
+    mended = sorted({*found} - {*damaged})
+    if json:
+        listed = [{"file": path, "of": owner} for path, owner in owners.items()]
+        show.as_json({"checked": len(paths), "mended": mended, "damaged": listed})
+    else:
+        counts = f"{len(mended):,} mended, " * bool(mend) + f"{len(damaged):,} damaged"
+        show.say(f"The index is sound. Checked {show.count(len(paths), 'file')}: {counts}.")
+        if damaged:
+            show.table(("File", "Of"), owners.items())
+    if damaged:
+        raise Failed(*astuple(integrity.reason(damaged)))
+
+
+@commands.command()
 def resume(by: options.Person = None, config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
     """Let a restored node send results again."""
     from pacsnode.store.restore import resume_sending
@@ -82,8 +133,17 @@ def resume(by: options.Person = None, config: options.ConfigFile = options.DEFAU
 @commands.command()
 def reindex(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
     """Rebuild the image catalogue from the stored files. It starts no runs."""
+    from pacsnode.config import load_config
+    from pacsnode.store import salvage
     from pacsnode.store.rebuild import rebuild_catalogue
 
+    os.umask(0o077)
+    node = load_config(config).node
+    if salvage.is_damaged(node):
+        damaged = salvage.set_aside(node.data_dir)
+        lost = ", ".join(salvage.salvage(damaged)) or "none"
+        show.warn(f"The index was damaged, and is now {damaged}. Tables that are lost: {lost}.")
+        show.say("Sending is paused. Check `pacsnode runs`, then run `pacsnode resume`.")
     with options.opened(config) as (_, store):
         result = rebuild_catalogue(store, lambda paths: show.track(paths, "Reading"))
     for path, reason in result.damaged.items():

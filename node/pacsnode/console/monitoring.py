@@ -14,7 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from pacsnode.console.access import Node, routes
 from pacsnode.problems import Failed
-from pacsnode.store import Store, health, workers
+from pacsnode.store import Store, health, integrity, workers
 from pacsnode.store.tables import Task
 
 probing = routes(None, tags=["Operations"])
@@ -30,6 +30,9 @@ def get_health(node: Node) -> JSONResponse:
             session.execute(select(Task.id).limit(1))
     except (SQLAlchemyError, Failed):
         status = "database_unavailable"
+    if node.store.is_index_damaged:
+        advice = "Stop the node, and run `pacsnode restore BACKUP` or `pacsnode reindex`."
+        return JSONResponse({"status": "index_damaged", "action": advice}, 503)
     if health.disk(node.store)["free_bytes"] < node.config.node.min_free_mb << 20:
         status = "disk_full"
     return JSONResponse({"status": status}, 200 if status == "ok" else 503)
@@ -57,10 +60,12 @@ class _Index(Collector):
             ):
                 for first, second, count in rows:
                     gauge.add_metric([first, second], count)
+            damaged = len(integrity.known_damaged(session))
             settling = health.studies_settling(session)
         yield from (runs, sent)
         for name, meaning, value in (
             ("studies_settling", "Studies that are still to be matched.", settling),
+            ("files_damaged", "Stored files that fail their hash.", damaged),
             ("workers", "Nodes and workers that are alive.", len(workers.alive(self.store))),
             ("disk_free_bytes", "In the data directory.", health.disk(self.store)["free_bytes"]),
             ("sending_paused", "1 after a restore.", self.store.sending_paused.exists()),

@@ -110,6 +110,18 @@ class Job:
         """Two jobs with the same key give the same result."""
         return digest([self.measure_key, self.model, self.covariates])
 
+    @property
+    def files(self) -> list[str]:
+        """List every stored file that the job reads."""
+        names = [self.model] if self.model else []
+
+        def note(name: str) -> str:
+            names.append(name)
+            return name
+
+        self.binding.renamed(note)
+        return list(dict.fromkeys(names))
+
     def brought_up_to(self, version: str, parameters: Mapping[str, Any]) -> Self:
         return replace(self, version=version, parameters=parameters, imaging_revision=REVISION)
 

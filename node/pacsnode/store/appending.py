@@ -55,7 +55,10 @@ class Appender:
 
     def was_seen(self, instance: Instance) -> bool:
         """Whether the index has its UID, as something received or as a result."""
-        with closing(self._index.engine.raw_connection()) as connection:
+        with (
+            self._index.noticing_damage(),
+            closing(self._index.engine.raw_connection()) as connection,
+        ):
             cursor = connection.cursor()
             cursor.execute(_WAS_SEEN, {"sop_uid": instance.uid})
             return bool(cursor.fetchall())

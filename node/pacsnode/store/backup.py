@@ -11,11 +11,12 @@ from sqlalchemy import Connection, select, union
 from sqlalchemy.exc import OperationalError
 
 from pacsnode.problems import Failed, UsageError
-from pacsnode.store import Store, audit, copying, discards, files, migrations
+from pacsnode.store import Store, audit, copying, discards, files, integrity, migrations
+from pacsnode.store.integrity import sha256_of
 from pacsnode.store.strays import PATH_COLUMNS
 from pacsnode.store.tables import Instance, StoredModel
 from pacsnode.store.tables.audit import AuditEntry
-from pacsnode.store.vault import CONTENTS, Vault, connected, copy_into, sha256_of
+from pacsnode.store.vault import CONTENTS, Vault, connected, copy_into
 
 Track = Callable[[Iterable[Any]], Iterable[Any]]
 
@@ -61,7 +62,7 @@ def _write(store: Store, vault: Vault, draft: Path, track: Track) -> Tally:
         # A file is in place before the index names it, so all that this copy names can be had.
         for path in track(_paths(store, index, earlier)):
             before = _entry(vault, earlier, path)
-            entry = _kept(vault, store.root / path, before)
+            entry = _kept(store, vault, path, before)
             if entry is None:
                 tally.lacking.append(path)
             if kept := entry or before:  # what the node has lost, the backup should not lose too
@@ -111,18 +112,40 @@ def _entry(vault: Vault, earlier: Connection | None, path: str) -> dict[str, Any
     return None
 
 
-def _kept(vault: Vault, source: Path, before: dict[str, Any] | None) -> dict[str, Any] | None:
+def _kept(
+    store: Store, vault: Vault, path: str, before: dict[str, Any] | None
+) -> dict[str, Any] | None:
+    """Return the entry for a good copy of a file, or None if the node has no good one."""
+    source = store.root / path
     if not source.is_file():
         return None
     stat = source.stat()
-    if before and (before["size"], before["mtime_ns"]) == (stat.st_size, stat.st_mtime_ns):
+    is_unchanged = before and (before["size"], before["mtime_ns"]) == (
+        stat.st_size,
+        stat.st_mtime_ns,
+    )
+    with store.reading() as session:
+        # A file that has no hash in the index has never changed either.
+        wanted = integrity.expected(session, path) or (before["sha256"] if before else "")
+    if before and is_unchanged and before["sha256"].startswith(wanted):
         return before
     copy, sha256 = copy_into(vault.incoming, source)
-    if sha256_of(copy) != sha256:
+    if not sha256.startswith(wanted) and not _is_sound_after_all(store, path, sha256, wanted):
+        copy.unlink()
+        return None
+    if sha256_of(copy, from_medium=True) != sha256:
         raise Failed("backup_failed", f"{vault.root} does not give back what was written to it.")
     entry = {"sha256": sha256, "size": copy.stat().st_size, "mtime_ns": stat.st_mtime_ns}
     files.put(copy, vault.file(sha256))
     return entry
+
+
+def _is_sound_after_all(store: Store, path: str, sha256: str, wanted: str) -> bool:
+    """Have the node note the damage. It may know the file as an image in another encoding."""
+    with store.writing() as session:
+        if integrity.expected(session, path) is None:
+            integrity.record(session, path, wanted)
+        return integrity.judge(store, session, path) and integrity.expected(session, path) == sha256
 
 
 def _prune(vault: Vault, latest: Path) -> None:
@@ -141,5 +164,7 @@ def damaged(folder: Path, track: Track = iter) -> list[Path]:
     with vault.reading(), connected(vault.latest_index(), read_only=True) as index:
         copies = map(vault.file, index.scalars(select(CONTENTS.c.sha256).distinct()))
         return [
-            each for each in track(copies) if not each.is_file() or sha256_of(each) != each.name
+            each
+            for each in track(copies)
+            if not each.is_file() or sha256_of(each, True) != each.name
         ]

@@ -18,6 +18,9 @@ class Database(Protocol):
 
     def is_held(self, name: str) -> bool: ...
 
+    def check(self) -> None:
+        """Read the whole index, and raise `Failed` if it is damaged."""
+
     def jobs_engine(self) -> Engine:
         """A new engine, for the job queue."""
 

@@ -18,7 +18,7 @@ from pacsnode.config import NodeSettings
 from pacsnode.problems import Failed, UsageError
 from pacsnode.store import clock, files, tables
 from pacsnode.store.database import Database
-from pacsnode.store.sqlite import Sqlite
+from pacsnode.store.sqlite import DAMAGE_MARK, Sqlite
 from pacsnode.store.tables.work import Worker
 
 _FOLDERS = ("set-aside", "images", "regions", "runs", "releases", "models", "scratch")
@@ -80,6 +80,11 @@ class Store:
     def sending_paused(self) -> Path:
         """While this file exists, nothing is delivered."""
         return self.root / "sending-paused"
+
+    @property
+    def is_index_damaged(self) -> bool:
+        """Tell whether any process has found the index damaged since it last passed a check."""
+        return (self.root / DAMAGE_MARK).exists()
 
     def exclusively(self, name: str) -> AbstractContextManager[bool]:
         """Whether this is the only holder of the name, on any machine. It does not wait.

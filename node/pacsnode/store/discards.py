@@ -8,14 +8,12 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import PurePosixPath
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from pacsnode.problems import Failed
-from pacsnode.store import Store, files
-from pacsnode.store.tables import FormerRegionFile, Instance, RegionFile, SetAside
+from pacsnode.store import Store, files, integrity
 from pacsnode.store.tables.catalogue import Discard
 
 LOCK = "discards"
@@ -52,7 +50,11 @@ def _delete_some(store: Store) -> int:
     # Intake commits under the same write lock, so it cannot claim a file between look and unlink.
     with store.writing() as session:
         due = session.scalars(select(Discard).order_by(Discard.id).limit(_BATCH)).all()
-        paths = [store.root / each.path for each in due if not _is_in_use(session, each.path)]
+        # A file is named by its content, so the same one may have come again.
+        unused = [row.path for row in due if not integrity.is_named(session, row.path)]
+        for name in unused:
+            integrity.forget(session, name)
+        paths = [store.root / name for name in unused]
         for path in paths:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
         for folder in {path.parent for path in paths if path.parent.is_dir()}:
@@ -60,14 +62,3 @@ def _delete_some(store: Store) -> int:
         for each in due:
             session.delete(each)
     return len(due)
-
-
-def _is_in_use(session: Session, path: str) -> bool:
-    """A file is named by its content, so the same one may have come again."""
-    digest = PurePosixPath(path).stem
-    users = {
-        "images": [select(Instance.id).filter_by(digest=digest, is_removed=False)],
-        "regions": [select(e.id).filter_by(path=path) for e in (RegionFile, FormerRegionFile)],
-        "set-aside": [select(SetAside.id).filter_by(path=path)],
-    }.get(path.partition("/")[0], [])
-    return any(session.scalar(each.limit(1)) for each in users)

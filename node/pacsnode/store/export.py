@@ -67,6 +67,9 @@ def _values(store: Store, run: Run, line: Line) -> Iterator[Line]:
         yield line
         return
     result = queries.result_of(store, run)
+    if result.get("is_damaged"):
+        yield replace(line, reason="file_damaged")
+        return
     line = replace(line, analysis_version=result["analysis"]["version"], model=result["model"])
     if any(each.startswith("No score") for each in result["warnings"]):
         line = replace(line, reason=line.reason or "no_score")

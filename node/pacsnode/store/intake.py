@@ -11,7 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from pydicom import dcmread
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
@@ -19,7 +19,7 @@ from pacsnode.config import NodeSettings
 from pacsnode.imaging import versions
 from pacsnode.imaging.instances import Instance, read_instance
 from pacsnode.problems import Failed, Reason, Refused
-from pacsnode.store import Store, agenda, audit, files, pulls, removal, tables
+from pacsnode.store import Store, agenda, audit, discards, files, integrity, pulls, removal, tables
 from pacsnode.store.appending import Appender
 from pacsnode.store.cataloguing import catalogue
 from pacsnode.store.sqlite import Sqlite
@@ -32,6 +32,7 @@ class Outcome(StrEnum):
     CHANGED = "changed"
     DUPLICATE = "duplicate"
     RESTORED = "restored"
+    MENDED = "mended"
     LOSSY_COPY = "lossy copy"
     OWN_RESULT = "own result"
     SET_ASIDE = "set aside"
@@ -79,6 +80,9 @@ class Intake:
         while True:
             outcome, known = self._compare(instance, digest)
             if outcome is Outcome.OWN_RESULT:
+                with self._store.writing() as session:
+                    own = update(tables.ResultObject).filter_by(sop_uid=instance.uid)
+                    session.execute(own.values(returned_at=time.time()))
                 return Receipt(outcome, instance.study_uid)
             if outcome is Outcome.NEW:  # the usual case stays outside the write lock
                 stored = replace(instance, path=self._image(digest))
@@ -89,10 +93,14 @@ class Intake:
                 row = known and session.get(tables.Instance, known.id)
                 if known and not (row and row.is_current and row.is_removed == known.is_removed):
                     continue  # retention, a purge or another sender was quicker
-                if row and outcome in (Outcome.DUPLICATE, Outcome.RESTORED):
-                    study = self._recognise(session, row, instance.path)
+                if row and outcome in (Outcome.RESTORED, Outcome.MENDED):
+                    study = self._put_back(session, row, instance.path, digest)
+                elif row and outcome is Outcome.DUPLICATE:
+                    study = self._recognise(session, row)
                 else:
                     study = self._enter(session, instance, data, digest, sender, outcome)
+                    if row and not row.is_current:
+                        self._drop_if_damaged(session, row)
                 audit.record(session, "received", sender, study, sha256=digest, outcome=outcome)
             if outcome is Outcome.CHANGED:
                 log.warning("instance_changed study=%d sender=%r", study.id, sender)
@@ -112,23 +120,38 @@ class Intake:
             files.put(instance.path, target)
         elif not target.exists():  # a purge of the same bytes has just deleted it
             files.put(files.write_temporary(self._store.scratch, data), target)
+        if outcome is not Outcome.NEW:  # an earlier copy under this name may have been another
+            integrity.replaced(self._store, session, self._store.image_path(digest), digest)
         is_current = outcome is not Outcome.LOSSY_COPY
         for study in catalogue(session, replace(instance, path=target), sender, is_current):
             agenda.study_changed(session, study, quiet_s)
             removal.clear_if_whole(self._store, session, study, quiet_s)
         return session.scalars(select(tables.Study).filter_by(uid=instance.study_uid)).one()
 
-    def _recognise(self, session: Session, row: tables.Instance, path: Path) -> tables.Study:
+    def _put_back(
+        self, session: Session, row: tables.Instance, path: Path, sha256: str
+    ) -> tables.Study:
+        """Store it under its old name even if it was re-encoded: runs know their inputs by name."""
+        row.study.resent_at = time.time()
+        row.is_removed, row.size = False, path.stat().st_size
+        files.put(path, self._image(row.digest))
+        integrity.replaced(self._store, session, self._store.image_path(row.digest), sha256)
+        removal.clear_if_whole(self._store, session, row.study, self._settings.quiet_seconds)
+        return row.study
+
+    def _recognise(self, session: Session, row: tables.Instance) -> tables.Study:
         row.study.resent_at = time.time()  # so that retention does not cut into a re-sent study
-        if row.is_removed:
-            # Under its old name even if a PACS re-encoded it, for runs know their inputs by name.
-            row.is_removed, row.size = False, path.stat().st_size
-            files.put(path, self._image(row.digest))
-            removal.clear_if_whole(self._store, session, row.study, self._settings.quiet_seconds)
-        elif row.is_image and pulls.overtook_sender(session, row.study):
+        if row.is_image and pulls.overtook_sender(session, row.study):
             row.study.received_at, row.study.resent_at = time.time(), None
             agenda.study_changed(session, row.study, self._settings.quiet_seconds)
         return row.study
+
+    def _drop_if_damaged(self, session: Session, replaced: tables.Instance) -> None:
+        path = self._store.image_path(replaced.digest)
+        if not (replaced.is_removed or integrity.judge(self._store, session, path)):
+            replaced.is_removed = True
+            discards.enter(session, [path])
+            integrity.forget(session, path)
 
     def _image(self, digest: str) -> Path:
         return self._store.root / self._store.image_path(digest)
@@ -146,19 +169,33 @@ class Intake:
             return Outcome.OWN_RESULT, known
         if known is None:
             return Outcome.NEW, None
-        compare = _compare_to_removed if known.is_removed else self._compare_to_stored
-        return compare(instance, digest, known), known
+        path = self._store.image_path(known.digest)
+        if known.is_removed or integrity.check(self._store, [path]):
+            return self._compare_to_lost(instance, digest, known), known
+        return self._compare_to_stored(instance, digest, known), known
 
     def _compare_to_stored(
         self, instance: Instance, digest: str, known: tables.Instance
     ) -> Outcome:
+        if known.digest == digest:
+            return Outcome.DUPLICATE
         try:
             stored = read_instance(self._image(known.digest))
-        except (Refused, FileNotFoundError):  # the copy on the disk was damaged: this one mends it
+        except FileNotFoundError:  # retention was quicker, which the caller will notice
             return Outcome.CHANGED
-        if known.digest == digest or versions.same_content(instance, stored):
+        if versions.same_content(instance, stored):
             return Outcome.DUPLICATE
         return Outcome.LOSSY_COPY if versions.is_lossy_copy(instance, stored) else Outcome.CHANGED
+
+    def _compare_to_lost(self, instance: Instance, digest: str, known: tables.Instance) -> Outcome:
+        """Compare with what the index remembers of a file that is removed or damaged."""
+        with self._store.reading() as session:
+            last = integrity.expected(session, self._store.image_path(known.digest))
+        if digest in (known.digest, last) or (
+            known.fingerprint and known.fingerprint == versions.fingerprint(instance)
+        ):
+            return Outcome.RESTORED if known.is_removed else Outcome.MENDED
+        return Outcome.LOSSY_COPY if instance.is_lossy and not known.is_lossy else Outcome.CHANGED
 
     def _set_aside(self, path: Path, digest: str, sender: str, reason: Reason) -> Receipt:
         study_uid = ""
@@ -188,11 +225,3 @@ def _read(path: Path, data: bytes) -> Instance | Reason:
         return read_instance(path, data)
     except Refused as refusal:
         return refusal.reason
-
-
-def _compare_to_removed(instance: Instance, digest: str, known: tables.Instance) -> Outcome:
-    if known.digest == digest or (
-        known.fingerprint and known.fingerprint == versions.fingerprint(instance)
-    ):
-        return Outcome.RESTORED
-    return Outcome.LOSSY_COPY if instance.is_lossy and not known.is_lossy else Outcome.CHANGED

@@ -113,6 +113,9 @@ class Postgres:
         with self.engine.connect() as connection:
             return connection.scalar(text(_HOLDER), {"key": _key(name)}) is not None
 
+    def check(self) -> None:
+        """The server checks its own pages."""
+
     def jobs_engine(self) -> Engine:
         return postgres_engine(self._url, self._timeout_s, "idle_in_transaction_session_timeout")
 

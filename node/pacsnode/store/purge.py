@@ -74,6 +74,8 @@ def finish(store: Store) -> None:
     if is_unfinished(store):
         discards.carry_out(store)
         _scrub(store)
+        for path in store.root.glob("damaged-index-*"):  # it may name the patient too
+            path.unlink()
         with store.writing() as session:
             audit.record(session, "purge_finished", "node")
 

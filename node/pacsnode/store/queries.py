@@ -1,7 +1,9 @@
 """Answers about runs and studies, as plain data for commands to show."""
 
+import hashlib
 import json
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime, tzinfo
 from typing import Any
@@ -19,6 +21,7 @@ from pacsnode.store.tables import (
     Run,
     SetAside,
     Slot,
+    StoredFile,
     Study,
     Task,
 )
@@ -125,7 +128,16 @@ def describe_run(store: Store, run: Run) -> dict[str, Any]:
 
 
 def result_of(store: Store, run: Run) -> dict[str, Any]:
-    return dict(json.loads((store.root / str(run.folder) / "result.json").read_bytes()))
+    """Read a run's summary. A damaged one gives a warning in place of any number."""
+    path, session = f"{run.folder}/result.json", Session.object_session(run)
+    wanted = session and session.scalar(select(StoredFile.sha256).filter_by(path=path))
+    with suppress(OSError, ValueError):
+        content = (store.root / path).read_bytes()
+        if wanted in (None, hashlib.sha256(content).hexdigest()):
+            return dict(json.loads(content))
+    warning = f"The stored file {path} is missing or damaged. Retry the run."
+    nothing: dict[str, Any] = {key: [] for key in ("measurements", "summary", "checks")}
+    return nothing | {"warnings": [warning], "is_damaged": True}
 
 
 def describe_study(store: Store, session: Session, study: Study) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from sqlalchemy import delete, select
 from pacsnode.imaging import versions
 from pacsnode.imaging.instances import read_instance
 from pacsnode.problems import Reason, Refused
-from pacsnode.store import Store
+from pacsnode.store import Store, integrity
 from pacsnode.store.cataloguing import catalogue
 from pacsnode.store.tables import Instance, Study
 from pacsnode.store.tables.catalogue import Discard
@@ -28,10 +28,16 @@ def rebuild_catalogue(
     paths = sorted(store.root.glob("images/*/*.dcm"), key=lambda path: path.stat().st_mtime_ns)
     result = Rebuilt()
     with store.serving(), store.writing() as session:
+        # The entry of a damaged file stays, or the rest of its series could pass for the whole.
+        for digest in session.scalars(select(Instance.digest).where(~Instance.is_removed)).all():
+            if not integrity.judge(store, session, name := store.image_path(digest)):
+                result.damaged[store.root / name] = integrity.reason([name])
+        sound = Instance.digest.not_in([path.stem for path in result.damaged])
         senders = dict(session.execute(select(Instance.digest, Instance.sender)).all())
         # No file can bring back what the index knows of studies whose images were removed.
         whole = select(Study.id).where(Study.images_removed_at.is_(None))
-        session.execute(delete(Instance).where(Instance.study_id.in_(whole), ~Instance.is_removed))
+        stored = Instance.study_id.in_(whole) & ~Instance.is_removed
+        session.execute(delete(Instance).where(stored, sound))
         purged = {Path(each).stem for each in session.scalars(select(Discard.path))} - {*senders}
         passed_over = {*session.scalars(select(Instance.digest)), *purged}
         for path in track([each for each in paths if each.stem not in passed_over]):
@@ -50,4 +56,7 @@ def rebuild_catalogue(
             )
             catalogue(session, instance, senders.get(path.stem, "unknown"), not is_copy)
             result.indexed += 1
+            name = store.image_path(path.stem)
+            if path.stem not in senders and not integrity.judge(store, session, name):
+                result.damaged[path] = integrity.reason([name])
     return result

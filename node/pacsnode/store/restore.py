@@ -1,21 +1,25 @@
 """Filling an empty store from a backup, and letting it send again."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from sqlalchemy import Connection, Row, func, select, text
 
 from pacsnode.problems import Failed, UsageError
-from pacsnode.store import Store, agenda, audit, copying, files, migrations, tables
+from pacsnode.store import Store, agenda, audit, copying, files, integrity, migrations, tables
 from pacsnode.store.backup import Tally, Track
 from pacsnode.store.tables import Delivery, DeliveryState
 from pacsnode.store.vault import CONTENTS, Vault, connected, copy_into
 
+UNFINISHED = "restoring"
+"""While this file exists, the data directory may hold files that its empty index does not name."""
+
 
 def restore(store: Store, folder: Path, by: str, track: Track = iter) -> Tally:
     """The index comes last and at once, so a restore that was cut short can be run again."""
-    vault, tally, unfinished = Vault(folder), Tally(), store.root / "restoring"
+    vault, tally, unfinished = Vault(folder), Tally(), store.root / UNFINISHED
     with vault.reading(), store.serving(), store.workspace() as workspace:
         _check_is_empty(store, may_have_files=unfinished.exists())
         latest = vault.latest_index()
@@ -35,6 +39,26 @@ def restore(store: Store, folder: Path, by: str, track: Track = iter) -> Tally:
                 audit.record(session, "restored", by, backup=latest.name, lacking=lacking)
         unfinished.unlink()
     return tally
+
+
+def mend(store: Store, folder: Path, damaged: Iterable[str]) -> None:
+    """Replace damaged files by a backup's copies, where those have the right hash."""
+    vault = Vault(folder)
+    with (
+        vault.reading(),
+        connected(vault.latest_index(), read_only=True) as index,
+        store.workspace() as workspace,
+    ):
+        for path in damaged:
+            within = (CONTENTS.c.path == path) | CONTENTS.c.path.between(f"{path}/", f"{path}0")
+            for entry in index.execute(select(CONTENTS).where(within)):
+                with store.writing() as session:  # so that no purge comes between
+                    wanted = integrity.expected(session, entry.path) or ""
+                    if entry.sha256.startswith(wanted) and integrity.is_named(session, path):
+                        _put_back(store, vault, entry, workspace)
+            if (store.root / path).is_dir():  # the whole folder was lost
+                with store.writing() as session:
+                    integrity.forget(session, path)
 
 
 def _check_is_empty(store: Store, may_have_files: bool) -> None:

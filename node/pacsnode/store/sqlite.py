@@ -4,13 +4,19 @@ import fcntl
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import URL, Engine, PoolProxiedConnection, create_engine, event, text
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.orm import Session
 
 from pacsnode.problems import Failed
+
+INDEX_DAMAGED = "index_damaged"
+DAMAGE_MARK = "index-damaged"
+"""Whichever process finds the index damaged leaves this file, for `/healthz`."""
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class Sqlite:
@@ -19,6 +25,7 @@ class Sqlite:
         self._writer = threading.Lock()  # SQLite's own wait for a lock is a sleep loop
         self.engine = _engine(root / "index.sqlite")
         self._direct: PoolProxiedConnection | None = None
+        event.listen(self.engine, "handle_error", self._on_error)
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
@@ -34,9 +41,41 @@ class Sqlite:
             self._direct = self._direct or self.engine.raw_connection()
             connection = self._direct.driver_connection
             assert isinstance(connection, sqlite3.Connection)
-            with connection:
+            with self.noticing_damage(), connection:
                 connection.execute("BEGIN IMMEDIATE")
                 yield connection
+
+    @contextmanager
+    def noticing_damage(self) -> Iterator[None]:
+        """Turn the driver's report of a damaged index into advice, and remember it."""
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGE:
+                raise
+            raise self._damaged(error) from error
+
+    def _on_error(self, context: ExceptionContext) -> None:
+        with suppress(sqlite3.Error), self.noticing_damage():
+            if isinstance(context.original_exception, sqlite3.Error):
+                raise context.original_exception
+
+    def _damaged(self, cause: object) -> Failed:
+        with suppress(OSError):
+            (self._root / DAMAGE_MARK).touch()
+        return Failed(
+            INDEX_DAMAGED,
+            f"The index {self._root / 'index.sqlite'} is damaged ({cause}).",
+            "Stop the node. Then run `pacsnode restore BACKUP`, or without a backup "
+            "`pacsnode reindex`.",
+        )
+
+    def check(self) -> None:
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA shrink_memory")  # drops its cache of pages
+            if connection.scalar(text("PRAGMA integrity_check(1)")) != "ok":
+                raise self._damaged("it fails SQLite's integrity check")
+        (self._root / DAMAGE_MARK).unlink(missing_ok=True)
 
     @contextmanager
     def exclusively(self, name: str, mode: int = fcntl.LOCK_EX) -> Iterator[bool]:
@@ -60,7 +99,7 @@ class Sqlite:
         return Failed(
             "bad_index",
             f"{self._root / 'index.sqlite'} cannot be opened ({cause}).",
-            "If it is damaged, move it away and run `pacsnode reindex`.",
+            "Check that its disk has room and can be written.",
         )
 
     def close(self) -> None:

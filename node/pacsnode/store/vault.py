@@ -19,6 +19,7 @@ from sqlalchemy.pool import NullPool
 
 from pacsnode.problems import Failed, UsageError
 from pacsnode.store import files
+from pacsnode.store.integrity import sha256_of
 
 CONTENTS = Table(
     "backup_contents",
@@ -50,11 +51,13 @@ class Vault:
     def add_index(self, path: Path) -> Path:
         files.sync(path)
         moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        files.put(path, target := self.root / f"index-{moment}-{sha256_of(path)}.sqlite")
+        files.put(
+            path, target := self.root / f"index-{moment}-{sha256_of(path, from_medium=True)}.sqlite"
+        )
         return target
 
     def sound_indexes(self) -> list[Path]:
-        return [each for each in self.indexes() if each.stem.endswith(sha256_of(each))]
+        return [each for each in self.indexes() if each.stem.endswith(sha256_of(each, True))]
 
     def latest_index(self) -> Path:
         if sound := self.sound_indexes():
@@ -123,10 +126,3 @@ def copy_into(folder: Path, source: Path) -> tuple[Path, str]:
         writing.flush()
         os.fsync(writing.fileno())
     return path, digest.hexdigest()
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        if hasattr(os, "posix_fadvise"):  # read the medium, not the cache
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pacsnode.imaging.assembly import Skipped
 from pacsnode.imaging.instances import read_instance
 from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.study import Study, read_study
@@ -16,7 +15,7 @@ from pacsnode.pipeline.matching.overview import overview
 from pacsnode.pipeline.matching.plans import Plan, match
 from pacsnode.pipeline.matching.supplied import Supplied
 from pacsnode.pipeline.profiles import Profile
-from pacsnode.problems import Reason, Refused
+from pacsnode.problems import Reason
 
 Matched = tuple[list[Plan], dict[str, Any]]
 
@@ -26,6 +25,8 @@ class StoredStudy:
     files: Sequence[Path]
     region_files: Sequence[RegionFile]
     supplied: Supplied
+    damage: Reason | None = None
+    """Set if damaged files were left out."""
 
 
 def match_study(
@@ -45,18 +46,7 @@ def match_study(
 
 
 def _read(stored: StoredStudy, vendors: VendorProfiles) -> Study:
-    instances, damaged = [], []
-    for path in stored.files:
-        try:
-            instances.append(read_instance(path))
-        except (Refused, OSError):
-            reason = Reason("file_damaged", "It is gone or damaged.", "Send the study again.")
-            damaged.append(Skipped(f"the stored file {path}", reason, (path,)))
+    instances = [read_instance(path) for path in stored.files]
     study = read_study(instances, vendors, stored.region_files, stored.supplied.roles)
-    if not damaged:
-        return study
-    # What is left of a series could pass for the whole.
-    cause = Reason(
-        "file_damaged", f"{len(damaged)} stored files are gone or damaged.", reason.action
-    )
-    return replace(study, skipped=study.skipped + damaged, conflict=study.conflict or cause)
+    # What is left of a damaged series could pass for the whole.
+    return replace(study, conflict=study.conflict or stored.damage)

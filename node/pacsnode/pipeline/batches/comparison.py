@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from pacsnode.pipeline.analysis import results
 from pacsnode.store import Store
+from pacsnode.store.queries import result_of
 from pacsnode.store.tables import Run
 
 _ROUNDING = 1e-9
@@ -44,5 +44,5 @@ def changes(store: Store, old_run: Run, new_run: Run) -> list[Change]:
 def _measurements(store: Store, run: Run) -> dict[tuple[str, str, str, str], dict[str, Any]]:
     if not run.has_result:
         return {}
-    result = results.summary_in(store.root / str(run.folder))
+    result = result_of(store, run)
     return {(e["name"], e["region"], e["modality"], e["unit"]): e for e in result["measurements"]}

@@ -50,7 +50,7 @@ def preview(config: Config, store: Store, name: str, queries: Iterable[Query]) -
             stopped.append(names | {"code": reason.code, "reason": str(reason)})
         with store.reading() as session:
             for each in answer.studies:
-                skip = fetching.why_not(session, each.uid, each.instances, is_routine=False)
+                skip = fetching.why_not(session, name, each.uid, each.instances, is_routine=False)
                 studies[each.uid] = {
                     "study_uid": each.uid,
                     "accession_number": each.accession,
@@ -78,7 +78,7 @@ def advance(context: Context, only: int | None = None) -> None:
         source = open_source(context.config, name)
         try:
             if item.stage == Stage.TO_FIND:
-                _find(context, source, item)
+                _find(context, source, name, item)
             else:
                 fetching.fetch(context, source, name, item.id)
         except Failed as failure:
@@ -102,7 +102,7 @@ def _next(config: Config, session: Session, only: int | None) -> Item | None:
     return None
 
 
-def _find(context: Context, source: Source, sought: Item) -> None:
+def _find(context: Context, source: Source, name: str, sought: Item) -> None:
     answer = search(source.ask, Query.from_json(sought.query))
     with context.store.writing() as session:
         item = session.get(Item, sought.id)
@@ -121,7 +121,9 @@ def _find(context: Context, source: Source, sought: Item) -> None:
                 new.offered, new.is_pull = study.instances, True
                 new.query = Query(patient_id=study.patient_id).to_json()
                 session.add(new)
-                if reason := fetching.why_not(session, study.uid, study.instances, is_routine):
+                if reason := fetching.why_not(
+                    session, name, study.uid, study.instances, is_routine
+                ):
                     new.set(Stage.SKIPPED, reason)
         if answer.is_cut_short:
             item.set(Stage.FAILED, CUT_SHORT)

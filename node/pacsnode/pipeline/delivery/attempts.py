@@ -12,7 +12,7 @@ from sqlalchemy import func, select
 from pacsnode.config import Config, Peer
 from pacsnode.network import folders, sender, stow
 from pacsnode.network.parcels import Answer, Parcel
-from pacsnode.store import Store, agenda, audit
+from pacsnode.store import Store, agenda, audit, integrity
 from pacsnode.store.tables import Delivery, DeliveryState, ResultObject
 from pacsnode.store.tables.deliveries import Commitment
 
@@ -43,7 +43,11 @@ def deliver(config: Config, store: Store, destination: str, stopping: threading.
         if stopping.is_set():
             break
         batch = {each: parcel for _, each, parcel in members if _is_pending(store, each)}
-        if not batch:
+        paths = [str(parcel.path.relative_to(store.root)) for parcel in batch.values()]
+        if damaged := integrity.check(store, paths):  # the rest of a release is no use alone
+            for delivery in batch:
+                _note(store, delivery, _damaged(damaged), peer)
+        if damaged or not batch:
             continue
         answers = []
         coming = [outage] * len(batch) if outage else _send(config, peer, [*batch.values()])
@@ -60,6 +64,11 @@ def deliver(config: Config, store: Store, destination: str, stopping: threading.
 
 def _parcel(store: Store, result: ResultObject) -> Parcel:
     return Parcel(result.sop_class, result.sop_uid, store.root / result.path)
+
+
+def _damaged(paths: Sequence[str]) -> Answer:
+    reason = integrity.reason(paths)
+    return Answer("unavailable", str(reason).rstrip("."), reason.code)
 
 
 def _send(config: Config, peer: Peer, parcels: Sequence[Parcel]) -> Iterator[Answer]:

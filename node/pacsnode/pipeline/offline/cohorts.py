@@ -1,6 +1,5 @@
 """Gathering a cohort's measured cases, from folders or from a node, without measuring twice."""
 
-import hashlib
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,7 +21,7 @@ from pacsnode.pipeline.profiles import Profile
 from pacsnode.problems import Problem
 from pacsnode.sdk import MatrixInput
 from pacsnode.states import Status
-from pacsnode.store import Store, supplied
+from pacsnode.store import Store, integrity, supplied
 from pacsnode.store.tables import Run, Slot
 from pacsnode.tables.clinical import Row, Values, Visit, assign
 
@@ -56,11 +55,15 @@ def members_of_folder(matched: Iterable[analysing.Matched], profile: str) -> Ite
 
 
 def members_of_matrices(
-    files: Iterable[File], profile: Profile, clinical: Sequence[Row], outcomes: Sequence[Row]
+    files: Iterable[File],
+    profile: Profile,
+    clinical: Sequence[Row],
+    outcomes: Sequence[Row],
+    encoding: str | None,
 ) -> Iterator[Member]:
     """Cases that have matrices and no images. The tables say whose they are."""
     needed = [name for name, each in profile.inputs.items() if isinstance(each, MatrixInput)]
-    for case_id, found in matrices.read_cases(files, profile).items():
+    for case_id, found in matrices.read_cases(files, profile, encoding).items():
         visit = matrices.visit_named(case_id, (clinical, outcomes))
         if lacking := [name for name in needed if name not in found]:
             yield Member(visit, left_out=f"It has no matrix {lacking[0]}.")
@@ -76,8 +79,7 @@ def _content_key(job: Job) -> str:
 
     @cache
     def digest(name: str) -> str:
-        with (analysing.ROOT / name).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return integrity.sha256_of(analysing.ROOT / name)
 
     return replace(job, binding=job.binding.renamed(digest)).measure_key
 
@@ -94,6 +96,10 @@ def members_of_node(store: Store, profile: Profile) -> Iterator[Member]:
                 continue
             job = Job.from_json(run.job).brought_up_to(analysis.version, profile.parameters)
             stands = job.measure_key == run.measure_key
+            read = integrity.files_of(store, str(run.folder)) if stands else job.files
+            if damaged := integrity.check(store, read):
+                yield Member(visit, left_out=str(integrity.reason(damaged)))
+                continue
             yield Member(
                 visit,
                 job,

@@ -17,7 +17,7 @@ from pacsnode.pipeline.profiles import Profile
 from pacsnode.pipeline.runs import permission, releases, removed, sending, slots, verdicts
 from pacsnode.problems import Failed, Reason, UsageError
 from pacsnode.states import Status
-from pacsnode.store import Store, agenda, audit, removal
+from pacsnode.store import Store, agenda, audit, integrity, removal
 from pacsnode.store.queries import find_run, find_study
 from pacsnode.store.tables import DeliveryState, Instance, Run
 
@@ -32,6 +32,7 @@ def approve(config: Config, store: Store, run_id: int, reviewer: str, login: str
         job, findings = Job.from_json(run.job), store.root / str(run.folder)
         terms = replace(releases.terms_for(run, "always"), approved_by=reviewer)
         before = run.status, len(run.releases)
+        releases.require_sound(store, job, run.folder)
     if job.profile not in config.profiles:
         raise UsageError("bad_config", f"The configuration has no [profiles.{job.profile}].")
     destinations = config.destinations(job.profile)
@@ -44,7 +45,7 @@ def approve(config: Config, store: Store, run_id: int, reviewer: str, login: str
             with store.reading() as session:
                 removed.check_images(session, find_run(session, run_id), "approved")
             raise
-        folder = releases.keep(store, release, "releases")
+        kept = releases.keep(store, release, "releases")
     with store.writing() as session:
         run = find_run(session, run_id)
         if (run.status, len(run.releases)) != before:
@@ -52,7 +53,7 @@ def approve(config: Config, store: Store, run_id: int, reviewer: str, login: str
         run.verdict, run.reviewer, run.reviewed_at = "approved", reviewer, time.time()
         audit.record(session, "approved", login or reviewer, run, name=reviewer)
         run.may_send |= permission.awaits_approval(run.slot)
-        releases.record(session, run, folder, outcome, destinations)
+        releases.record(session, run, kept, outcome, destinations)
         if not destinations:
             return f"It is not sent: the profile {job.profile} has no send_to."
         if run.may_send:
@@ -90,8 +91,15 @@ def reject(store: Store, run_id: int, reviewer: str, note: str, login: str = "")
 
 def retry(config: Config, store: Store, run_id: int, by: str) -> str:
     """Try again whatever a run stopped at. Returns a sentence on what will happen."""
+    with store.reading() as session:
+        run = find_run(session, run_id)
+        folders = [str(run.folder), run.releases[-1].folder] if run.has_result else []
+    damaged = integrity.check(store, (p for f in folders for p in integrity.files_of(store, f)))
     with store.writing() as session:
         run = find_run(session, run_id)
+        if damaged and run.is_current:
+            run.has_result = False  # so that it is measured again, and never comes back
+            return slots.try_again(session, run, by)
         if run.status in (Status.FAILED, Status.REFUSED, Status.WAITING):
             return slots.try_again(session, run, by)
         if count := _send(config, session, run, DeliveryState.REFUSED, DeliveryState.PENDING):

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from pacsnode.pipeline.analysis import results
 from pacsnode.problems import UsageError
 from pacsnode.states import Status
-from pacsnode.store import Store, audit
+from pacsnode.store import Store, audit, integrity
 from pacsnode.store.export import inert
 from pacsnode.store.queries import find_run
 from pacsnode.store.tables import Run
@@ -32,6 +32,8 @@ def download(store: Store, run_id: int, kind: Kind, by: str) -> bytes:
         run = find_run(session, run_id)
         if not run.releases:
             raise UsageError("no_such_result", f"Run {run_id} is {run.status}, with no result.")
+        folder = str(run.folder) if kind == "csv" else run.releases[-1].folder
+        integrity.require(store, integrity.files_of(store, folder))
         content = {"zip": _objects, "csv": _measurements, "pdf": _report}[kind](store, run)
     with store.writing() as session:
         audit.record(session, "downloaded", by, find_run(session, run_id), format=kind)

@@ -12,7 +12,7 @@ from pacsnode.pipeline.profiles import Profile
 from pacsnode.problems import UsageError
 from pacsnode.sdk import Card
 from pacsnode.states import Status
-from pacsnode.store import Store, agenda, audit, files
+from pacsnode.store import Store, agenda, audit, files, integrity
 from pacsnode.store.queries import iso
 from pacsnode.store.tables import Activation, Run, Slot, StoredModel
 
@@ -30,6 +30,7 @@ def import_model(store: Store, path: Path, by: str) -> StoredModel:
     model = read_model(path)
     row = StoredModel(digest=model.id, card=model.card.model_dump(), imported_by=by)
     files.put(files.write_temporary(store.scratch, path.read_bytes()), store.root / row.path)
+    integrity.check(store, [row.path])  # it may have mended a damaged copy
     with store.writing() as session:
         if known := session.scalar(select(StoredModel).filter_by(digest=model.id)):
             return known

@@ -1,6 +1,5 @@
 """The values of a model's latest runs, beside those of its training cohort."""
 
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import select
@@ -10,7 +9,7 @@ from pacsnode.learning import drift
 from pacsnode.pipeline.analysis import results
 from pacsnode.sdk import Card
 from pacsnode.store import Store
-from pacsnode.store.queries import iso
+from pacsnode.store.queries import iso, result_of
 from pacsnode.store.tables import Run, StoredModel
 
 _RUNS = 100
@@ -20,7 +19,7 @@ def series(store: Store, session: Session, model: StoredModel) -> list[dict[str,
     """One for each value that the model's card has centiles of."""
     query = select(Run).filter_by(model=model.path, has_result=True, is_current=True)
     runs = session.scalars(query.order_by(Run.id.desc()).limit(_RUNS)).all()[::-1]
-    found = [(run, _values(store.root / str(run.folder))) for run in runs]
+    found = [(run, results.by_name(result_of(store, run)["measurements"])) for run in runs]
     card, described = Card.model_validate(model.card), []
     for name, centiles in card.cohort.items():
         points: list[dict[str, Any]] = [
@@ -41,7 +40,3 @@ def series(store: Store, session: Session, model: StoredModel) -> list[dict[str,
             }
         )
     return described
-
-
-def _values(folder: Path) -> dict[str, float]:
-    return results.by_name(results.summary_in(folder)["measurements"])

@@ -205,6 +205,7 @@ def try_again(session: Session, run: Run, by: str) -> str:
     """Empty the slot of a run without a result, for the next match to fill. Returns a sentence."""
     removed.check_images(session, run, "tried again")
     audit.record(session, "retried", by, run)
-    retire(run, Status.SUPERSEDED, Reason("retried", f"It was tried again. {run.reason_message}"))
+    message = f"It was tried again. {run.reason_message or ''}".strip()
+    retire(run, Status.SUPERSEDED, Reason("retried", message))
     agenda.study_changed(session, run.slot.study)
     return f"The study will be matched again, and a new run will replace run {run.id}."

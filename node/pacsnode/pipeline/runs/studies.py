@@ -8,7 +8,7 @@ from pacsnode.imaging.stack import Role
 from pacsnode.pipeline.analysis.stored import StoredStudy
 from pacsnode.pipeline.matching.supplied import Supplied
 from pacsnode.pipeline.runs import verdicts
-from pacsnode.store import Store, tables
+from pacsnode.store import Store, integrity, tables
 from pacsnode.store.supplied import clinical_values
 from pacsnode.store.tables import Instance, Matrix, Study
 
@@ -16,11 +16,13 @@ from pacsnode.store.tables import Instance, Matrix, Study
 def stored(store: Store, session: Session, study: Study) -> StoredStudy:
     query = select(Instance.digest).filter_by(study_id=study.id, is_current=True)
     query = query.where(Instance.series_uid.not_in(study.choices.get("ignored", [])))
-    regions = session.scalars(select(tables.RegionFile).filter_by(study_id=study.id))
+    regions = session.scalars(select(tables.RegionFile).filter_by(study_id=study.id)).all()
     matrices = session.scalars(select(Matrix).filter_by(study_id=study.id))
+    images = [store.image_path(digest) for digest in session.scalars(query)]
+    damaged = set(integrity.check(store, [*images, *(row.path for row in regions)]))
     return StoredStudy(
-        [store.root / store.image_path(digest) for digest in session.scalars(query)],
-        [RegionFile(store.root / each.path, each.name) for each in regions],
+        [store.root / path for path in images if path not in damaged],
+        [RegionFile(store.root / r.path, r.name) for r in regions if r.path not in damaged],
         Supplied(
             clinical_values(session, study),
             roles_set(study),
@@ -28,6 +30,7 @@ def stored(store: Store, session: Session, study: Study) -> StoredStudy:
             frozenset(each for each in verdicts.rejections(study) if isinstance(each, tuple)),
             {each.name: each.rows for each in matrices},
         ),
+        integrity.reason(damaged) if damaged else None,
     )
 
 

@@ -26,7 +26,7 @@ from pacsnode.network.probes import Probe
 from pacsnode.pipeline.profiles import Profile
 from pacsnode.pipeline.runs import models
 from pacsnode.problems import Failed, Problem, UsageError
-from pacsnode.store import Store
+from pacsnode.store import Store, integrity
 from pacsnode.store.tables.deliveries import Subscription
 
 Verdict = Literal["ok", "warning", "failed"]
@@ -70,6 +70,7 @@ def examine(config: Config, profiles: Mapping[str, Profile]) -> list[Check]:
         subjects: dict[str, Callable[[], Remarks]] = {
             "config": partial(_config, config),
             "disk": partial(_disk, config, store),
+            **({"index": partial(_index, store), "files": partial(_files, store)} if store else {}),
             "codecs": _codecs,
             **{f"profiles.{n}": partial(_profile, each, store) for n, each in profiles.items()},
             **{f"peers.{name}": partial(_peer, config, name) for name in config.peers},
@@ -128,6 +129,21 @@ def _disk(config: Config, store: Store | None) -> Remarks:
         yield "ok", f"{free}."
     if store and store.sending_paused.exists():
         yield "warning", "Sending is paused. `pacsnode resume` starts it."
+
+
+def _index(store: Store) -> Remarks:
+    store.database.check()
+    yield "ok", "The index can be read."
+
+
+def _files(store: Store) -> Remarks:
+    with store.reading() as session:
+        noted = integrity.known_damaged(session)
+    if damaged := integrity.check(store, noted):
+        has_input = any(not path.startswith(("runs/", "releases/")) for path in damaged)
+        yield "failed" if has_input else "warning", str(integrity.reason(damaged))
+    else:
+        yield "ok", "No stored file is known to be damaged. `pacsnode verify` reads them all."
 
 
 def _codecs() -> Remarks:

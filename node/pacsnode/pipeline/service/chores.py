@@ -11,6 +11,7 @@ from pacsnode.pipeline.context import Context
 from pacsnode.pipeline.delivery import commitment, webhook
 from pacsnode.pipeline.service import retention
 from pacsnode.pipeline.service.dispatch import report
+from pacsnode.store import integrity
 
 Chore = Callable[[Context], None]
 
@@ -35,6 +36,8 @@ def _chores(batch: int | None) -> list[tuple[str, Chore, float]]:
         ("commitment", commitment.advance, 1),
         ("webhook", webhook.announce, 1),
         ("retention", retention.sweep, 600),
+        ("scrub", lambda context: integrity.scrub(context.store), integrity.SCRUB_PERIOD_S),
+        ("index_check", lambda context: context.store.database.check(), 24 * 3600),
     ]
 
 

@@ -11,9 +11,10 @@ from sqlalchemy.exc import OperationalError
 
 from pacsnode.pipeline.service.jobs import Jobs, launched
 from pacsnode.pipeline.service.membership import Member
-from pacsnode.problems import is_disk_full
+from pacsnode.problems import Failed, is_disk_full
 from pacsnode.states import Status
 from pacsnode.store import Store, agenda, clock, workers
+from pacsnode.store.sqlite import INDEX_DAMAGED
 from pacsnode.store.tables import Task
 from pacsnode.store.tables.work import Worker
 
@@ -182,6 +183,8 @@ def report(event: str, error: Exception) -> float:
         return _PAUSE_IN_OUTAGE_S
     if is_disk_full(error):
         log.error("%s reason=disk_full", event)
+    elif isinstance(error, Failed) and error.reason.code == INDEX_DAMAGED:
+        log.error("%s reason=%s: %s", event, INDEX_DAMAGED, error.reason.action)
     else:
         log.error("%s", event, exc_info=error)
     return _PAUSE_AFTER_ERROR_S

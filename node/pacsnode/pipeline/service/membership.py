@@ -15,7 +15,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from pacsnode.config import NodeSettings
-from pacsnode.problems import Failed, UsageError
+from pacsnode.problems import Failed, Problem, UsageError
 from pacsnode.store import Store, clock, workers
 from pacsnode.store.tables.work import Worker
 
@@ -86,7 +86,10 @@ class Member:
         finally:
             leaving.set()
             heart.join(_LAST_BEAT_S)
-            with suppress(DBAPIError), self._aside() as session:  # or the others will notice
+            with (
+                suppress(DBAPIError, Failed),
+                self._aside() as session,
+            ):  # or the others will notice
                 session.execute(delete(Worker).filter_by(name=self.name))
 
     def _join(self) -> None:
@@ -120,7 +123,7 @@ class Member:
         while not leaving.wait(self.round_s):
             try:
                 self._beat(watch)
-            except (DBAPIError, UsageError) as error:
+            except (DBAPIError, Problem) as error:
                 log.warning("heartbeat_failed reason=%s", type(error).__name__)
                 watch = Watch(self.round_s)
 

@@ -24,7 +24,7 @@ from pacsnode.pipeline.runs import models, releases, removed, slots, studies, ve
 from pacsnode.pipeline.service.membership import Member
 from pacsnode.problems import Failed, Problem, Reason, is_disk_full
 from pacsnode.states import Status
-from pacsnode.store import agenda, workers
+from pacsnode.store import agenda, discards, integrity, workers
 from pacsnode.store.tables import Run, Study
 
 log = logging.getLogger(__name__)
@@ -127,6 +127,7 @@ class Steps(Context):
         else:
             task = partial(work.run_job, site, job, terms, findings, release, self._measured(run))
         try:
+            releases.require_sound(self.store, job, run.folder if run.has_result else None)
             should_stop = partial(self._is_unwanted, run)
             outcome = isolated(task, profile.limits, findings / "log.txt", should_stop)
         except Problem as problem:
@@ -141,8 +142,10 @@ class Steps(Context):
         same = {"slot_id": run.slot_id, "measure_key": run.measure_key, "has_result": True}
         with self.store.reading() as session:
             folder = session.scalar(select(Run.folder).filter_by(**same))
-        measured = results.measured_in(self.store.root / folder) if folder else None
-        return measured if measured and measured.is_dir() else None
+        if folder is None or integrity.check(self.store, integrity.files_of(self.store, folder)):
+            return None
+        measured = results.measured_in(self.store.root / folder)
+        return measured if measured.is_dir() else None
 
     def _claim(self, session: Session, run: Run, job: Job, profile: Profile) -> bool:
         version = profile.analysis and profile.analysis.version
@@ -183,22 +186,26 @@ class Steps(Context):
     def _finish(
         self, claim: Run, profile: Profile, findings: Path, end: Problem | tuple[work.Outcome, Path]
     ) -> None:
-        folder = claim.folder if claim.has_result else releases.keep(self.store, findings, "runs")
-        kept = "" if isinstance(end, Problem) else releases.keep(self.store, end[1], "releases")
+        own = None if claim.has_result else releases.keep(self.store, findings, "runs")
+        kept = None if isinstance(end, Problem) else releases.keep(self.store, end[1], "releases")
         with self.store.writing() as session:
             if (run := self._if_still_mine(session, claim)) is None:
                 log.info("run_dropped run=%d reason=claim_lost", claim.id)
-                for unwanted in filter(None, (kept, None if claim.has_result else folder)):
-                    shutil.rmtree(self.store.root / unwanted, ignore_errors=True)
+                for unwanted in filter(None, (kept, own)):
+                    shutil.rmtree(self.store.root / unwanted.folder, ignore_errors=True)
                 return
-            run.folder, run.finished_at = folder, time.time()
+            if own:
+                discards.enter(session, filter(None, [run.folder]))  # an earlier attempt's log
+                run.folder = own.folder
+                session.add_all(own.hashes)
+            run.finished_at = time.time()
             if isinstance(end, Failed):
-                where = f"The log is {self.store.root}/{folder}/log.txt."
+                where = f"The log is {self.store.root}/{run.folder}/log.txt."
                 action = f"{end.reason.action} {_RETRY.format(run.id)} {where}".strip()
                 run.set(Status.FAILED, replace(end.reason, action=action))
             elif isinstance(end, Problem):
                 run.set(status_of(end), end.reason)
-            else:
+            elif kept:
                 # A contour may have been rejected while this was running.
                 outcome = replace(end[0], hold=end[0].hold or verdicts.doubt(run))
                 releases.record(session, run, kept, outcome, self.config.destinations(profile.name))

@@ -12,6 +12,7 @@ from pacsnode.store.tables.catalogue import (
     Matrix,
     RegionFile,
     SetAside,
+    StoredFile,
     Study,
 )
 from pacsnode.store.tables.deliveries import Delivery, DeliveryState
@@ -19,7 +20,7 @@ from pacsnode.store.tables.models import Activation, StoredModel
 from pacsnode.store.tables.runs import Release, ResultObject, Run, Slot
 from pacsnode.store.tables.work import Task
 
-REVISION = "0002"
+REVISION = "0003"
 
 __all__ = [
     "Activation",
@@ -36,6 +37,7 @@ __all__ = [
     "Run",
     "SetAside",
     "Slot",
+    "StoredFile",
     "StoredModel",
     "Study",
     "Task",

@@ -3,7 +3,7 @@
 import time
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import JSON, BigInteger, ForeignKey, Index, UniqueConstraint
+from sqlalchemy import JSON, BigInteger, ForeignKey, Index, Text, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from pacsnode.store.tables.base import Base
@@ -121,6 +121,20 @@ class SetAside(Base):
     code: Mapped[str]
     message: Mapped[str]
     received_at: Mapped[float] = mapped_column(default=time.time)
+
+
+class StoredFile(Base):
+    """A file whose name is not its hash, or one that has been found damaged."""
+
+    __tablename__ = "stored_files"
+
+    path: Mapped[str] = mapped_column(
+        Text().with_variant(Text(collation="C"), "postgresql"), unique=True
+    )
+    """Ordered byte by byte, so that a folder's files are a range."""
+    sha256: Mapped[str]
+    """Empty if the file was lost before it was ever hashed."""
+    damaged_at: Mapped[float | None] = mapped_column(index=True)
 
 
 class Discard(Base):

@@ -140,6 +140,8 @@ class ResultObject(Base):
     series_uid: Mapped[str]
     study_uid: Mapped[str] = mapped_column(index=True, default="")
     """That of its images, which may be another study of the day than the run's."""
+    returned_at: Mapped[float | None]
+    """When a peer last sent it back."""
 
     release: Mapped[Release] = relationship(back_populates="objects")
     deliveries: Mapped[list["Delivery"]] = relationship(
