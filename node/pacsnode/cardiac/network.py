@@ -17,19 +17,8 @@ _CONTRACT = "docs/plugins/myocardium.md says what a network must take and give."
 
 class Network:
     def __init__(self, path: Path | None = None, sha256: str | None = None) -> None:
-        import onnxruntime
-        from onnxruntime.capi import onnxruntime_pybind11_state as state
-
         self.name = (path or SHIPPED).name
-        # onnxruntime's errors have no base class of their own.
-        self._errors: tuple[type[Exception], ...] = (
-            *(e for e in vars(state).values() if isinstance(e, type) and issubclass(e, Exception)),
-            OSError,
-            ValueError,
-        )
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # the node spreads runs over cores, not one run
-        options.log_severity_level = 4
+        self._errors = (*sdk.onnx_models.errors(), OSError, ValueError)
         try:
             content = (path or SHIPPED).read_bytes()
             if path and sha256 and hashlib.sha256(content).hexdigest() != sha256:
@@ -38,7 +27,7 @@ class Network:
                     f"{self.name} is not the file that network_sha256 names.",
                     "Restart the node after replacing a network.",
                 )
-            self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+            self._session = sdk.onnx_models.load(content)
         except self._errors as error:
             raise self._unusable(f"cannot be loaded: {error}") from None
         try:

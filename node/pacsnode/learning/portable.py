@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pacsnode.problems import Failed
-from pacsnode.sdk import Floats
+from pacsnode.sdk import Floats, onnx_models
 
 Graph = NDArray[np.uint8]
 
@@ -48,11 +48,7 @@ def export(classifier: Any, rows: Floats) -> Graph:
 
 def runner(graph: Graph, output: int = 0) -> Callable[[Floats], Floats]:
     """A function from a graph's one input to one of its outputs."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(graph.tobytes(), options, ["CPUExecutionProvider"])
+    session = onnx_models.load(graph.tobytes())
     source, wanted = session.get_inputs()[0].name, session.get_outputs()[output].name
 
     def run(values: Floats) -> Floats:

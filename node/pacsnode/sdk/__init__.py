@@ -5,7 +5,7 @@ from pacsnode.imaging.geometry import Box, Floats, Grid, Mask, bounding_box
 from pacsnode.imaging.regions import Landmark, Origin, Region
 from pacsnode.imaging.stack import Role, Stack, Volume
 from pacsnode.problems import Needs, Refused
-from pacsnode.sdk import codes, drawing
+from pacsnode.sdk import codes, drawing, onnx_models
 from pacsnode.sdk.analysis import Analysis, Parameters
 from pacsnode.sdk.case import Case
 from pacsnode.sdk.cohort import Sample, Section, Trained
@@ -52,5 +52,6 @@ __all__ = [
     "codes",
     "drawing",
     "hookimpl",
+    "onnx_models",
     "suggest",
 ]
