@@ -176,3 +176,26 @@ def test_names_that_the_rules_were_not_tuned_on_rarely_give_a_wrong_role(data):
     clear = counts.total() - counts["unclear"]
     assert counts["wrong"] <= 0.02 * clear
     assert counts["right"] >= 0.9 * clear
+
+
+@pytest.mark.parametrize("role", [Role.T2_WEIGHTED, Role.T1_MAP])
+@pytest.mark.parametrize(
+    ("body_part", "directions", "plane"),
+    [
+        (None, [0.8, 0.6, 0, -0.3, 0.4, -0.866025], "short_axis"),
+        ("CHEST", [0.8, 0.6, 0, 0, 0, -1], "short_axis"),
+        ("SHOULDER", [0.8, 0.6, 0, -0.3, 0.4, -0.866025], "oblique"),
+        (None, [1, 0, 0, 0, 0.28, -0.96], "coronal"),
+    ],
+)
+def test_a_short_axis_needs_no_gating_tags(read, role, body_part, directions, plane):
+    images = change(
+        images_of(role, "philips")[0][:1],
+        ScanOptions=None,
+        TriggerTime=None,
+        NominalInterval=None,
+        BodyPartExamined=body_part,
+        ImageOrientationPatient=directions,
+    )
+    stack = only(read(images).stacks)
+    assert (stack.role, stack.traits.plane) == (role, plane)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pacsnode.imaging.frames import Frame
+from pacsnode.imaging.geometry import Floats
 from pacsnode.imaging.parts import Part, directions
 from pacsnode.imaging.pixels import scale_of
 from pacsnode.imaging.stack import Plane, Role
@@ -22,6 +23,7 @@ CARDIAC = (Role.CINE, Role.LGE)
 _FEWEST_PHASES = 5
 _MOST_TAKES = 3
 _HEARTBEAT_MS = (150, 2500)
+_CHEST = ("", "HEART", "CARDIAC", "CHEST", "THORAX")
 _USUAL_LONG_AXIS = np.array([0.60, -0.64, -0.48])  # to the apex: left, anterior and inferior
 
 
@@ -189,13 +191,26 @@ def plane_of(tags: Tags, role: Role | None) -> Plane:
     nearest = int(np.abs(normal).argmax())
     tilt = _degrees(normal[nearest])
     of_heart = role in CARDIAC or tags.text("BodyPartExamined") == "HEART" or is_gated(tags)
-    if of_heart and tags.text("Modality") == "MR" and tilt > 3:
+    if tags.text("Modality") == "MR" and tilt > 3:
         from_long_axis = _degrees(normal @ _USUAL_LONG_AXIS)
-        if from_long_axis < 40:
+        if from_long_axis < 40 and (of_heart or _may_be_of_heart(tags, role, normal)):
             return "short_axis"
-        return "long_axis" if from_long_axis > 55 else "oblique"
+        if of_heart:
+            return "long_axis" if from_long_axis > 55 else "oblique"
     planes: tuple[Plane, ...] = ("sagittal", "coronal", "axial")
     return planes[nearest] if tilt <= 30 else "oblique"
+
+
+def _may_be_of_heart(tags: Tags, role: Role | None, normal: Floats) -> bool:
+    """Tell whether a tissue sequence could be cardiac although an anonymiser removed its gating.
+
+    Its header must name no other body part, and its slices must be tilted further than those of a
+    head or a spine: about two axes, or by over 30° about one.
+    """
+    smallest, _, largest = np.sort(np.abs(normal))
+    is_oblique = _degrees(largest) > 30 or _degrees(smallest) < 80
+    in_chest = tags.text("BodyPartExamined").upper() in _CHEST
+    return role in (Role.T2_WEIGHTED, *MAPS) and in_chest and is_oblique
 
 
 def _degrees(cosine: float) -> float:
