@@ -156,7 +156,7 @@ class Timing:
             return False
         middles_s = self._offsets_s - self.durations_s / 2
         return (
-            min(np.ptp(self._offsets_s), np.ptp(middles_s)) > 2 * _CLOCK_SLACK_S
+            float(min(np.ptp(self._offsets_s), np.ptp(middles_s))) > 2 * _CLOCK_SLACK_S
             or self.starts_at(date_time(self.tags, "GEScanDateTime"))
             or ("PhilipsSUVScaleFactor" in self.tags and self.starts_at(series_time(self.tags)))
         )
