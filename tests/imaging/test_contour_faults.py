@@ -155,3 +155,9 @@ def test_the_outlines_of_two_phases_do_not_make_a_ring(read):
         contours(datasets)[0].ContourImageSequence
     )
     np.testing.assert_array_equal(mask_of(read(datasets)), box(6) & ~box(3))
+
+
+def test_a_region_that_leaves_the_images_sideways_asks_for_no_slices(read):
+    with pytest.raises(Needs, match="cover") as raised:
+        mask_of(read(drawn([np.add(square(4), (9, 0, 0))])))
+    assert "slices" not in str(raised.value)

@@ -111,8 +111,7 @@ class Region:
             raise Needs(
                 "region_not_covered",
                 f"The images cover {np.floor(100 * coverage):.0f}% of region {self.label}.",
-                "If the series is not complete, send the rest of it. Otherwise check that the "
-                "region belongs to these images, and cut it to their extent.",
+                _advice_on_coverage(mask, grid),
             )
         raster.check_no_skipped_slices(self.label, mask, grid.offsets_mm)
         return mask
@@ -145,6 +144,17 @@ class Contents:
     drawings: list[Region | Landmark] = field(default_factory=list)
     left_out: list[tuple[str, Reason]] = field(default_factory=list)
     """Each part that is left out, by its name, with the reason."""
+
+
+def _advice_on_coverage(mask: Mask, grid: Grid) -> str:
+    """Speak of slices only if the region reaches an end of the images or a gap in them."""
+    advice = "that the region belongs to these images, and cut it to their extent."
+    drawn = mask.any(axis=(1, 2))
+    at_edge = grid.missing_after | np.roll(grid.missing_after, 1)
+    at_edge[[0, -1]] = True
+    if drawn[at_edge].any() or not drawn.any():
+        return f"If the series has more slices, send them. Otherwise check {advice}"
+    return f"If the series is complete, check {advice}"
 
 
 def origin_of(algorithm: str, person: object, instance: Instance) -> Origin:
