@@ -56,7 +56,10 @@ def align(case: sdk.Case, parameters: Parameters) -> Heart:
         image, covered = found.resample(moving, grid, order=1)
         images.append(image)
         measured &= covered
-        findings += _registered(name, title, found)
+        # A PET/MR's geometry is right as it is. PET often cannot be registered, because the
+        # myocardium's uptake was suppressed.
+        is_placed = is_pet and moving_grid.frame_of_reference == grid.frame_of_reference
+        findings += _registered(name, title, found, is_placed=is_placed)
     return Heart(box, np.array(images, float), segments[box], measured, findings)
 
 
@@ -70,12 +73,14 @@ def _near(stack: sdk.Stack, grid: sdk.Grid, title: str) -> tuple[sdk.Volume, sdk
     return stack.read(box), stack.grid.crop(box)
 
 
-def _registered(name: str, title: str, found: registration.Registration) -> sdk.Findings:
+def _registered(
+    name: str, title: str, found: registration.Registration, *, is_placed: bool = False
+) -> sdk.Findings:
     if found.doubt is None:
         shift = sdk.Measurement(f"shift_{name}", found.shift_mm, "mm", "global")
         return sdk.Findings([shift])
     message = f"The {title} is left where the scanner placed it: {found.doubt}."
-    if name == "pet":  # expected, where the myocardium's uptake was suppressed
+    if is_placed:
         return sdk.Findings(warnings=[message])
     return sdk.Findings(checks=[sdk.Check(f"registration_{name}", False, message)])
 
@@ -90,7 +95,7 @@ def _myocardium(
         wall, origin = ventricle.myocardium, ventricle.origin
         segments = aha.segments(wall, grid, ventricle.orientation.axes)
         sentence = f"The myocardium, on the LGE, was {origin.sentence}."
-        findings = replace(ventricle.findings(), measurements=[], summary=[sentence])
+        findings = replace(_of_a_part(ventricle.findings()), summary=[sentence])
     else:
         ventricle = cardiac.left_ventricle(case, parameters)
         found = registration.register(
@@ -104,18 +109,25 @@ def _myocardium(
         segments[wall] = aha.segments_at(points_mm[wall], ventricle.orientation.axes)
         findings = replace(ventricle.findings(), measurements=[])
         findings += _registered("cine", "cine's contour", found)
-        origin = (
-            replace(ventricle.origin, method="automatic")
-            if ventricle.origin.supplied
-            else ventricle.origin
-        )
+        origin = case.derived_origin(ventricle.origin)
     outline = sdk.Segment(
         "myocardium", wall, origin=origin, colour=sdk.drawing.rgb(sdk.drawing.GOOD), pictured=False
     )
-    insertion = [ventricle.orientation.sentence]
-    is_assumed = ventricle.orientation.insertion == "assumed"
-    findings += sdk.Findings(warnings=insertion) if is_assumed else sdk.Findings(summary=insertion)
+    findings += ventricle.orientation.findings()
     return segments, replace(findings, segments=[outline], summary=[" ".join(findings.summary)])
+
+
+def _of_a_part(contour: sdk.Findings) -> sdk.Findings:
+    """Leave out volume and mass with their checks, since LGE often has only a few slices."""
+    of_whole = ("mass", "extent")
+    is_partial = any(check.name == "extent" for check in contour.failed_checks)
+    note = "The contour may not reach from base to apex, so the segments' levels are estimated."
+    return replace(
+        contour,
+        measurements=[],
+        checks=[check for check in contour.checks if check.name not in of_whole],
+        warnings=[note] if is_partial else [],
+    )
 
 
 def _drawn_on_lge(case: sdk.Case) -> dict[str, sdk.Region]:

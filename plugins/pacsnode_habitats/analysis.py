@@ -24,6 +24,12 @@ from pacsnode_habitats.settings import MODALITIES, TITLES, Parameters, Training
 
 _LEAST_VOXELS = 100
 _MOST_EXCLUDED = 0.3
+_DIFFUSE = {
+    "lge": "Most of the wall is brighter on LGE than the blood. Enhancement is judged against the "
+    "wall itself, so only peaks above this diffuse enhancement can count as high.",
+    "pet": "Most of the wall has more FDG than the blood. Uptake is judged against the wall "
+    "itself, so only peaks above this diffuse uptake can count as high.",
+}
 
 
 def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
@@ -37,7 +43,8 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
             "The maps must lie on the same slices.",
         )
     warnings = relaxation.check_maps(case, heart.images[:, wall], limits)
-    warnings += _diffuse_uptake(heart.images[MODALITIES.index("pet")], wall)
+    if _is_diffuse(heart.images[MODALITIES.index("pet")], wall):
+        warnings.append(_DIFFUSE["pet"])
     slices, settings = wall.any(axis=(1, 2)), parameters.supervoxels
     part = heart.images[:, slices], wall[slices], grid.spacing_mm, settings
     divided, more = supervoxels.divide(*part).plausible(limits), supervoxels.augmented(*part)
@@ -60,22 +67,16 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
         data=patient.to_data(),
     )
     high = scores.above_normal(patient.values, limits)
-    described = report.describe(patient, grid, high, scored=False)
-    return own + described + _coverage(patient, heart, grid) + heart.findings
+    origin = report.derived_origin(case, heart.findings)
+    described = report.describe(patient, grid, high, origin, scored=False)
+    return own + described + _coverage(patient, heart, grid, origin) + heart.findings
 
 
-def _diffuse_uptake(pet: sdk.Floats, wall: sdk.Mask) -> list[str]:
-    """PET is judged against the patient's own wall, which presumes that most of it is quiet."""
+def _is_diffuse(image: sdk.Floats, wall: sdk.Mask) -> bool:
+    """LGE and PET are judged against the patient's own wall, so most of it must be quiet."""
     blood = np.array([scipy.ndimage.binary_fill_holes(plane) for plane in wall]) & ~wall
-    if not blood.any():
-        return []
-    baseline = np.percentile(pet[wall], supervoxels.BASELINE_PERCENTILE)
-    if baseline <= np.median(pet[blood]):
-        return []
-    return [
-        "Most of the wall has more FDG than the blood. Uptake is judged against the wall itself, "
-        "so only peaks above this diffuse uptake can count as high."
-    ]
+    baseline = np.percentile(image[wall], supervoxels.BASELINE_PERCENTILE)
+    return bool(blood.any() and baseline > np.median(image[blood]))
 
 
 def _medians(patient: Patient, pet_unit: str) -> list[sdk.Measurement]:
@@ -101,7 +102,9 @@ def _medians(patient: Patient, pet_unit: str) -> list[sdk.Measurement]:
     ]
 
 
-def _coverage(patient: Patient, heart: alignment.Heart, grid: sdk.Grid) -> sdk.Findings:
+def _coverage(
+    patient: Patient, heart: alignment.Heart, grid: sdk.Grid, origin: sdk.Origin
+) -> sdk.Findings:
     wall = patient.segments > 0
     excluded = wall & (patient.labels < 0)
     coverage, share = wall.sum() / np.count_nonzero(heart.segments), excluded.sum() / wall.sum()
@@ -113,7 +116,9 @@ def _coverage(patient: Patient, heart: alignment.Heart, grid: sdk.Grid) -> sdk.F
             sdk.Measurement("coverage", coverage, "1", "global"),
             sdk.Measurement("excluded_fraction", share, "1", "global"),
         ],
-        [sdk.Segment("excluded", mask, colour=colour, pictured=False)] if share else [],
+        [sdk.Segment("excluded", mask, origin=origin, colour=colour, pictured=False)]
+        if share
+        else [],
         checks=[
             sdk.Check(
                 "plausible_wall", share <= _MOST_EXCLUDED, left_out.replace("that", "the wall")
@@ -143,9 +148,17 @@ def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findi
             MODALITIES, TITLES, atlas.habitats.scores[assigned].T, strict=True
         )
     ]
-    described = report.describe(patient, grid, atlas.is_high(patient.values, assigned), scored=True)
+    high, origin = atlas.is_high(patient.values, assigned), report.derived_origin(case, findings)
+    described = report.describe(patient, grid, high, origin, scored=True)
     relative = ["T1 and T2 are judged against this patient's own wall, which hides diffuse change."]
-    own = sdk.Findings(maps=maps, warnings=relative if atlas.settings.relative else [])
+    diffuse = [
+        sdk.Check(f"focal_{name}", False, message)
+        for name, message in _DIFFUSE.items()
+        if _is_diffuse(patient.images[MODALITIES.index(name)], patient.segments > 0)
+    ]
+    own = sdk.Findings(
+        maps=maps, checks=diffuse, warnings=relative if atlas.settings.relative else []
+    )
     return described + report.without_description(findings) + own
 
 
@@ -155,7 +168,7 @@ def _map(role: sdk.Role) -> sdk.StackInput:
 
 HABITATS = sdk.Analysis(
     name="habitats",
-    version="1.0.0",
+    version="1.1.0",
     title="Cardiac PET/MR habitats",
     inputs={
         "lge": sdk.StackInput(

@@ -11,7 +11,15 @@ from pacsnode_habitats.patient import Patient
 from pacsnode_habitats.settings import MODALITIES, TITLES
 
 
-def describe(patient: Patient, grid: sdk.Grid, high: sdk.Mask, *, scored: bool) -> sdk.Findings:
+def derived_origin(case: sdk.Case, findings: sdk.Findings) -> sdk.Origin:
+    """Give the origin of the parts of the wall, which follows from that of the wall itself."""
+    (wall,) = (segment for segment in findings.segments if segment.label == "myocardium")
+    return case.derived_origin(wall.origin)
+
+
+def describe(
+    patient: Patient, grid: sdk.Grid, high: sdk.Mask, origin: sdk.Origin, *, scored: bool
+) -> sdk.Findings:
     """`high` is by supervoxel, then by modality: all four if `scored`, or else T1 and T2."""
     counts = patient.counts
     covered = np.flatnonzero(counts.sum(axis=0))
@@ -32,7 +40,9 @@ def describe(patient: Patient, grid: sdk.Grid, high: sdk.Mask, *, scored: bool) 
         if high[:, index].any():
             mask = patient.on_grid(patient.painted(high[:, index], False), grid, False)
             colour = sdk.drawing.rgb(figures.COLOURS[index])
-            segments.append(sdk.Segment(f"high {title}", mask, colour=colour, pictured=False))
+            segments.append(
+                sdk.Segment(f"high {title}", mask, origin=origin, colour=colour, pictured=False)
+            )
         summary.append(_sentence(title, overall[index], fractions[index]))
     pages = [
         figures.fractions_page(fractions),

@@ -11,18 +11,17 @@ from pacsnode_myocardium import figures, wall
 def measure(case: sdk.Case, parameters: cardiac.ContourParameters) -> sdk.Findings:
     ventricle = cardiac.left_ventricle(case, parameters)
     volumes_ml, thicknesses_mm = wall.volumes_ml(ventricle), wall.thicknesses_mm(ventricle)
-    orientation, summary = ventricle.orientation, []
+    summary = []
     if absent := [str(number) for number in aha.NAMES if number not in volumes_ml]:
         summary.append(f"AHA segments that the contour does not cover: {', '.join(absent)}.")
     measurements = list(_by_segment(volumes_ml, thicknesses_mm))
     if cavity_ml := ventricle.grid.volume_ml(ventricle.cavity):
         measurements.insert(0, _volume(cavity_ml, "cavity", is_headline=True))
-    is_assumed = orientation.insertion == "assumed"
-    return ventricle.findings() + sdk.Findings(
+    contour = ventricle.findings() + ventricle.orientation.findings()
+    return contour + sdk.Findings(
         measurements=measurements,
         pages=[figures.slices_page(ventricle), figures.wall_page(thicknesses_mm, volumes_ml)],
-        summary=summary if is_assumed else [orientation.sentence, *summary],
-        warnings=[orientation.sentence] if is_assumed else [],
+        summary=summary,
     )
 
 
@@ -57,7 +56,7 @@ def fill(study: sdk.Phantom) -> None:
 
 MYOCARDIUM = sdk.Analysis(
     name="myocardium",
-    version="1.0.0",
+    version="1.1.0",
     title="Left-ventricular myocardium",
     inputs=cardiac.INPUTS,
     parameters=cardiac.ContourParameters,

@@ -39,7 +39,7 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
         *(partial(lesion.from_seed, pet, each) for each in case.landmarks.get("seed", ())),
     ]
     found: list[Split] = []
-    problems, warnings = [], []
+    problems, warnings, checks = [], [], []
     for source in sources:
         try:
             new = source()
@@ -50,7 +50,11 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
             found.append(subregions.split(pet, new, *settings))
         except (sdk.Needs, sdk.Refused) as problem:
             problems.append(problem)
-            warnings.append(f"A lesion was not analysed. {problem}")
+            message = f"A lesion was not analysed. {problem}"
+            if problem.reason.code == "lesion_too_small":
+                warnings.append(message)
+            else:  # it may be the largest, which stands for the patient
+                checks.append(sdk.Check("all_lesions", False, message))
     if not found:
         raise problems[0]
     warnings += [
@@ -58,15 +62,16 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
         for each in found
         if each.beta != parameters.beta
     ]
+    checks += [sdk.Check("lesion", False, s.lesion.doubt) for s in found if s.lesion.doubt]
     first_component = np.full(pet.grid.shape, np.nan, np.float32)
     for each in found:
         first_component[each.lesion.mask] = each.components.scores[:, 0]
     return sdk.Findings(
         measurements=[value for each in found for value in _measurements(pet, each)],
-        segments=[segment for each in found for segment in _segments(each)],
+        segments=[segment for each in found for segment in _segments(case, each)],
         maps=[sdk.ParametricMap("fpc1", first_component, str(pet.unit), title="First component")],
         pages=[figures.lesion_page(pet, each) for each in found],
-        checks=[sdk.Check("lesion", False, s.lesion.doubt) for s in found if s.lesion.doubt],
+        checks=checks,
         summary=[f"The outline of {each.lesion.label} was {each.lesion.source}." for each in found],
         warnings=warnings,
         data={"protocol": np.array([_duration_min(pet), np.prod(pet.grid.spacing_mm)])},
@@ -116,11 +121,12 @@ def _measurements(pet: sdk.Stack, found: Split) -> list[sdk.Measurement]:
     ]
 
 
-def _segments(found: Split) -> list[sdk.Segment]:
+def _segments(case: sdk.Case, found: Split) -> list[sdk.Segment]:
     return [
         sdk.Segment(
             _name(found, label),
             found.subregion(label),
+            origin=case.derived_origin(found.lesion.origin),
             colour=sdk.drawing.rgb(colour),
             pictured=False,
         )
@@ -130,7 +136,7 @@ def _segments(found: Split) -> list[sdk.Segment]:
 
 RADFIT = sdk.Analysis(
     name="radfit",
-    version="1.0.0",
+    version="1.1.0",
     title="Functional tumour heterogeneity (Rad-FIT)",
     inputs={
         "pet": sdk.StackInput(roles=(sdk.Role.DYNAMIC_PET,)),

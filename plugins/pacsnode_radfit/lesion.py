@@ -23,12 +23,15 @@ class Lesion:
     mask: sdk.Mask
     source: str
     """How it came about, for the report."""
+    origin: sdk.Origin
+    """Who or what made its outline, box or seed."""
     doubt: str | None = None
     is_cut: bool = True
 
 
 def from_mask(pet: sdk.Stack, region: sdk.Region) -> Lesion:
-    return Lesion(region.label, region.on(pet.grid), region.origin.sentence, is_cut=False)
+    origin = region.origin
+    return Lesion(region.label, region.on(pet.grid), origin.sentence, origin, is_cut=False)
 
 
 def from_box(pet: sdk.Stack, region: sdk.Region) -> Lesion:
@@ -45,7 +48,7 @@ def from_box(pet: sdk.Stack, region: sdk.Region) -> Lesion:
     ).any():
         doubt = f"The uptake reaches the side of {region.label}, so the lesion may be cut short."
     source = f"cut automatically from a box ({region.origin.sentence})"
-    return Lesion(region.label, _whole(pet, box, parts[-1]), source, doubt)
+    return Lesion(region.label, _whole(pet, box, parts[-1]), source, region.origin, doubt)
 
 
 def from_seed(pet: sdk.Stack, seed: sdk.Landmark) -> Lesion:
@@ -66,9 +69,9 @@ def from_seed(pet: sdk.Stack, seed: sdk.Landmark) -> Lesion:
         mask = _whole(pet, box, parts[int(np.argmin(misses_mm))])
         source = f"cut automatically round a seed point ({seed.origin.sentence})"
         if sdk.bounding_box(mask, 1) == tuple(map(_overlap, sdk.bounding_box(mask, 1), box)):
-            return Lesion(seed.label, mask, source)
+            return Lesion(seed.label, mask, source, seed.origin)
     doubt = f"The uptake at {seed.label} runs on for over {reach_mm} mm, perhaps into an organ."
-    return Lesion(seed.label, mask, source, doubt)
+    return Lesion(seed.label, mask, source, seed.origin, doubt)
 
 
 def _overlap(first: slice, second: slice) -> slice:

@@ -77,6 +77,16 @@ def test_ge_cine_from_dicom_has_the_drawn_phase_slices_cavity_and_mass(ge):
     drawn_g = 1.05 * wall.sum() * 1.367188**2 * 10 / 1000
     assert result.value("mass", "myocardium") == pytest.approx(drawn_g, rel=0.1)
     assert result.findings.automatic == ["myocardium"]
+    assert result.hold.code == "automatic_contour"
+
+
+def test_ge_cine_without_its_two_basal_slices_of_ventricle_fails_extent(ge, tmp_path):
+    result, _, _, wall = ge
+    kept = np.flatnonzero(wall.any(axis=(1, 2)))[-2]  # the slices run from apex to base
+    files = [frame.instance.path for row in result.case.primary.frames for frame in row[:kept]]
+    (cut,) = testing.analyze(MYOCARDIUM, files, tmp_path)
+    (check,) = cut.findings.failed_checks
+    assert "end of the stack at the base" in check.message
 
 
 @pytest.mark.xfail(strict=True, reason="the shipped network reaches 0.764")

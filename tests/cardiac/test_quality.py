@@ -73,11 +73,27 @@ def test_an_unsure_network_is_doubted(ventricle):
     assert failed(replace(ventricle, confidence=0.72)) == {"confidence"}
 
 
-def test_a_persons_contour_is_warned_about_and_not_held(ventricle):
+def test_a_persons_contour_is_checked_too(ventricle):
     ventricle.myocardium[6, :56, :56] = False
-    findings = replace(ventricle, origin=sdk.Origin("manual")).findings()
-    assert not findings.failed_checks
-    assert "open over 90° on slice 7" in findings.warnings[0]
+    (check,) = replace(ventricle, origin=sdk.Origin("manual")).findings().failed_checks
+    assert "open over 90° on slice 7" in check.message
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize(("end", "lost_mm"), [("base", 5), ("base", 15), ("apex", 18)])
+def test_a_contour_that_runs_to_the_end_of_the_stack_is_doubted(end, lost_mm, flipped):
+    first_mm = lost_mm if end == "base" else HEART.length_mm - lost_mm - 110
+    level = (first_mm + 55) / HEART.length_mm
+    grid = HEART.short_axis((12, 112, 112), level=level, flipped=flipped)
+    (check,) = true_ventricle(HEART, grid).findings().failed_checks
+    assert check.name == "extent"
+    assert f"end of the stack at the {end}," in check.message
+
+
+def test_an_assumed_insertion_is_doubted(ventricle):
+    assert not ventricle.orientation.findings().failed_checks
+    blank = replace(ventricle, image=np.ones_like(ventricle.image))
+    assert [check.name for check in blank.orientation.findings().failed_checks] == ["insertion"]
 
 
 def test_cleaning_leaves_out_other_organs_and_a_half_ring_above_the_base(ventricle):

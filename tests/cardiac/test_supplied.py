@@ -3,10 +3,12 @@
 import numpy as np
 import pydicom
 import pytest
+import SimpleITK
 from pydicom.uid import generate_uid
 
 from pacsnode import cardiac, sdk, testing
 from pacsnode.cardiac import contouring
+from pacsnode.cardiac.phantom import Tissue
 from pacsnode_myocardium.analysis import MYOCARDIUM
 from tests.cardiac.references import Study, as_a_patients, dice
 
@@ -52,7 +54,8 @@ def test_another_programs_automatic_contour_is_held_like_ours(tmp_path, algorith
     study.outline({"myocardium": study.wall, "cavity": study.cavity})
     as_a_patients(study.phantom, algorithm)
     findings = ventricle_of(study.phantom, tmp_path).findings()
-    assert bool(findings.automatic) == bool(findings.failed_checks) == is_held
+    assert bool(findings.automatic) == is_held
+    assert [check.name for check in findings.failed_checks] == ["closed_ring"]
 
 
 def test_a_second_readers_wall_is_kept_apart(tmp_path):
@@ -120,3 +123,14 @@ def test_a_corrected_seg_replaces_the_draft_and_keeps_its_phase(tmp_path, monkey
     assert less_ml == pytest.approx(erased * 1.5 * 1.5 * 10 / 1000, rel=1e-3)
     assert {each.time for each in result.findings.segments} == {2}
     assert not result.findings.automatic
+
+
+@pytest.mark.parametrize(("contraction", "failed"), [(0, []), (1, ["phase"])])
+def test_a_mask_that_names_no_phase_must_fit_end_diastole(tmp_path, contraction, failed):
+    study = Study()
+    wall = study.heart.labels(study.grid, contraction) == Tissue.MYOCARDIUM
+    mask = tmp_path / "myocardium.nii.gz"
+    SimpleITK.WriteImage(study.grid.to_image(wall.astype(np.uint8)), mask)
+    (result,) = testing.analyze(CONTOUR_ONLY, study.phantom, tmp_path / "out", regions=[mask])
+    findings = cardiac.left_ventricle(result.case, PARAMETERS).findings()
+    assert [check.name for check in findings.failed_checks] == failed

@@ -8,6 +8,7 @@ import pytest
 from pacsnode import sdk, testing
 from pacsnode.cardiac import phantom as anatomy
 from pacsnode.learning import modelfile
+from pacsnode.learning.novelty import Novelty
 from pacsnode.pipeline.offline.samples import load_sample
 from pacsnode_habitats import phantom, readers, training
 from pacsnode_habitats.analysis import HABITATS
@@ -87,6 +88,7 @@ def test_lesions_land_in_their_segments(tmp_path, atlas_file, contour):
     found = {name: high_segments(result, name) for name in ("t1", "t2", "lge", "pet")}
     assert found == {"t1": LATERAL, "t2": set(), "lge": LATERAL, "pet": SEPTAL}
     assert list(result.findings.automatic) == ([] if contour else ["myocardium"])
+    assert not result.findings.failed_checks
     assert len(result.findings.maps) == 4
     assert not any(checkers.folder_errors(result.folder))
 
@@ -148,6 +150,25 @@ def test_uptake_in_the_whole_wall_does_not_pass_for_none(tmp_path, unscored):
     (result,) = testing.analyze(HABITATS, made, tmp_path)
     assert "diffuse uptake" in " ".join(result.findings.warnings)
     assert "diffuse uptake" not in " ".join(unscored.findings.warnings)
+
+
+def test_an_atlas_does_not_call_diffuse_uptake_normal(tmp_path, atlas_file, monkeypatch):
+    monkeypatch.setattr(Novelty, "objection", lambda *_: None)  # a cohort that has such hearts
+    made = sdk.Phantom(seed=1000)
+    heart = anatomy.Heart.random(made.rng)
+    lge = phantom.write_study(made, heart, [phantom.Lesion(("pet",), 0, (-1, 2), 360)])
+    made.regions(lge, {"myocardium": heart.labels(lge.grid) == anatomy.Tissue.MYOCARDIUM})
+    (result,) = testing.analyze(HABITATS, made, tmp_path, model=atlas_file)
+    assert [check.name for check in result.findings.failed_checks] == ["focal_pet"]
+
+
+def test_pet_of_another_scanner_that_cannot_be_registered_is_held(tmp_path):
+    made = study()
+    for image in (each for each in made.instances if each.Modality == "PT"):
+        image.PixelData = made.rng.integers(900, 1100, (56, 56), "<i2").tobytes()
+        image.FrameOfReferenceUID = "1.2.3"
+    (result,) = testing.analyze(HABITATS, made, tmp_path)
+    assert [check.name for check in result.findings.failed_checks] == ["registration_pet"]
 
 
 def test_pet_that_shows_no_heart_stays_where_the_scanner_put_it(tmp_path):

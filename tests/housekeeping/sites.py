@@ -33,6 +33,8 @@ def instances(number, **changes):
     found = []
     for dataset in ct_study(number).instances:
         dataset.update(header | {"AccessionNumber": f"ACC-{number:04}"} | changes)
+        for roi in dataset.get("StructureSetROISequence", []):
+            roi.ROIGenerationAlgorithm = "MANUAL"
         dataset.save_as(buffer := BytesIO(), enforce_file_format=True)
         found.append(buffer.getvalue())
     return found

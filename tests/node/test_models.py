@@ -57,6 +57,7 @@ def real_study(folder):
     phantom = ct_study(9)
     for each in phantom.instances:
         each.IssuerOfPatientID = "General Hospital"
+    phantom.instances[-1].StructureSetROISequence[0].ROIGenerationAlgorithm = "MANUAL"
     phantom.save(folder)
     return folder
 

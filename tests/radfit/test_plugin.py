@@ -6,12 +6,14 @@ import pytest
 from pacsnode import sdk, testing
 from pacsnode_radfit import kinetics, phantom
 from pacsnode_radfit.analysis import RADFIT
+from tests.cardiac.references import as_a_patients
 from tests.support import checkers
 
 GRID = sdk.Grid.regular((12, 24, 44), (3, 3, 3))
 DURATIONS_S = np.array([60.0, 120, 240, 480, 900, 1800])
 TRUTH = phantom.tissues(GRID, 15, 0)
 LESION = TRUTH > 0
+CENTRE_MM = GRID.to_patient(np.argwhere(LESION).mean(axis=0))
 OTHER = np.roll(LESION, 15, axis=2)
 BOX = np.zeros(GRID.shape, bool)
 BOX[:, 4:20, 14:30] = True
@@ -102,3 +104,22 @@ def test_several_lesions_give_several_signatures(tmp_path):
 def test_no_lesion_is_ever_guessed(tmp_path, masks, points, kind, message):
     with pytest.raises(kind, match=message):
         testing.analyze(RADFIT, study(masks, points), tmp_path)
+
+
+@pytest.mark.parametrize(("algorithm", "is_held"), [("MANUAL", False), ("AUTOMATIC", True)])
+@pytest.mark.parametrize("marks", [({"Tumour": LESION}, None), ({}, {"seed": CENTRE_MM})])
+def test_subregions_are_automatic_only_if_no_person_marked_the_lesion(
+    tmp_path, marks, algorithm, is_held
+):
+    made = study(*marks)
+    as_a_patients(made, algorithm)
+    (result,) = testing.analyze(RADFIT, made, tmp_path)
+    assert (result.hold is not None) == is_held
+    methods = {segment.origin.method for segment in result.findings.segments}
+    assert methods == {"automatic" if is_held else "semiautomatic"}
+
+
+def test_a_mark_that_gives_no_lesion_holds_the_result_of_the_others(tmp_path):
+    made = study({"Tumour": LESION}, {"seed": (500, 0, 0)})
+    (result,) = testing.analyze(RADFIT, made, tmp_path)
+    assert [check.name for check in result.findings.failed_checks] == ["all_lesions"]

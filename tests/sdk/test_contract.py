@@ -88,3 +88,26 @@ def test_stored_findings_come_back_whole(tmp_path):
     assert np.array_equal(kept.pages[0].pixels, given.pages[0].pixels)
     assert result.case.is_phantom
     assert result.case.primary.grid.matches(GRID)
+
+
+def test_one_sentence_or_finding_is_a_list_of_one():
+    mean = sdk.Measurement("mean", 1, "1", "global")
+    findings = sdk.Findings(mean, summary="All is well.", warnings="Look.", automatic="liver")
+    findings += sdk.Findings(summary=(f"Step {number}." for number in (1, 2)), warnings="")
+    assert findings.measurements == [mean]
+    assert findings.summary == ["All is well.", "Step 1.", "Step 2."]
+    assert (findings.warnings, findings.automatic) == (["Look."], ["liver"])
+    assert sdk.Section("Title", "A paragraph.").text == ["A paragraph."]
+
+
+def test_measurements_from_a_generator_are_not_lost(tmp_path):
+    findings = sdk.Findings(sdk.Measurement(name, 1, "1", "global") for name in ("a", "b"))
+    (result,) = testing.analyze(analysis(findings), ct_study(), tmp_path)
+    assert result.findings.by_region == {"global": {"a": 1, "b": 1}}
+
+
+def test_text_of_the_wrong_shape_is_refused():
+    with pytest.raises(TypeError, match="summary takes only strings"):
+        sdk.Findings(summary=[["nested"]])
+    with pytest.raises(TypeError, match="list of cells"):
+        sdk.Section("Title", table=["Name", "Value"])

@@ -18,7 +18,7 @@ _CONTRACT = "docs/plugins/myocardium.md says what a network must take and give."
 class Network:
     def __init__(self, path: Path | None = None, sha256: str | None = None) -> None:
         self.name = (path or SHIPPED).name
-        self._errors = (*sdk.onnx_models.errors(), OSError, ValueError)
+        self._errors: tuple[type[Exception], ...] = (*sdk.onnx_models.errors(), OSError, ValueError)
         try:
             content = (path or SHIPPED).read_bytes()
             if path and sha256 and hashlib.sha256(content).hexdigest() != sha256:

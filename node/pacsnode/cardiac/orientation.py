@@ -27,6 +27,8 @@ class Extent:
     apex_mm: sdk.Floats
     is_whole: bool
     """If not, an end lies where a ventricle of this width usually has it."""
+    has_apex: bool
+    """Whether the cavity ends within its last slice, to judge by how it narrows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,13 @@ class Orientation:
             "assumed": "was not found, and is assumed from the patient's axes",
         }
         return f"The anterior right-ventricular insertion {how[self.insertion]}."
+
+    def findings(self) -> sdk.Findings:
+        """Say where the AHA segments start. An assumed start can misname them, so it holds."""
+        if self.insertion != "assumed":
+            return sdk.Findings(summary=[self.sentence])
+        message = f"{self.sentence} The segments may be turned; mark the insertion to place them."
+        return sdk.Findings(checks=[sdk.Check("insertion", False, message)])
 
 
 def to_apex(grid: sdk.Grid) -> sdk.Floats:
@@ -68,7 +77,8 @@ def extent(rings: Sequence[Ring], grid: sdk.Grid) -> Extent:
     has_base = length_mm >= 0.7 * usual_mm
     apex_mm = hollow[-1].centre_mm + to_apex_mm * axis
     base_mm = apex_mm - (length_mm if has_base else usual_mm) * axis
-    return Extent(base_mm, apex_mm, bool(has_base and left_mm <= half_mm + 0.2 * usual_mm))
+    is_whole = has_base and left_mm <= half_mm + 0.2 * usual_mm
+    return Extent(base_mm, apex_mm, bool(is_whole), bool(left_mm <= half_mm))
 
 
 def orient(

@@ -17,6 +17,8 @@ _MOST_SHIFT_MM = 10
 _MOST_WAIST_MM = 4
 _LEAST_SLICES = 3
 _LEAST_CONFIDENCE = 0.78
+_MOST_BLOOD_IN_WALL = 0.33
+"""The drawn walls of 43 Sunnybrook patients hold 2 to 26%, and a systolic phantom's over 40%."""
 
 
 def checks(rings: Sequence[Ring], grid: sdk.Grid, mass_g: float) -> list[sdk.Check]:
@@ -33,6 +35,18 @@ def checks(rings: Sequence[Ring], grid: sdk.Grid, mass_g: float) -> list[sdk.Che
 def confidence(value: float) -> sdk.Check:
     message = f"The network's mean probability in the wall is {value:.2f}"
     return _check("confidence", value >= _LEAST_CONFIDENCE, message, f"{_LEAST_CONFIDENCE} or more")
+
+
+def phase(image: sdk.Volume, cavity: sdk.Mask, wall: sdk.Mask) -> sdk.Check:
+    """Check that a contour which names no phase fits this one. A systolic wall lies in blood."""
+    blood, muscle = np.median(image[cavity]), np.percentile(image[wall], 25)
+    share = float(np.mean(image[wall] > (blood + muscle) / 2))
+    return _check(
+        "phase",
+        share <= _MOST_BLOOD_IN_WALL,
+        f"The contour names no phase, and at end-diastole {share:.0%} of it is as bright as blood",
+        f"{_MOST_BLOOD_IN_WALL:.0%} at most, so it may be drawn on another phase",
+    )
 
 
 def _closed(rings: Sequence[Ring]) -> sdk.Check:
@@ -87,9 +101,27 @@ def _extent(rings: Sequence[Ring], grid: sdk.Grid) -> sdk.Check:
         fault = f"The wall is on only {len(rings)} of {grid.shape[0]} slices."
     elif rings[-1].outer_mm.mean() > 1.15 * rings[0].outer_mm.mean():
         fault = "The ventricle widens towards where its apex should be."
+    elif ends := _open_ends(rings, grid):
+        fault = (
+            f"The contour runs to the end of the stack at the {' and at the '.join(ends)}, so the "
+            "ventricle may go on beyond the images, and volume and mass may be too low."
+        )
     elif not orientation.extent(rings, grid).is_whole:
         fault = "The contour does not reach from base to apex, so volume and mass are of a part."
     return sdk.Check("extent", not fault, fault or "The contour reaches from base to apex.")
+
+
+def _open_ends(rings: Sequence[Ring], grid: sdk.Grid) -> list[str]:
+    """Name the ends at which no slice shows that the ventricle stops.
+
+    The last slice can show the apex itself, but no ring can show that it is the base.
+    """
+    outermost = 0, grid.shape[0] - 1
+    is_open = {
+        "base": rings[0].slice in outermost,
+        "apex": rings[-1].slice in outermost and not orientation.extent(rings, grid).has_apex,
+    }
+    return [end for end in is_open if is_open[end]]
 
 
 def _check(name: str, passed: bool, found: str, expected: str) -> sdk.Check:

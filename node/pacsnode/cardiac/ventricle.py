@@ -1,7 +1,7 @@
 """The left ventricle of a case: as a person supplied it, or else as the network finds it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from pydicom.sr.coding import Code
@@ -43,6 +43,8 @@ class LeftVentricle:
     """The supplied point. `orientation` has the one in use."""
     is_truth: bool = False
     """Whether it came with a phantom, whose contour is exact although a program drew it."""
+    phase_is_assumed: bool = False
+    """Whether the contour came from a file that names no phase."""
 
     @property
     def is_automatic(self) -> bool:
@@ -72,11 +74,12 @@ class LeftVentricle:
         return orient(self.rings, self.image, self.grid, self.insertion_mm)
 
     def findings(self) -> sdk.Findings:
-        """The contour for a report. Doubts hold an automatic one, and only warn of a person's."""
+        """Give the contour for a report. A failed check holds it, whoever drew it."""
         checks = quality.checks(self.rings, self.grid, self.mass_g)
         if self.confidence is not None:
             checks.append(quality.confidence(self.confidence))
-        doubts = [each.message for each in checks if not each.passed]
+        if self.phase_is_assumed and self.cavity.any():
+            checks.append(quality.phase(self.image, self.cavity, self.myocardium))
         measure = partial(sdk.Measurement, region="myocardium", shown="headline")
         segment = partial(sdk.Segment, category=_STRUCTURE, time=self.phase, pictured=False)
         volume_ml, rgb = self.grid.volume_ml(self.myocardium), sdk.drawing.rgb
@@ -102,9 +105,8 @@ class LeftVentricle:
                     pictured=True,
                 ),
             ],
-            checks=checks if self.is_automatic else [],
+            checks=checks,
             summary=[self.sentence],
-            warnings=[] if self.is_automatic else doubts,
             automatic=["myocardium"] if self.is_automatic else [],
         )
 
@@ -121,10 +123,10 @@ def left_ventricle(case: sdk.Case, parameters: ContourParameters) -> LeftVentric
         )
     if "myocardium" not in regions:
         return _automatic(cine, regions.get("cavity"), _insertion(case), parameters)
-    phase = supplied.phase_of(regions["myocardium"], cine)
-    if phase is None:
-        phase = _likely_phase(cine, parameters)
-    return as_supplied(case, regions, cine.read(time=phase), cine.grid, phase)
+    named = supplied.phase_of(regions["myocardium"], cine)
+    phase = _likely_phase(cine, parameters) if named is None else named
+    ventricle = as_supplied(case, regions, cine.read(time=phase), cine.grid, phase)
+    return replace(ventricle, phase_is_assumed=named is None)
 
 
 def as_supplied(
@@ -145,7 +147,7 @@ def as_supplied(
         origin=wall.origin,
         cavity_origin=regions.get("cavity", wall).origin,
         insertion_mm=_insertion(case),
-        is_truth=case.is_phantom,
+        is_truth=wall.origin.method == "automatic" and not case.is_automatic(wall.origin),
     )
 
 

@@ -20,6 +20,7 @@ from pacsnode.sdk.analysis import check_inputs
 from pacsnode.sdk.inputs import Input
 
 Review = Literal["when_doubtful", "when_automatic", "always"]
+DEFAULT_REVIEW: Review = "when_automatic"
 
 
 class ProfileSettings(Table):
@@ -28,7 +29,7 @@ class ProfileSettings(Table):
     """Needed only if the plugin has several."""
     send_to: list[str] = Field(default_factory=list)
     """Only a site can say this; `Config.destinations` reads it."""
-    review: Review = "when_doubtful"
+    review: Review = DEFAULT_REVIEW
     time_limit_seconds: float = Field(Limits.seconds, gt=0, le=7 * 24 * 3600)
     memory_limit_mb: int = Field(Limits.memory_mb, ge=256)
     inputs: dict[str, dict[str, Any]] = Field(default_factory=dict)

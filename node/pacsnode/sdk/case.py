@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pacsnode.imaging.geometry import Floats
-from pacsnode.imaging.regions import Landmark, Region
+from pacsnode.imaging.regions import Landmark, Origin, Region
 from pacsnode.imaging.stack import Stack
 from pacsnode.sdk.phantom import ISSUER
+
+_PHANTOM_PROGRAM = "Phantom writer"
 
 
 @dataclass(frozen=True)
@@ -30,3 +32,19 @@ class Case:
     def is_phantom(self) -> bool:
         stacks = filter(None, (*self.stacks.values(), self.filed_with))
         return {each.tags.text("IssuerOfPatientID") for each in stacks} == {ISSUER}
+
+    def is_automatic(self, origin: Origin) -> bool:
+        """Tell whether a program made a contour with no person's help.
+
+        The contours that come with a phantom are its exact truth, so they do not count.
+        """
+        is_truth = origin.program == _PHANTOM_PROGRAM and self.is_phantom
+        return origin.method == "automatic" and not is_truth
+
+    def derived_origin(self, *sources: Origin) -> Origin:
+        """Give the origin of a segment that an analysis computes from contours, boxes or seeds.
+
+        It is semi-automatic if people gave all of them, and otherwise automatic.
+        """
+        is_automatic = not sources or any(map(self.is_automatic, sources))
+        return Origin("automatic" if is_automatic else "semiautomatic", supplied=False)

@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from pacsnode.sdk.findings import Page
+from pacsnode.sdk.sequences import make_lists
 
 Value = float | str
 
@@ -38,6 +39,11 @@ class Section:
     passed: bool | None = None
     """Whether the section's target was met, if it has one."""
 
+    def __post_init__(self) -> None:
+        make_lists(self, "text", "table", "pictures")
+        if any(isinstance(row, str) for row in self.table):
+            raise TypeError(f"each row of the table of {self.title!r} must be a list of cells")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Trained:
@@ -61,3 +67,6 @@ class Trained:
     tuned: Mapping[str, Any] = field(default_factory=dict)
     """Training settings that a search chose. The card has them in place of those given."""
     embeds_patient_rows: bool = False
+
+    def __post_init__(self) -> None:
+        make_lists(self, "used", "sections", "covariates")

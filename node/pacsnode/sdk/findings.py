@@ -14,6 +14,7 @@ from pacsnode.imaging.geometry import Mask
 from pacsnode.imaging.regions import Origin, Region
 from pacsnode.imaging.stack import Volume
 from pacsnode.sdk import drawing
+from pacsnode.sdk.sequences import make_lists
 
 TISSUE = Code("85756007", "SCT", "Tissue")
 AUTOMATIC = Origin("automatic", supplied=False)
@@ -52,6 +53,7 @@ class Segment:
     _: KW_ONLY
     on: str | None = None
     origin: Origin = AUTOMATIC
+    """An automatic one holds the result. See `Segment.of` and `Case.derived_origin`."""
     kind: Code = TISSUE
     category: Code = TISSUE
     colour: tuple[int, int, int] | None = None
@@ -131,13 +133,22 @@ class Findings:
     """Plain sentences for page 1 and the SR."""
     warnings: Sequence[str] = ()
     automatic: Sequence[str] = ()
-    """The automatic contours that the values rest on, for a profile that holds such results."""
+    """The names of the automatic contours that the values rest on.
+
+    The node fills this in from the origins of the segments and the input regions. A plugin needs
+    it only for a contour that is neither, or to give many segments one name.
+    """
     data: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """Arrays of numbers for training and scoring. They are stored, and not reported."""
 
+    def __post_init__(self) -> None:
+        make_lists(self, *_LISTS)
+        for name in ("summary", "warnings", "automatic"):
+            if not all(isinstance(text, str) for text in getattr(self, name)):
+                raise TypeError(f"Findings.{name} takes only strings, not {getattr(self, name)!r}")
+
     def __add__(self, other: "Findings") -> "Findings":
-        names = (each.name for each in fields(self) if each.name != "data")
-        lists = {name: [*getattr(self, name), *getattr(other, name)] for name in names}
+        lists = {name: [*getattr(self, name), *getattr(other, name)] for name in _LISTS}
         return Findings(**lists, data={**self.data, **other.data})
 
     @cached_property
@@ -151,3 +162,6 @@ class Findings:
     @property
     def failed_checks(self) -> list[Check]:
         return [check for check in self.checks if not check.passed]
+
+
+_LISTS = [member.name for member in fields(Findings) if member.name != "data"]

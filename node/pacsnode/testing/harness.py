@@ -14,7 +14,7 @@ from pacsnode.pipeline.analysis.cases import open_case
 from pacsnode.pipeline.offline import analysing
 from pacsnode.pipeline.plugins import Declaration
 from pacsnode.pipeline.profiles import Profile, ProfileSettings
-from pacsnode.problems import Needs, Refused
+from pacsnode.problems import Needs, Reason, Refused
 from pacsnode.sdk import Analysis, Case, Findings, Phantom
 from pacsnode.sdk.phantom import Vendor
 from pacsnode.states import Status
@@ -27,6 +27,8 @@ class Result:
     findings: Findings
     folder: Path
     """Holds the DICOM objects, and the pages as PNG."""
+    hold: Reason | None = None
+    """Why a node with the default `review` would hold the result, if it would."""
 
     def value(self, name: str, region: str | None = None) -> float:
         """The one measurement of that name, in that region if there are several."""
@@ -85,7 +87,7 @@ def analyze(
                 raise kind(plan.reason.code, plan.reason.message, plan.reason.action)
             out = folder / f"run-{len(done) + 1}"
             (kept := out / "findings").mkdir(parents=True, exist_ok=True)
-            work.run_analysis(analysis, site, plan.job, work.Terms(), kept, out)
+            outcome = work.run_analysis(analysis, site, plan.job, work.Terms(), kept, out)
             case = open_case(plan.job, site.root, vendors)
-            done.append(Result(case, results.load(kept, case), out))
+            done.append(Result(case, results.load(kept, case), out, outcome.hold))
     return done

@@ -1,6 +1,7 @@
 """What only images can give: the sampled wall, maps on voxels, slices, curves and checks."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from pacsnode import sdk
 from pacsnode.cardiac import aha
@@ -28,14 +29,19 @@ def describe(
         for territory, numbers in aha.TERRITORIES.items()
         for number in numbers
     }
+    origins = {
+        state: case.derived_origin(*(wall.origin for wall in case.regions.get(f"{state}_wall", ())))
+        for state in scans
+    }
+    segment = partial(sdk.Segment, origin=origins["stress"], pictured=False)
     segments = [
-        sdk.Segment(aha.region(number), stress.mask(number), colour=colours[number], pictured=False)
-        for number in aha.NAMES
+        *(segment(aha.region(n), stress.mask(n), colour=colours[n]) for n in aha.NAMES),
+        segment("wall at rest", rest.mask(), on="rest", origin=origins["rest"]),
     ]
     sources = _sources(supplied)
     checks = [check for state, found in scans.items() for check in quality.checks(state, found)]
     return sdk.Findings(
-        segments=[*segments, sdk.Segment("wall at rest", rest.mask(), on="rest", pictured=False)],
+        segments=segments,
         maps=[
             sdk.ParametricMap(each.name, stress.painted(each.sectors), each.unit, title=each.title)
             for each in quantities
@@ -43,7 +49,7 @@ def describe(
         pages=[slices_page.page(scans, sources), curves_page.page(scans)],
         checks=[*checks, quality.same_axis(scans["stress"], scans["rest"])],
         summary=[f"{sources} This flow model has been checked on phantoms only."],
-        automatic=[f"wall at {state}" for state, each in supplied.items() if each.wall is None],
+        automatic=[f"wall at {state}" for state in origins if case.is_automatic(origins[state])],
     )
 
 

@@ -33,10 +33,12 @@ def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findi
     warnings = []
     if lacking := stored.scorers[0].lacks(case.clinical):
         warnings.append(f"The score is from the maps alone, for want of {', '.join(lacking)}.")
+    checks = []
     if not scorer.beats_chance:
-        warnings.append("In its validation, this model was not shown to be better than chance.")
+        message = "In its validation, this model was not shown to be better than chance."
+        checks.append(sdk.Check("beats_chance", False, message))
     page = drivers_page.page(recipe, found, value)
-    notes = sdk.Findings(_shares(found), pages=[page], warnings=warnings)
+    notes = sdk.Findings(_shares(found), pages=[page], checks=checks, warnings=warnings)
     return findings + _group(scorer, value) + _risk(scorer, value) + notes
 
 

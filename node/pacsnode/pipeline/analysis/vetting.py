@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from pacsnode.pipeline.job import Job
 from pacsnode.problems import Failed
-from pacsnode.sdk import Case, Check, Findings
+from pacsnode.sdk import Case, Check, Findings, Landmark, Region
 from pacsnode.sdk.drawing import BODY_PIXELS
 
 
@@ -20,7 +21,21 @@ def with_input_notes(findings: Findings, case: Case, job: Job) -> Findings:
         if stack.is_lossy:
             message = f"{stack.modality} {stack.name} has been through lossy compression."
             checks.append(Check("lossless_pixels", False, message))
-    return findings + Findings(checks=checks, warnings=warnings)
+    return with_automatic(findings, case) + Findings(checks=checks, warnings=warnings)
+
+
+def with_automatic(findings: Findings, case: Case) -> Findings:
+    """Name the automatic contours, from the origins of the segments and of the inputs.
+
+    If the plugin has named its automatic contours, those names stand for them all.
+    """
+    made = [segment.label for segment in findings.segments if case.is_automatic(segment.origin)]
+    drawings: list[Region | Landmark] = [
+        *chain(*case.regions.values()),
+        *chain(*case.landmarks.values()),
+    ]
+    supplied = [drawing.label for drawing in drawings if case.is_automatic(drawing.origin)]
+    return replace(findings, automatic=findings.automatic or list(dict.fromkeys(supplied + made)))
 
 
 def vetted(findings: Findings, case: Case) -> Findings:

@@ -11,7 +11,7 @@ from pacsnode.pipeline.analysis import results, scoring, vetting
 from pacsnode.pipeline.analysis.cases import open_case
 from pacsnode.pipeline.job import Job
 from pacsnode.pipeline.plugins import load_analysis
-from pacsnode.pipeline.profiles import Review
+from pacsnode.pipeline.profiles import DEFAULT_REVIEW, Review
 from pacsnode.problems import Failed, Reason
 from pacsnode.sdk import Analysis, Case, Findings
 
@@ -29,7 +29,7 @@ class Site:
 class Terms:
     """The circumstances of a release."""
 
-    review: Review = "when_doubtful"
+    review: Review = DEFAULT_REVIEW
     approved_by: str | None = None
     predecessor: SopReference | None = None
     revision: int = 1
@@ -100,7 +100,8 @@ def _measure(analysis: Analysis[Any], case: Case, job: Job) -> Findings:
 def release_again(site: Site, job: Job, terms: Terms, findings: Path, release: Path) -> Outcome:
     """Encode findings that were computed before. It needs no plugin."""
     case = open_case(job, site.root, VendorProfiles(site.vendor_profiles))
-    return _release(site, job, terms, case, results.load(findings, case), release)
+    stored = vetting.with_automatic(results.load(findings, case), case)
+    return _release(site, job, terms, case, stored, release)
 
 
 def _release(
@@ -134,7 +135,9 @@ def _hold(findings: Findings, review: Review) -> Reason | None:
     if failed := findings.failed_checks:
         return Reason("quality_check", " ".join(each.message for each in failed), action)
     if review == "when_automatic" and findings.automatic:
-        message = f"It rests on an automatic contour of the {' and the '.join(findings.automatic)}."
+        names = " and the ".join(findings.automatic[:3])
+        more = f", and on {len(findings.automatic) - 3} more" if findings.automatic[3:] else ""
+        message = f"It rests on an automatic contour of the {names}{more}."
         return Reason("automatic_contour", message, action)
     if review == "always":
         return Reason("review_required", "The profile holds every result for review.", action)
