@@ -18,7 +18,6 @@ from radiomics.featureextractor import RadiomicsFeatureExtractor
 from skimage.metrics import structural_similarity
 
 from pacsnode import sdk
-from pacsnode.imaging.registration import register
 from pacsnode_myocarditis import phantom, preprocessing, validation
 from tests.support.tools import VENV_BIN
 
@@ -93,13 +92,10 @@ def registered_as_printed(fixed, moving):
 
 def registration_errors_mm(seed):
     patient = phantom.simulate(np.random.default_rng(seed), seed % 2, "A", 1, SHAPE, shift_mm=7)
-    images = {
-        name: (preprocessing.normalised(scan.values.reshape(SHAPE), scan.grid), scan.grid)
-        for name, scan in patient.scans.items()
-    }
+    images = {name: (scan.values.reshape(SHAPE), scan.grid) for name, scan in patient.scans.items()}
+    heart = preprocessing.prepare(images, patient.myocardium)
     for name in ("t2", "lge"):
-        found = register(*images["cine"], *images[name], patient.myocardium)
-        yield validation.error_mm(found, patient, name)
+        yield validation.error_mm(heart.sequences[name].registration, patient, name)
 
 
 if __name__ == "__main__":

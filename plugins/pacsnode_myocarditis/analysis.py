@@ -22,6 +22,8 @@ from pacsnode_myocarditis.preprocessing import SEQUENCES, Aligned, Prepared
 
 _LEAST_COVERAGE, _WHOLE = 0.2, 0.9
 """Three slices of ten cover about a third of the wall."""
+_LEAST_GREY = 100
+"""On the scale of 0 to 1,000. It is for cine and T2, since LGE makes the wall dark on purpose."""
 
 
 class Parameters(cardiac.ContourParameters):
@@ -50,12 +52,24 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
     findings = replace(contour, segments=[replace(s, pictured=False) for s in contour.segments])
     for name in ("t2", "lge"):
         findings += _alignment(name, heart.sequences[name], heart)
+    data = patch.to_data() | {"is_psir": np.array(case.stacks["lge"].traits.variant == "psir")}
     return findings + sdk.Findings(
         features,
+        checks=[_grey_scale(name, heart.sequences[name]) for name in ("cine", "t2")],
         pages=list(figures.sequence_pages(heart, source)),
         summary=[f"{len(features):,} radiomic features were measured; they are in the export."],
-        data=patch.to_data() | ({} if age is None else {"age_years": np.array(age)}),
+        data=data | ({} if age is None else {"age_years": np.array(age)}),
     )
+
+
+def _grey_scale(name: str, aligned: Aligned) -> sdk.Check:
+    """Fluid that touches the heart is part of its surroundings, and can still set the scale."""
+    median = float(np.median(aligned.values[aligned.mask]))
+    message = f"On the {SEQUENCES[name]} image the wall's median is {median:.0f} of 1,000"
+    if median >= _LEAST_GREY:
+        return sdk.Check(f"grey_scale_{name}", True, f"{message}.")
+    cause = f"under {_LEAST_GREY}, something far brighter beside the heart has set the scale"
+    return sdk.Check(f"grey_scale_{name}", False, f"{message}; {cause}.")
 
 
 def _alignment(name: str, aligned: Aligned, heart: Prepared) -> sdk.Findings:
@@ -81,7 +95,7 @@ def _alignment(name: str, aligned: Aligned, heart: Prepared) -> sdk.Findings:
 
 MYOCARDITIS = sdk.Analysis(
     name="myocarditis",
-    version="1.0.0",
+    version="2.0.0",
     title="Myocarditis radiomics",
     inputs={
         "cine": cardiac.INPUTS["cine"],

@@ -29,10 +29,17 @@ class Stored(BaseModel):
     prevalence: float
     scorers: list[Scorer]
     """The first for which a patient has every value is used."""
+    is_psir: list[bool] = []
+    """Whether the training set's LGE was PSIR, was not, or both."""
 
 
 def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findings:
     stored = Stored.model_validate(model.values)
+    is_psir = bool(findings.data.get("is_psir"))
+    if stored.is_psir and is_psir not in stored.is_psir:
+        kinds = "not marked as PSIR", "PSIR"
+        note = f"No score: this LGE is {kinds[is_psir]}, and the cohort's was {kinds[not is_psir]}."
+        return findings + sdk.Findings(warnings=[note])
     row = {**clinical.values_of(case.clinical, findings.data), **findings.by_region[REGION]}
     scorer = next((each for each in stored.scorers if not each.design.lacks(row)), None)
     if scorer is None:

@@ -60,6 +60,7 @@ def simulate(
     phases: int = 1,
     shape: tuple[int, int, int] | None = None,
     shift_mm: float | None = None,
+    cine_slices: int = 10,
 ) -> Patient:
     """`shape` gives all sequences one matrix. `shift_mm` is 2 to 8 unless it is given."""
     heart, scanner = Heart.random(rng), SITES[site]
@@ -67,7 +68,10 @@ def simulate(
     scans = {}
     for name, pixel_mm in scanner.pixel_mm.items():
         side = round(220 / pixel_mm)
-        size, turn = shape or (10, side, side), rng.uniform(-15, 15)
+        size, turn = (
+            shape or (cine_slices if name == "cine" else 10, side, side),
+            rng.uniform(-15, 15),
+        )
         level = 0.5 if name == "cine" else rng.uniform(0.46, 0.54)
         spacing_mm = (
             (10, pixel_mm, pixel_mm) if shape is None else (10, 360 / size[1], 360 / size[2])
@@ -142,5 +146,5 @@ def write(phantom: sdk.Phantom, case: Patient, *, outlined: bool = False) -> Non
 
 def patient(phantom: sdk.Phantom) -> None:
     is_ill, site = bool(phantom.rng.random() < 0.5), "B" if phantom.rng.random() < 0.25 else "A"
-    write(phantom, simulate(phantom.rng, is_ill, site, phases=6))
+    write(phantom, simulate(phantom.rng, is_ill, site, phases=6, cine_slices=12))
     phantom.outcomes["myocarditis"] = int(is_ill)

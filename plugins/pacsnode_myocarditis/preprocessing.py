@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
 from pacsnode import sdk
 from pacsnode.imaging import bias, similarity
@@ -15,6 +16,8 @@ _SCALE = 1000
 """The paper's range of 0 to 1 would fit into one bin of its width of 25."""
 _MARGIN_MM = 35
 """Kept around the wall, for the filters and for the pages."""
+_SURROUNDINGS_MM = 30
+"""What lies this near the wall sets the grey scale. It allows for another breath-hold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +40,22 @@ class Prepared:
     sequences: Mapping[str, Aligned]
 
 
-def normalised(values: sdk.Volume, grid: sdk.Grid) -> sdk.Volume:
-    """Without shading, from 0 for the darkest to 1,000 for the brightest of Otsu's foreground.
+def surroundings_of(wall: sdk.Mask, grid: sdk.Grid) -> sdk.Mask:
+    """Give the voxels that set the grey scale: the heart and what lies next to it."""
+    return np.asarray(
+        scipy.ndimage.distance_transform_edt(~wall, grid.spacing_mm) <= _SURROUNDINGS_MM
+    )
 
-    Nothing is clipped, since a lesion may be the brightest thing in the image.
+
+def normalised(values: sdk.Volume, grid: sdk.Grid, surroundings: sdk.Mask) -> sdk.Volume:
+    """Remove the shading, and scale the heart's surroundings from 0 to 1,000.
+
+    0 is their darkest value, and 1,000 the brightest of their Otsu foreground. What lies further
+    away has no say in either step. Nothing is clipped, since a lesion may be the brightest thing.
     """
-    even = values / bias.bias_field(values, grid)
-    low, high = np.percentile(even, 0.5), np.percentile(even[bias.foreground(even)], 99)
+    even = values / bias.bias_field(np.where(surroundings, values, 0), grid)
+    near = even[surroundings]
+    low, high = np.percentile(near, 0.5), np.percentile(near[bias.foreground(near[None])[0]], 99)
     return np.asarray(_SCALE * (even - low) / (high - low), np.float32)
 
 
@@ -54,10 +66,15 @@ def prepare(images: Mapping[str, tuple[sdk.Volume, sdk.Grid]], myocardium: sdk.M
     slices, rows, columns = (int(np.ceil(_MARGIN_MM / each)) for each in whole.spacing_mm)
     box = sdk.bounding_box(myocardium, (slices, rows, columns))
     grid, wall = whole.crop(box), myocardium[box]
+    near = surroundings_of(wall, grid)
     corrected = {}
     for name, title in SEQUENCES.items():
+        values, own_grid = images[name]
+        surroundings = Registration(own_grid).carry(near, grid)
+        if not surroundings.any():
+            raise _no_overlap(name)
         try:
-            corrected[name] = normalised(*images[name])
+            corrected[name] = normalised(values, own_grid, surroundings)
         except sdk.Refused as refusal:
             why = refusal.reason
             message = f"The {title} stack cannot be used. {why.message}"
@@ -68,12 +85,16 @@ def prepare(images: Mapping[str, tuple[sdk.Volume, sdk.Grid]], myocardium: sdk.M
         found = register(cine, whole, values, images[name][1], myocardium)
         moved, imaged = found.resample(values, grid)
         if not (mask := wall & imaged).any():
-            raise sdk.Refused(
-                "no_overlap",
-                f"The {SEQUENCES[name]} slices do not pass through the myocardium of the cine.",
-                "Send a short-axis stack from the same examination.",
-            )
+            raise _no_overlap(name)
         unmoved = Registration(images[name][1]).resample(values, grid)[0]
         before, after = (similarity.ssim(cine[box], each, mask) for each in (unmoved, moved))
         sequences[name] = Aligned(moved, mask, found, before, after)
     return Prepared(grid, box, wall, sequences)
+
+
+def _no_overlap(sequence: str) -> sdk.Refused:
+    return sdk.Refused(
+        "no_overlap",
+        f"The {SEQUENCES[sequence]} slices do not pass through the myocardium of the cine.",
+        "Send a short-axis stack from the same examination.",
+    )

@@ -39,6 +39,7 @@ def train(samples: Sequence[sdk.Sample], settings: Settings) -> sdk.Trained:
         classifier=classifiers.TITLES[models.tuned.name],
         prevalence=float(cohort.events[training].mean()),
         scorers=scorers,
+        is_psir=sorted({bool(cohort.samples[at].data.get("is_psir")) for at in training}),
     )
     kept = models.screened.kept
     held_out = np.delete(models.fitted[scorers[0].name].probabilities, training)

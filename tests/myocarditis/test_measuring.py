@@ -24,12 +24,14 @@ COARSE = {"resample_mm": 3}
 
 @pytest.fixture(scope="module")
 def patient():
-    return phantom.simulate(np.random.default_rng(1), True, "A", phases=6)
+    return phantom.simulate(np.random.default_rng(1), True, "A", phases=6, cine_slices=12)
 
 
-def analyze(patient, folder, vendor, **options):
+def analyze(patient, folder, vendor, bin_width=25, **options):
     phantom.write(study := sdk.Phantom("myocarditis", 1, vendor), patient, **options)
-    (result,) = testing.analyze(MYOCARDITIS, study, folder, parameters=COARSE)
+    (result,) = testing.analyze(
+        MYOCARDITIS, study, folder, parameters=COARSE | {"bin_width": bin_width}
+    )
     return result
 
 
@@ -85,8 +87,30 @@ def test_waits_for_a_missing_sequence(patient, tmp_path):
 
 def test_normalisation_ignores_the_scanners_gain(patient):
     scan = patient.scans["lge"]
-    one, other = (preprocessing.normalised(gain * scan.values, scan.grid) for gain in (1, 7))
-    assert np.abs(one - other).max() < 5
+    near = np.linalg.norm(scan.grid.all_points_mm(), axis=-1) < 70
+    one, other = (preprocessing.normalised(gain * scan.values, scan.grid, near) for gain in (1, 7))
+    assert np.abs(one - other)[near].max() < 5
+
+
+def with_fluid(patient, from_mm, to_mm):
+    """Add fluid, 15 times as bright as the wall, on one side of the T2 images' centre."""
+    t2 = patient.scans["t2"]
+    offsets_mm = (np.arange(t2.grid.rows) - t2.grid.rows / 2) * t2.grid.pixel_mm[0]
+    values = t2.values.copy()
+    values[:, (offsets_mm > from_mm) & (offsets_mm < to_mm)] = 3000
+    return replace(patient, scans=patient.scans | {"t2": replace(t2, values=values)})
+
+
+def test_fluid_far_from_the_heart_changes_no_grey_value(patient, outlined, tmp_path):
+    wet = analyze(with_fluid(patient, 80, 110), tmp_path, "philips", outlined=True)
+    assert wet.hold is None
+    for name in ("t2_original_firstorder_Mean", "t2_original_firstorder_Variance"):
+        assert wet.value(name) == pytest.approx(outlined.value(name), rel=0.02)
+
+
+def test_fluid_beside_the_heart_that_sets_the_scale_holds_the_result(patient, tmp_path):
+    wet = analyze(with_fluid(patient, 50, 70), tmp_path, "philips", outlined=True, bin_width=5)
+    assert "grey_scale_t2" in [check.name for check in wet.findings.failed_checks]
 
 
 def test_too_few_grey_levels_are_refused(outlined):

@@ -206,3 +206,10 @@ def test_icc_is_that_of_an_analysis_of_variance():
     rows, readers, error = anova_lm(ols("y ~ who + by", pd.DataFrame(table)).fit()).mean_sq
     wanted = (rows - error) / (rows + error + 2 * (readers - error) / 6)
     assert reproducibility.icc(first[:, None], second[:, None]) == pytest.approx([wanted])
+
+
+def test_a_model_of_magnitude_lge_gives_no_score_for_psir(model, samples):
+    assert "probability" in score(model, samples[1]).by_region["myocardium"]
+    psir = score(model, samples[1], data=samples[1].data | {"is_psir": np.array(True)})
+    assert "probability" not in psir.by_region["myocardium"]
+    assert psir.warnings[0].startswith("No score: this LGE is PSIR")
