@@ -116,7 +116,7 @@ def _coverage(mask: Mask, source: Grid, slab_mm: float, target: Grid) -> float:
     probes = np.unravel_index(voxels[:: 1 + len(voxels) // _MOST_PROBES], mask.shape)
     covered = target.covers(source.to_patient(np.stack(probes, axis=-1)))
     has_whole_slices = is_parallel(source, target) and ADJACENT * slab_mm > target.spacing_mm[0]
-    if has_whole_slices and np.setdiff1d(probes[0], probes[0][covered]).size:
+    if has_whole_slices and not np.bincount(probes[0], covered)[probes[0]].all():
         return min(float(covered.mean()), SLICE_MISSING)
     return float(covered.mean())
 
