@@ -152,7 +152,7 @@ def _advice_on_coverage(mask: Mask, grid: Grid) -> str:
     drawn = mask.any(axis=(1, 2))
     at_edge = grid.missing_after | np.roll(grid.missing_after, 1)
     at_edge[[0, -1]] = True
-    if drawn[at_edge].any() or not drawn.any():
+    if (drawn & at_edge).any() or not drawn.any():
         return f"If the series has more slices, send them. Otherwise check {advice}"
     return f"If the series is complete, check {advice}"
 
