@@ -71,8 +71,6 @@ def train(
         members = [
             replace(m, clinical=m.clinical | values[clinical].get(m.visit, {})) for m in members
         ]
-        if checked.get("covariates", []) is None:
-            members = _without_counters(members, tables[clinical])
     known = values[outcomes] if outcomes else {each.visit: each.clinical for each in members}
     # Beside the outcome stand its echoes, such as overall survival, which would predict it best.
     if outcomes in (None, clinical) and checked.get("covariates", []) is None:
@@ -81,6 +79,8 @@ def train(
             "The outcomes share a table with the clinical values, so none of those is used. "
             """Name the ones known at the time of the scan: --set 'covariates=["age"]'."""
         )
+    elif clinical and checked.get("covariates", []) is None:
+        members = _without_counters(members, tables[clinical])
     with following("Fitting and validating") as listener:
         card = training.train(
             training.Order(profile, members, known, checked, out, report), listener

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from datetime import date
+from functools import lru_cache
 from typing import Literal
 
 Mark = Literal[".", ","]
@@ -31,6 +32,8 @@ def identifier(text: str) -> str:
 
 def fault(text: str) -> tuple[str, str] | None:
     """Say what is wrong and what to do, if a spreadsheet left a cell without its value."""
+    if not text.startswith(("=", "#", "Err:")):
+        return None
     if re.match(r"=[^\s>]", text) and identifier(text) == text:
         action = "Open the file in a spreadsheet, let it calculate, and save it."
         return "is a formula whose result was not saved", action
@@ -69,6 +72,7 @@ def _plain(text: str) -> str:
     return re.sub(r"(?<=\d)[ '’](?=\d{3}\b)", "", text)
 
 
+@lru_cache(maxsize=2**14, typed=True)  # each cell is read several times, and values repeat
 def number(text: str, mark: Mark) -> float | None:
     """The number that `text` is if `mark` is the decimal mark and the other groups thousands."""
     if isinstance(text, StoredNumber):

@@ -133,7 +133,7 @@ def _workbook_sheet(path: Path, is_table_row: RowTest, name: str) -> Sheet:
                 continue
             sheet.reset_dimensions()
             rows = [[_text(c.value, c.number_format) for c in row] for row in sheet.iter_rows()]
-            with sheet._get_source() as xml:  # type: ignore[union-attr]
+            with sheet._get_source() as xml:  # type: ignore[attr-defined]
                 merged = _fill_formulas_and_merges(rows, xml, is_uncalculated)
             if any(map(any, rows)):
                 sheets[sheet.title] = rows, merged
@@ -167,11 +167,12 @@ def _fill_formulas_and_merges(
             for position, cell in enumerate(element, start=1):
                 formula = cell.find("{*}f")
                 if formula is not None and _lacks_result(cell, is_uncalculated):
-                    column = coordinate_to_tuple(cell.get("r"))[1] if cell.get("r") else position
+                    address = cell.get("r")
+                    column = coordinate_to_tuple(address)[1] if address else position
                     rows[row_number - 1][column - 1] = f"={formula.text or '(shared formula)'}"
             element.clear()
         elif tag == "mergeCell":
-            corners = [coordinate_to_tuple(corner) for corner in element.get("ref").split(":")]
+            corners = [coordinate_to_tuple(corner) for corner in element.attrib["ref"].split(":")]
             (top, left), (bottom, right) = corners[0], corners[-1]
             if top > len(rows) or not any(rows[top - 1][left - 1 : left]):
                 continue
