@@ -133,7 +133,7 @@ def test_a_region_between_voxel_centres_is_refused(tmp_path):
 
 @pytest.mark.parametrize("missing", [0, 3], ids=["cut off", "a gap"])
 def test_a_region_with_a_slice_missing_waits(tmp_path, missing):
-    with pytest.raises(sdk.Needs, match="slices"):
+    with pytest.raises(sdk.Needs, match="cover 83%"):
         run(tmp_path, {"lesion": box(slice(0, 6), slice(4, 9), slice(3, 9))}, without_slice=missing)
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from pacsnode import sdk, testing
 from pacsnode.imaging import features
-from pacsnode.pipeline.analysis.padding import padding_checks
+from pacsnode.imaging.writing import item
+from pacsnode.pipeline.analysis.coverage import coverage_checks
 from pacsnode_radiomics.analysis import RADIOMICS
 from tests.imaging.reading import change, copies, delay, only
 from tests.support.studies import GRID, LESION_ML, ct_study, lesion, pet_study
@@ -106,9 +107,20 @@ def test_padding_beside_a_region_does_not_leak_in_by_resampling(tmp_path):
 def test_a_segment_of_any_analysis_is_checked_against_padding(tmp_path, rows, fails):
     clear = np.roll(lesion(), 5, axis=1)
     case = run(padded(np.s_[:, :rows], clear), tmp_path).case
-    checks = padding_checks(sdk.Findings(segments=[sdk.Segment("wall", lesion())]), case)
+    checks = coverage_checks(sdk.Findings(segments=[sdk.Segment("wall", lesion())]), case)
 
     assert [check.passed for check in checks] == [False] * fails
+
+
+def test_a_segment_of_any_analysis_is_checked_against_missing_slices(tmp_path):
+    clear = np.roll(lesion(), 2, axis=0)
+    phantom, _ = scanned(np.zeros(GRID.shape), mask=clear)
+    del phantom.instances[1]
+    case = run(phantom, tmp_path).case
+    segments = [sdk.Segment("clear", clear[1:]), sdk.Segment("beside", lesion()[1:])]
+
+    check = only(coverage_checks(sdk.Findings(segments=segments), case))
+    assert (check.passed, check.message.endswith("next to beside.")) == (False, True)
 
 
 def second_pass(shift_mm=0, **attributes):
@@ -208,6 +220,19 @@ def test_an_extra_image_type_on_half_of_a_series_does_not_split_it(tmp_path):
     change(phantom.instances[:4], ImageType=["ORIGINAL", "PRIMARY", "AXIAL", "ADD"])
 
     assert run(phantom, tmp_path).value("volume") == pytest.approx(LESION_ML)
+
+
+def test_a_run_names_the_images_and_contours_that_it_could_not_read(tmp_path):
+    phantom, images = scanned(np.random.default_rng(0).normal(0, 50, GRID.shape))
+    change(images[:1], PixelSpacing=None)
+    structures = phantom.instances[-1]
+    structures.StructureSetROISequence.append(item(ROINumber=2, ROIName="wire"))
+    line = item(ContourGeometricType="OPEN_PLANAR", ContourData=[0, 0, 0, 5, 5, 0])
+    structures.ROIContourSequence.append(item(ReferencedROINumber=2, ContourSequence=[line]))
+    said = " ".join(run(phantom, tmp_path).findings.warnings)
+
+    assert "no usable PixelSpacing" in said
+    assert "wire" in said
 
 
 def test_a_region_over_two_pixel_sizes_is_refused_for_that_cause(tmp_path):

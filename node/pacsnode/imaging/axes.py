@@ -154,7 +154,7 @@ def _even_out_phases(layout: Layout) -> None:
     fewest, most = min(map(len, columns)), max(map(len, columns))
     for column in columns:
         declared = _declared_phases(column)
-        if len(column) < declared and (fewest < most or _skips_a_phase(column)):
+        if len(column) < declared and (fewest < most or _phases_spanned(column) == declared):
             message = f"{len(column)} of the {declared} phases of a slice have arrived."
             raise Needs("incomplete_series", message, _SEND_THE_REST)
     if fewest == most or any(len(column) != _declared_phases(column) for column in columns):
@@ -176,11 +176,10 @@ def _even_out_phases(layout: Layout) -> None:
         layout.doubts.append(Reason("uneven_phases", message))
 
 
-def _skips_a_phase(column: list[Frame]) -> bool:
-    """Tell whether the trigger times leave room for another phase, from the R wave on."""
-    steps_ms = np.diff([0, *map(_trigger_ms, column)])
-    usual_ms = np.median(steps_ms)
-    return bool(steps_ms[0] > 0.9 * usual_ms or steps_ms.max() > 1.8 * usual_ms)
+def _phases_spanned(column: list[Frame]) -> int:
+    """Count the phases that the trigger times have room for, from the R wave to the last one."""
+    step_ms = np.median(np.diff([0, *map(_trigger_ms, column)]))
+    return int(_trigger_ms(column[-1]) / step_ms + 1.1) if step_ms > 0 else len(column)
 
 
 def _is_retake(column: list[Frame], depth: int) -> bool:

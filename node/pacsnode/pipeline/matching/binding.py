@@ -44,8 +44,22 @@ def bind(offer: Offer, root: Path, target: str, primary: Stack | None) -> tuple[
     case = Case(stacks, filed_with=None if stacks else offer.any_series())
     if case.filed_with:
         binding = replace(binding, filed_with=_stack(case.filed_with, False, supplied, root))
-    job = replace(job_for(profile, binding), target=target, notes=notes_on(picked, left))
+    notes = notes_on(picked, left) + _notes_on_skipped(offer, case, picked)
+    job = replace(job_for(profile, binding), target=target, notes=notes)
     return _with_model(job, case, offer, root), case.primary
+
+
+def _notes_on_skipped(offer: Offer, case: Case, picked: list[Picked]) -> list[str]:
+    """Name what could not be read of the region files and the series that a run uses."""
+    files = {taken.drawn.source.path for taken in picked}
+    series = {uid for stack in case.stacks.values() for uid in stack.series_uids}
+    notes = []
+    for skipped in offer.study.skipped:
+        if files.intersection(skipped.files):
+            notes.append(f"{skipped.name} is left out. {skipped.reason}")
+        elif series.intersection(skipped.series_uids) and skipped.reason.code != "not_an_input":
+            notes.append(f"Some images of {skipped.name} are left out. {skipped.reason}")
+    return notes
 
 
 def job_for(profile: Profile, binding: Binding) -> Job:

@@ -1,15 +1,47 @@
-"""The check that no analysis has taken the padding of an image for tissue."""
+"""The checks that every segment, of whichever analysis, lies where the patient was imaged."""
 
 import numpy as np
 import scipy
 
-from pacsnode.sdk import Case, Check, Findings, Grid, Mask, Stack, bounding_box
+from pacsnode.sdk import Case, Check, Findings, Grid, Mask, Role, Segment, Stack, bounding_box
 
 _MARGIN_MM = 5
 """Filters and resampling carry a pixel's value about this far."""
+_SAMPLED = Role.LGE, Role.T2_WEIGHTED, Role.T1_MAP, Role.T1_MAP_POST, Role.T2_MAP
+"""These scans often have a few slices at chosen levels, with any gaps between them."""
 
 
-def padding_checks(findings: Findings, case: Case) -> list[Check]:
+def coverage_checks(findings: Findings, case: Case) -> list[Check]:
+    """Give a failed check for each stack that has padding or a missing slice at a segment."""
+    return _padding_checks(findings, case) + _gap_checks(findings, case)
+
+
+def _stack_of(segment: Segment, case: Case) -> Stack:
+    return case.stacks[segment.on] if segment.on else case.primary
+
+
+def _gap_checks(findings: Findings, case: Case) -> list[Check]:
+    checks = []
+    for stack in case.stacks.values():
+        missing = stack.grid.missing_after
+        if stack.role in _SAMPLED or not missing.any():
+            continue
+        beside = missing | np.roll(missing, 1)
+        labels = [
+            segment.label
+            for segment in findings.segments
+            if _stack_of(segment, case) is stack and segment.mask[beside].any()
+        ]
+        if labels:
+            message = (
+                f"{stack.modality} {stack.name} has a gap as wide as a missing slice, in or next "
+                f"to {', '.join(labels)}."
+            )
+            checks.append(Check("missing_slice", False, message))
+    return checks
+
+
+def _padding_checks(findings: Findings, case: Case) -> list[Check]:
     """Give a failed check for each stack that has padding in or next to a segment.
 
     An analysis that leaves padding out by itself says so with a check of the same name.
@@ -23,9 +55,7 @@ def padding_checks(findings: Findings, case: Case) -> list[Check]:
         labels = [
             segment.label
             for segment in findings.segments
-            if _touches_padding(
-                segment.mask, case.stacks.get(segment.on or "", case.primary).grid, stack
-            )
+            if _touches_padding(segment.mask, _stack_of(segment, case).grid, stack)
         ]
         if labels:
             message = (
