@@ -22,8 +22,9 @@ from pacsnode_myocarditis.preprocessing import SEQUENCES, Aligned, Prepared
 
 _LEAST_COVERAGE, _WHOLE = 0.2, 0.9
 """Three slices of ten cover about a third of the wall."""
-_LEAST_GREY = 100
-"""On the scale of 0 to 1,000. It is for cine and T2, since LGE makes the wall dark on purpose."""
+_LEAST_GREY = {"cine": 40, "t2": 100}
+"""The wall's median on the scale of 0 to 1,000. The cines of 43 Sunnybrook patients have 62 to 342
+before N4. LGE has no limit, since it makes the wall dark on purpose."""
 
 
 class Parameters(cardiac.ContourParameters):
@@ -55,7 +56,7 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
     data = patch.to_data() | {"is_psir": np.array(case.stacks["lge"].traits.variant == "psir")}
     return findings + sdk.Findings(
         features,
-        checks=[_grey_scale(name, heart.sequences[name]) for name in ("cine", "t2")],
+        checks=[_grey_scale(name, heart.sequences[name]) for name in _LEAST_GREY],
         pages=list(figures.sequence_pages(heart, source)),
         summary=[f"{len(features):,} radiomic features were measured; they are in the export."],
         data=data | ({} if age is None else {"age_years": np.array(age)}),
@@ -66,9 +67,9 @@ def _grey_scale(name: str, aligned: Aligned) -> sdk.Check:
     """Fluid that touches the heart is part of its surroundings, and can still set the scale."""
     median = float(np.median(aligned.values[aligned.mask]))
     message = f"On the {SEQUENCES[name]} image the wall's median is {median:.0f} of 1,000"
-    if median >= _LEAST_GREY:
+    if median >= _LEAST_GREY[name]:
         return sdk.Check(f"grey_scale_{name}", True, f"{message}.")
-    cause = f"under {_LEAST_GREY}, something far brighter beside the heart has set the scale"
+    cause = f"under {_LEAST_GREY[name]}, something far brighter beside the heart has set the scale"
     return sdk.Check(f"grey_scale_{name}", False, f"{message}; {cause}.")
 
 

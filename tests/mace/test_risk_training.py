@@ -139,6 +139,8 @@ def test_any_other_score_is_called_a_ranking(samples, tmp_path, change, settings
     assert "event_risk" not in found.by_region["global"]
     assert "a ranking and not a risk" in found.summary[1]
     assert reason in found.summary[1]
+    if reason == "chance":
+        assert [check.name for check in found.failed_checks] == ["beats_chance"]
     assert "%" not in "".join(found.summary)
 
 
