@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from pacsnode import cardiac, sdk
+from pacsnode.imaging.times import age_years
 from pacsnode_myocarditis import (
-    clinical,
     cohort,
     diagnosis,
     extraction,
@@ -48,7 +48,7 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
         for name, value in extraction.extract(patch).items()
         for unit in [extraction.unit_of(name)]
     ]
-    age = clinical.age_years(case.primary)
+    age = age_years(case.primary.tags)
     source = "automatic" if ventricle.is_automatic else "as supplied"
     findings = replace(contour, segments=[replace(s, pictured=False) for s in contour.segments])
     for name in ("t2", "lge"):

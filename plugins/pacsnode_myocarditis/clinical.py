@@ -1,11 +1,8 @@
-"""Age from the header, and the choice of clinical variables by logistic regression."""
+"""The clinical variables, and their choice by logistic regression."""
 
-import re
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -17,25 +14,6 @@ from pacsnode.learning.design import Design, Row
 
 AGE, AGE_COLUMNS = "age", ("age", "age_years")
 UNIVARIATE_P, MULTIVARIATE_P = 0.10, 0.05
-
-_PER_YEAR = {"D": 365.25, "W": 365.25 / 7, "M": 12, "Y": 1}
-
-
-def age_years(stack: sdk.Stack) -> float | None:
-    """PatientAge, or else whole years since birth. Anonymisers leave zeros and the year 1900."""
-    tags = stack.tags
-    if (stated := re.fullmatch(r"(\d{1,3})([DWMY])", tags.text("PatientAge"))) and int(stated[1]):
-        years = int(stated[1]) / _PER_YEAR[stated[2]]
-        return years if years < 115 else None
-    with suppress(ValueError):
-        born, scanned = (
-            datetime.strptime(tags.text(each), "%Y%m%d")
-            for each in ("PatientBirthDate", "StudyDate")
-        )
-        years = scanned.year - born.year - (scanned.timetuple()[1:3] < born.timetuple()[1:3])
-        if born.year > 1901 and 0 < years < 115:
-            return years
-    return None
 
 
 def values_of(table: Row, data: Mapping[str, NDArray[Any]]) -> dict[str, float | str]:

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -10,9 +9,9 @@ from radiomics.featureextractor import RadiomicsFeatureExtractor
 
 from pacsnode import sdk, testing
 from pacsnode.imaging.tags import flatten
+from pacsnode.imaging.times import age_years
 from pacsnode_myocarditis import (
     MYOCARDITIS,
-    clinical,
     extraction,
     phantom,
     preprocessing,
@@ -156,4 +155,4 @@ def test_second_contours_are_used_when_there_are_enough(drawn, monkeypatch):
 def test_age_comes_from_the_header_or_is_unknown(stated, born, years):
     header = Dataset()
     header.PatientAge, header.PatientBirthDate, header.StudyDate = stated, born, "20240301"
-    assert clinical.age_years(SimpleNamespace(tags=flatten(header))) == years
+    assert age_years(flatten(header)) == years

@@ -160,6 +160,22 @@ def test_an_imported_weight_releases_a_waiting_run(tmp_path, shared, pacs, seed)
     assert value(run, "mean") == pytest.approx(4 * 87.5 / 70, rel=1e-4)
 
 
+def test_the_right_weight_replaces_one_that_held_a_run(tmp_path, shared, pacs, seed):
+    phantom = pet_study(seed)
+    for image in phantom.instances:
+        image.PatientWeight = 7
+    shared.send(*phantom.save(tmp_path / "study"))
+    (run,) = shared.settle()
+    assert (run["status"], run["reason"]["code"]) == ("held", "quality_check")
+
+    table = tmp_path / "weights.csv"
+    table.write_text(f"accession,weight_kg\n{run['accession_number']},70\n")
+    shared.command("import", "--clinical", table)
+    (run,) = (run for run in shared.settle() if run["is_current"])
+    assert value(run, "mean") == pytest.approx(4, rel=1e-4)
+    assert run["status"] == "complete"
+
+
 def test_a_mask_on_tied_series_waits_for_a_stored_choice(tmp_path, shared, pacs, seed):
     phantom = sdk.Phantom(seed=seed)
     for hounsfield in (10, 20):

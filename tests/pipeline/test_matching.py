@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import SimpleITK
+from pydicom.uid import generate_uid
 
 from pacsnode import sdk
 from pacsnode.config import read_table
@@ -133,6 +134,15 @@ def test_a_region_on_another_series_counts_only_if_the_input_allows_it(match):
         assert match(phantom, inputs).plans[0].status == status
 
 
+def test_a_region_is_not_carried_to_a_series_whose_frame_of_reference_is_unknown(match):
+    phantom = ct_study()
+    for image in phantom.pet(ZEROS + 1, GRID).images:
+        image.FrameOfReferenceUID = generate_uid()
+    regions = sdk.RegionInput(on="pet", any_series=True)
+    inputs = {"pet": sdk.StackInput(roles=["static_pet"]), "lesion": regions}
+    assert states(match(phantom, inputs)) == [("waiting", "missing_input")]
+
+
 def test_a_mask_goes_to_the_series_whose_grid_it_has(tmp_path, match):
     phantom = ct_study(with_region=False)
     phantom.pet(np.ones((4, 8, 8)), sdk.Grid.regular((4, 8, 8), (6, 4, 4)))
@@ -156,7 +166,9 @@ def test_too_many_regions_and_none_preferred_are_refused_not_sampled(match):
 def test_aliases_rename_and_two_outlines_make_a_wall(match):
     phantom, hole = sdk.Phantom(), np.zeros(GRID.shape, bool)
     hole[2:6, 6, 5:7] = True
-    phantom.regions(phantom.ct(ZEROS, GRID), {"LV Epi": lesion(), "LV ENDO": hole, "rv": hole})
+    outlines = {"LV Epi": lesion(), "LV ENDO": hole, "rv": hole}
+    epi, endo, _ = phantom.regions(phantom.ct(ZEROS, GRID), outlines).StructureSetROISequence
+    epi.ROIGenerationAlgorithm, endo.ROIGenerationAlgorithm = "MANUAL", "AUTOMATIC"
     regions = sdk.RegionInput(
         on="ct",
         aliases={"cavity": ["*endo*"]},
@@ -167,6 +179,7 @@ def test_aliases_rename_and_two_outlines_make_a_wall(match):
     masks = {each.label: each.on(GRID) for each in case.regions["heart"]}
     assert masks.keys() == {"cavity", "myocardium"}
     assert np.array_equal(masks["myocardium"], lesion() & ~hole)
+    assert {each.origin.method for each in case.regions["heart"]} == {"automatic"}
 
 
 def test_a_second_opinion_is_measured_too_and_a_successor_replaces(match):

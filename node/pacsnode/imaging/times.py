@@ -10,7 +10,7 @@ from pacsnode.imaging.tags import Tags
 
 UNKNOWN_DAY = datetime(1900, 1, 1)
 """Stands in where an anonymiser left a time and spoiled the date, so that times still order."""
-_DAYS = {"D": 1, "W": 7, "M": 365.25 / 12, "Y": 365.25}
+_PER_YEAR = {"D": 365.25, "W": 365.25 / 7, "M": 12, "Y": 1}
 
 
 def time_of_day(text: str) -> time | None:
@@ -55,15 +55,20 @@ def zone_of(tags: Tags) -> str:
 
 
 def age_years(tags: Tags) -> float | None:
-    """PatientAge, or else the time since birth. Anonymisers leave zeros and the year 1900."""
+    """Give PatientAge, or else the completed years since birth, with a fraction for an infant.
+
+    Anonymisers leave zeros and the year 1900, which give None.
+    """
     stated = re.fullmatch(r"(\d{1,3})([DWMY])", tags.text("PatientAge"))
+    dates = (tags.text(keyword) for keyword in ("PatientBirthDate", "StudyDate"))
+    born, scanned = (_parse(day, "") if len(day) == 8 else None for day in dates)
     if stated and int(stated[1]):
-        days = int(stated[1]) * _DAYS[stated[2]]
+        years = int(stated[1]) / _PER_YEAR[stated[2]]
+    elif born and scanned and born.year > 1901:
+        years = scanned.year - born.year - ((scanned.month, scanned.day) < (born.month, born.day))
+        years = years or (scanned - born).days / _PER_YEAR["D"]
     else:
-        dates = (tags.text(keyword) for keyword in ("PatientBirthDate", "StudyDate"))
-        born, scanned = (_parse(day, "") if len(day) == 8 else None for day in dates)
-        days = (scanned - born).days if born and scanned and born.year > 1901 else 0
-    years = days / _DAYS["Y"]
+        return None
     return years if 0 < years < 115 else None
 
 

@@ -122,13 +122,15 @@ def check_fits(card: Card, analysis: str, version: str, parameters: Mapping[str,
         for key in trained
         if trained.get(key) != now.get(key)
     ]
+    action = "Set the profile's parameters as they were, or train again."
     if card.version.split(".")[0] != version.split(".")[0]:
         differences.append(f"{analysis} was version {card.version} and is {version}")
+        action = "Deactivate the model, reprocess the cohort, and train again."
     if differences:
         raise Refused(
             "other_preprocessing",
             f"The model was trained with other preprocessing: {'; '.join(differences)}.",
-            "Set the profile's parameters as they were, or train again.",
+            action,
         )
 
 

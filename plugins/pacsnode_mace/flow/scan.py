@@ -86,9 +86,7 @@ def check(pet: sdk.Stack) -> None:
         raise sdk.Refused(reason.code, f"Cannot use {pet.name}. {reason.message}", reason.action)
     if pet.unit is None:
         raise sdk.Refused("no_unit", f"The unit of {pet.name} is unknown.", "Send it in Bq/ml.")
-    if not pet.grid.is_even:
-        message = f"The slices of {pet.name} are unevenly spaced."
-        raise sdk.Refused("uneven_slices", message, "If slices are missing, send them.")
+    pet.grid.check_even()
     _edges_s(pet)
 
 

@@ -117,13 +117,14 @@ class Region:
         return mask
 
     def minus(self, inner: "Region", label: str) -> Self:
-        """The wall between this outline and one inside it."""
+        """Give the wall between this outline and one inside it. It is automatic if either is."""
 
         def rasterise(grid: Grid) -> tuple[Mask, float]:
             mask, coverage = self.rasterise(grid)
             return mask & ~inner.on(grid, partly=True), coverage
 
-        return replace(self, label=label, rasterise=rasterise)
+        origin = inner.origin if inner.origin.method == "automatic" else self.origin
+        return replace(self, label=label, origin=origin, rasterise=rasterise)
 
 
 @dataclass(frozen=True, eq=False)

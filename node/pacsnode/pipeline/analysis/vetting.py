@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 
+from pacsnode.pipeline.analysis.coverage import coverage_checks
 from pacsnode.pipeline.job import Job
 from pacsnode.problems import Failed
 from pacsnode.sdk import Case, Check, Findings, Landmark, Region
@@ -14,7 +15,7 @@ from pacsnode.sdk.drawing import BODY_PIXELS
 
 def with_input_notes(findings: Findings, case: Case, job: Job) -> Findings:
     """Add what the node knows of the inputs."""
-    warnings, checks = list(job.notes), []
+    warnings, checks = list(job.notes), list(coverage_checks(findings, case))
     for stack in case.stacks.values():
         warnings += [f"{stack.modality} {stack.name}: {note}" for note in stack.notes]
         checks += [Check(doubt.code, False, doubt.message) for doubt in stack.doubts]

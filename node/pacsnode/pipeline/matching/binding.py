@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pacsnode.imaging.pet import in_suv
+from pacsnode.imaging.pet import weight_that_counts
 from pacsnode.imaging.stack import Stack
 from pacsnode.learning.modelfile import check_fits
 from pacsnode.pipeline.job import Binding, BoundDrawing, BoundStack, Job
@@ -14,7 +14,7 @@ from pacsnode.pipeline.matching.selection import Drawn, Picked, notes_on, pick, 
 from pacsnode.pipeline.matching.supplied import Supplied
 from pacsnode.pipeline.matching.targets import subject_of
 from pacsnode.pipeline.profiles import Profile
-from pacsnode.problems import Needs, Refused
+from pacsnode.problems import Refused
 from pacsnode.sdk import Case
 from pacsnode.sdk.inputs import ClinicalInput, DrawnInput, RegionInput, StackInput
 
@@ -93,12 +93,8 @@ def _with_model(job: Job, case: Case, offer: Offer, root: Path) -> Job:
 
 
 def _stack(stack: Stack, suv: bool, supplied: Supplied, root: Path) -> BoundStack:
-    suv, weight_kg = suv and stack.modality == "PT", None
-    if suv:
-        try:
-            in_suv(stack)
-        except Needs:
-            in_suv(stack, weight_kg := supplied.weight_kg)
+    suv = suv and stack.modality == "PT"
+    weight_kg = weight_that_counts(stack, supplied.weight_kg) if suv else None
     return BoundStack(
         stack.id,
         sorted(_name(path, root) for path in stack.files),

@@ -68,8 +68,12 @@ class Offer:
 
         def may_travel(drawn: Drawn) -> bool:
             """With one stack to a study, what names no series can only be meant for it."""
-            names_none = not drawn.source.series_uids and not self.stack_input(spec.on).each
-            return spec.any_series or names_none
+            if not drawn.source.series_uids:
+                return spec.any_series or not self.stack_input(spec.on).each
+            homes = self.homes(drawn, spec.on)
+            return spec.any_series and placing.carried_to(
+                drawn, homes, stack.grid.frame_of_reference
+            )
 
         return [
             each

@@ -65,11 +65,11 @@ def _stack(stack: Stack, supplied: Supplied) -> dict[str, Any]:
         described["durations_s"] = stack.timeline.durations_s.round(4).tolist()
     if stack.modality == "PT":
         try:
-            conversion = in_suv(stack, supplied.weight_kg).conversion
-            described["suv"] = conversion and asdict(conversion)
+            stack = in_suv(stack, supplied.weight_kg)
+            described["suv"] = stack.conversion and asdict(stack.conversion)
         except Problem as problem:
             described["suv"] = {"factor": None, "reason": asdict(problem.reason)}
-    return described
+    return described | {"doubts": [asdict(doubt) for doubt in stack.doubts]}
 
 
 def _drawn(drawn: Drawn) -> dict[str, Any]:
