@@ -3,6 +3,8 @@
 import os
 import re
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -23,7 +25,14 @@ jax.numpy.ones(3).sum().block_until_ready()
 
 
 @pytest.fixture
-def offline(tmp_path):
+def home():
+    """Its path is short, since that of the fork server's socket may have only 107 bytes."""
+    with TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def offline(tmp_path, home):
     """Give a function that runs a command with only a loopback interface and an empty HOME.
 
     It returns the IP addresses and ports that any process tried, those that they listened on, and
@@ -36,8 +45,8 @@ def offline(tmp_path):
         pytest.fail(message) if os.environ.get("CI") == "true" else pytest.skip(message)
 
     def observe(*command):
-        home, trace = tmp_path / "home", tmp_path / "trace.txt"
-        (home / "tmp").mkdir(parents=True)
+        trace = tmp_path / "trace.txt"
+        (home / "tmp").mkdir()
         # Nothing else is inherited, since this process has already switched the telemetry off.
         env = {"HOME": str(home), "TMPDIR": str(home / "tmp"), "PATH": os.defpath}
         with_loopback = "sh", "-c", f'{system_tool("ip")} link set lo up && exec "$@"', "sh"

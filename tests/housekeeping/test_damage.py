@@ -66,8 +66,6 @@ def test_verify_names_each_kind_of_file_and_the_backup_mends_them(site, tmp_path
     with pytest.raises(Failed, match="and 3 more are missing or damaged"):
         site.command("verify")
     assert verdicts(site)["files"] == "failed"
-    for path in victims:
-        path.touch()
     with pytest.raises(Failed, match="has lost 4 files"):
         site.command("backup", folder)
     assert "4 mended, 0 damaged" in site.command("verify", "--mend", folder)
@@ -159,6 +157,37 @@ def test_reindex_gets_out_of_a_damaged_index(site, table, runs):
     assert (site.count(Study), site.count(Run)) == (3, runs)
     assert site.store.sending_paused.exists()
     assert (verdicts(site)["index"], site.store.is_index_damaged) == ("ok", False)
+
+
+def test_reindex_saves_the_tables_of_an_index_that_was_cut_short(site):
+    site.store.database.close()
+    index = site.store.root / "index.sqlite"
+    with closing(sqlite3.connect(index)) as connection:
+        connection.executescript("VACUUM; CREATE TABLE last_page (x)")
+    os.truncate(index, index.stat().st_size - 4096)
+    assert "Tables that are lost: none" in site.command("reindex")
+    assert (site.count(Study), site.count(Run)) == (3, 3)
+
+
+def test_an_empty_index_beside_stored_images_is_damaged(site):
+    site.store.database.close()
+    os.truncate(site.store.root / "index.sqlite", 0)
+    assert verdicts(site)["index"] == "failed"
+    with pytest.raises(Failed, match="its index is empty"):
+        site.command("verify")
+    assert "Indexed 27 files" in site.command("reindex")
+
+
+def test_reindex_trusts_no_header_of_a_damaged_file(site):
+    path = image_of(site, 1)
+    flip(path, path.read_bytes().rindex(pydicom.dcmread(path).SOPInstanceUID.encode()) + 8)
+    wreck(site, "instances")
+    assert "Indexed 26 files" in site.command("reindex")
+    with pytest.raises(Failed, match=path.name):
+        site.command("verify")
+    assert site.add(*instances(1)).count(Outcome.NEW) == 1
+    assert "0 damaged" in site.command("verify")
+    assert site.count(Instance) == 27
 
 
 def test_restore_gets_out_of_a_damaged_index(site, tmp_path):

@@ -285,7 +285,7 @@ def test_a_purge_finds_a_study_that_was_found_and_never_came(rig, pacs):
 def test_a_study_that_grew_is_fetched_though_its_results_went_elsewhere(rig, orthanc):
     phantom = study(0)
     paths = phantom.save(rig.folder / "whole")
-    orthanc.start().upload(paths)
+    orthanc.start(free_port()).upload(paths)
     link(rig, "get", orthanc.port)
     rig.receive(phantom, slice(-1)).work()
     assert (stored(rig), len(rig.sent())) == (8, 1)
@@ -295,7 +295,7 @@ def test_a_study_that_grew_is_fetched_though_its_results_went_elsewhere(rig, ort
 
 def test_results_that_reached_the_source_by_another_way_do_not_make_it_partial(rig, orthanc):
     phantom = study(0)
-    orthanc.start().upload(phantom.save(rig.folder / "whole"))
+    orthanc.start(free_port()).upload(phantom.save(rig.folder / "whole"))
     link(rig, "get", orthanc.port)
     rig.receive(phantom).work()
     orthanc.upload(list((rig.folder / "out").iterdir()))

@@ -69,7 +69,7 @@ def restore(
         show.say(
             "After the restore, `pacsnode reindex` adds the images that came since the backup."
         )
-    with options.opened(config, create=True) as (_, store):
+    with options.opened(config, create=True, repairs=True) as (_, store):
         tally = restore(store, folder, options.actor(by), partial(show.track, doing="Copying"))
         show.say(f"Restored the index and {show.count(tally.copied, 'file')} to {store.root}.")
         for destination, number in pending_deliveries(store).items():
@@ -144,7 +144,7 @@ def reindex(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
         lost = ", ".join(salvage.salvage(damaged)) or "none"
         show.warn(f"The index was damaged, and is now {damaged}. Tables that are lost: {lost}.")
         show.say("Sending is paused. Check `pacsnode runs`, then run `pacsnode resume`.")
-    with options.opened(config) as (_, store):
+    with options.opened(config, repairs=True) as (_, store):
         result = rebuild_catalogue(store, lambda paths: show.track(paths, "Reading"))
     for path, reason in result.damaged.items():
         show.warn(f"{path}: {reason}")

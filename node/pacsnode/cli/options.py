@@ -94,7 +94,9 @@ def actor(given: str | None) -> str:
 
 
 @contextmanager
-def opened(path: Path, create: bool = False) -> Iterator[tuple["Config", "Store"]]:
+def opened(
+    path: Path, create: bool = False, repairs: bool = False
+) -> Iterator[tuple["Config", "Store"]]:
     from pacsnode.config import load_config
     from pacsnode.store import Store
 
@@ -105,7 +107,7 @@ def opened(path: Path, create: bool = False) -> Iterator[tuple["Config", "Store"
             f"There is no data directory {config.node.data_dir} yet.",
             "`pacsnode serve` or `pacsnode import` makes it.",
         )
-    with Store.of(config.node) as store:
+    with Store.of(config.node, repairs) as store:
         yield config, store
 
 

@@ -14,7 +14,7 @@ from pacsnode.problems import Failed, UsageError
 from pacsnode.store import Store, audit, copying, discards, files, integrity, migrations
 from pacsnode.store.integrity import sha256_of
 from pacsnode.store.strays import PATH_COLUMNS
-from pacsnode.store.tables import Instance, StoredModel
+from pacsnode.store.tables import Instance, StoredFile, StoredModel
 from pacsnode.store.tables.audit import AuditEntry
 from pacsnode.store.vault import CONTENTS, Vault, connected, copy_into
 
@@ -127,7 +127,8 @@ def _kept(
     with store.reading() as session:
         # A file that has no hash in the index has never changed either.
         wanted = integrity.expected(session, path) or (before["sha256"] if before else "")
-    if before and is_unchanged and before["sha256"].startswith(wanted):
+        is_suspect = session.scalar(select(StoredFile.damaged_at).filter_by(path=path))
+    if before and is_unchanged and not is_suspect and before["sha256"].startswith(wanted):
         return before
     copy, sha256 = copy_into(vault.incoming, source)
     if not sha256.startswith(wanted) and not _is_sound_after_all(store, path, sha256, wanted):

@@ -18,7 +18,7 @@ from pacsnode.config import NodeSettings
 from pacsnode.problems import Failed, UsageError
 from pacsnode.store import clock, files, tables
 from pacsnode.store.database import Database
-from pacsnode.store.sqlite import DAMAGE_MARK, Sqlite
+from pacsnode.store.sqlite import DAMAGE_MARK, INDEX_DAMAGED, Sqlite
 from pacsnode.store.tables.work import Worker
 
 _FOLDERS = ("set-aside", "images", "regions", "runs", "releases", "models", "scratch")
@@ -30,7 +30,8 @@ _DAY_S = 24 * 3600
 class Store:
     """One data directory and its index, which several processes may have open."""
 
-    def __init__(self, root: Path, shared: Database | None = None) -> None:
+    def __init__(self, root: Path, shared: Database | None = None, repairs: bool = False) -> None:
+        """Only a command that `repairs` the store may start a new index beside stored images."""
         self.root, self.is_shared = root, shared is not None
         try:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -47,19 +48,19 @@ class Store:
             ) from error
         self.database: Database = shared or Sqlite(root)
         try:
-            self._migrate()
+            self._migrate(repairs)
         except DatabaseError as error:
             raise self.database.unusable(error.orig) from error
         self.volume = self._volume_id() if self.is_shared else ""
         """The same on all machines that really share the directory."""
 
     @classmethod
-    def of(cls, settings: NodeSettings) -> Self:
+    def of(cls, settings: NodeSettings, repairs: bool = False) -> Self:
         if settings.database_url is None:
-            return cls(settings.data_dir)
+            return cls(settings.data_dir, None, repairs)
         from pacsnode.store.postgres import Postgres  # one machine need not import psycopg
 
-        return cls(settings.data_dir, Postgres(settings))
+        return cls(settings.data_dir, Postgres(settings), repairs)
 
     def __enter__(self) -> Self:
         return self
@@ -155,12 +156,18 @@ class Store:
                     files.put(files.write_temporary(self.scratch, uuid4().hex.encode()), path)
         return path.read_text()
 
-    def _migrate(self) -> None:
+    def _migrate(self, repairs: bool) -> None:
         with self.database.engine.connect() as connection:
             known = inspect(connection).has_table("alembic_version")
             found = known and connection.scalar(text("SELECT version_num FROM alembic_version"))
         if found == tables.REVISION:
             return
+        if not (found or repairs) and any(self.root.glob("images/*/*.dcm")):
+            raise Failed(
+                INDEX_DAMAGED,
+                f"{self.root} has stored images, but its index is empty or missing.",
+                "Run `pacsnode restore BACKUP`, or without a backup `pacsnode reindex`.",
+            )
         if found and found > tables.REVISION:
             raise Failed(
                 "newer_index",

@@ -98,7 +98,8 @@ def _in_name(path: str) -> str | None:
 
 def _at_or_under(path: str) -> ColumnElement[bool]:
     """Select the row of a file, or those of a folder's files."""
-    return (StoredFile.path == path) | StoredFile.path.between(f"{path}/", f"{path}0")
+    is_under = (StoredFile.path > f"{path}/") & (StoredFile.path < f"{path}0")  # 0 follows /
+    return (StoredFile.path == path) | is_under
 
 
 def files_of(store: Store, folder: str) -> list[str]:
@@ -119,7 +120,9 @@ def all_files(store: Store, prefix: str = "") -> Iterator[str]:
         for column in (RegionFile.path, FormerRegionFile.path, SetAside.path):
             others += session.scalars(select(column).distinct())
         folders = [*session.scalars(select(Run.folder)), *session.scalars(select(Release.folder))]
+        unnamed = [path for path in known_damaged(session) if not is_named(session, path)]
     yield from images
+    others += unnamed
     yield from (path for path in dict.fromkeys(others) if Path(path).name.startswith(prefix))
     for folder in folders:
         if folder and Path(folder).name.startswith(prefix):

@@ -41,6 +41,10 @@ def rebuild_catalogue(
         purged = {Path(each).stem for each in session.scalars(select(Discard.path))} - {*senders}
         passed_over = {*session.scalars(select(Instance.digest)), *purged}
         for path in track([each for each in paths if each.stem not in passed_over]):
+            name = store.image_path(path.stem)
+            if path.stem not in senders and not integrity.judge(store, session, name):
+                result.damaged[path] = integrity.reason([name])  # its header cannot be trusted
+                continue
             try:
                 instance = read_instance(path)
             except Refused as refusal:
@@ -56,7 +60,4 @@ def rebuild_catalogue(
             )
             catalogue(session, instance, senders.get(path.stem, "unknown"), not is_copy)
             result.indexed += 1
-            name = store.image_path(path.stem)
-            if path.stem not in senders and not integrity.judge(store, session, name):
-                result.damaged[path] = integrity.reason([name])
     return result

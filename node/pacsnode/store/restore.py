@@ -54,7 +54,8 @@ def mend(store: Store, folder: Path, damaged: Iterable[str]) -> None:
             for entry in index.execute(select(CONTENTS).where(within)):
                 with store.writing() as session:  # so that no purge comes between
                     wanted = integrity.expected(session, entry.path) or ""
-                    if entry.sha256.startswith(wanted) and integrity.is_named(session, path):
+                    is_wanted = path in integrity.known_damaged(session)
+                    if entry.sha256.startswith(wanted) and is_wanted:
                         _put_back(store, vault, entry, workspace)
             if (store.root / path).is_dir():  # the whole folder was lost
                 with store.writing() as session:

@@ -13,10 +13,13 @@ from pacsnode.store import Store, files, migrations, tables
 from pacsnode.store.sqlite import DAMAGE_MARK, INDEX_DAMAGED, Sqlite
 from pacsnode.store.vault import connected
 
+_READ_CUT_FILES = "PRAGMA writable_schema = ON"
+"""Without this, SQLite reads nothing of a file that is shorter than its header says."""
+
 
 def is_damaged(settings: NodeSettings) -> bool:
     """Read the whole of a node's SQLite index, and tell whether it is damaged."""
-    if settings.database_url or not (settings.data_dir / "index.sqlite").exists():
+    if settings.database_url or not settings.data_dir.is_dir():
         return False
     try:
         with Store.of(settings) as store:
@@ -52,6 +55,7 @@ def salvage(damaged: Path) -> list[str]:
     draft.unlink(missing_ok=True)
     try:
         with closing(sqlite3.connect(damaged)) as source:
+            source.execute(_READ_CUT_FILES)
             (revision,) = source.execute("SELECT version_num FROM alembic_version").fetchone()
     except (sqlite3.DatabaseError, TypeError):
         return sorted(tables.Base.metadata.tables)
@@ -60,6 +64,7 @@ def salvage(damaged: Path) -> list[str]:
         (schema := MetaData()).reflect(index)
     with closing(sqlite3.connect(draft)) as connection:
         connection.execute("PRAGMA foreign_keys = ON")  # a table goes with one that it refers to
+        connection.execute(_READ_CUT_FILES)
         connection.execute("ATTACH ? AS damaged", [str(damaged)])
         names = [table.name for table in schema.sorted_tables if table.name != "alembic_version"]
         lost = [name for name in names if not _copy(connection, name)]
