@@ -260,3 +260,42 @@ def test_a_clinical_weight_is_checked_too(read, suv):
     assert doubts(suv(pet(PatientWeight=None), 6.64)) == ["plausible_weight"]
     assert doubts(suv(pet(PatientWeight=154), 70)) == ["consistent_weight"]  # pounds
     assert weight_that_counts(only(read(pet()).stacks), 72.0) is None
+
+
+@pytest.mark.parametrize(
+    ("mbq", "weight_kg", "is_held"),
+    [
+        (15, 48, True),
+        (12, 38, True),
+        (20, 60, True),
+        (555, 48, False),
+        (14, 3, False),
+        (20, 10, False),
+        (26, 25, False),
+    ],
+)
+def test_millicuries_of_a_light_patient_are_told_from_a_childs_dose(suv, mbq, weight_kg, is_held):
+    patient = {"PatientAge": None, "PatientBirthDate": "", "PatientSize": None}
+    stack = suv(pet(RadionuclideTotalDose=mbq * 1e6, PatientWeight=weight_kg, **patient))
+    assert doubts(stack) == ["plausible_dose"] * is_held
+    assert all(f"{37 * mbq} MBq" in doubt.message for doubt in stack.doubts)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Fluordesoxyglucose",
+        "Fluorodésoxyglucose",
+        "2-Deoxy-2-fluoro-D-glucose",
+        "Fludeoxyglucose",
+        "2-Fluor-2-desoxy-D-Glukose",
+        "Fluorodesossiglucosio",
+        "Fluorodesoxiglicose",
+        "Glucotep",
+    ],
+)
+def test_early_fdg_is_doubted_in_every_spelling(suv, name):
+    images = of_nuclide("^18^Fluorine", 6586.2, name, 350, "20240301095500")
+    for image in images:
+        image.SpecificCharacterSet = "ISO_IR 192"
+    assert doubts(suv(images)) == ["plausible_uptake_time"]

@@ -21,23 +21,25 @@ class Nuclide:
     """Most doses in millicuries that were entered as megabecquerels lie below this."""
     most_mbq_per_kg: float
     most_mbq: float
+    most_usual_mbq: float
+    """The top of everyday adult doses. A dose under a 37th of it may be in millicuries."""
 
 
-F18 = Nuclide("F-18", "fluor(ine)?", 6586.2, 0.3, 20, 1100)
-RB82 = Nuclide("Rb-82", "rubidium", 75.45, 1.5, 60, 4500)
+F18 = Nuclide("F-18", "fluor(ine)?", 6586.2, 0.3, 20, 1100, 820)
+RB82 = Nuclide("Rb-82", "rubidium", 75.45, 1.5, 60, 4500, 2400)
 _KNOWN = (
     F18,
     RB82,
-    Nuclide("O-15", "oxygen", 122.24, 0.7, 60, 4500),
-    Nuclide("N-13", "nitrogen", 597.9, 0.5, 30, 1500),
-    Nuclide("C-11", "carbon", 1221.8, 0.4, 30, 1500),
-    Nuclide("Ga-68", "gallium", 4062.6, 0.2, 15, 600),
-    Nuclide("Cu-64", "copper", 45_724, 0.2, 15, 1000),
-    Nuclide("Y-90", "yttrium", 230_580, 1, 250, 10_000),
-    Nuclide("Zr-89", "zirconium", 282_276, 0.025, 5, 200),
-    Nuclide("I-124", "iodine", 360_806, 0.05, 10, 400),
+    Nuclide("O-15", "oxygen", 122.24, 0.7, 60, 4500, 2400),
+    Nuclide("N-13", "nitrogen", 597.9, 0.5, 30, 1500, 1000),
+    Nuclide("C-11", "carbon", 1221.8, 0.4, 30, 1500, 820),
+    Nuclide("Ga-68", "gallium", 4062.6, 0.2, 15, 600, 300),
+    Nuclide("Cu-64", "copper", 45_724, 0.2, 15, 1000, 300),
+    Nuclide("Y-90", "yttrium", 230_580, 1, 250, 10_000, 5000),
+    Nuclide("Zr-89", "zirconium", 282_276, 0.025, 5, 200, 80),
+    Nuclide("I-124", "iodine", 360_806, 0.05, 10, 400, 200),
 )
-_OTHER = Nuclide("this nuclide", "", 0, 0.03, 60, 10_000)
+_OTHER = Nuclide("this nuclide", "", 0, 0.03, 60, 10_000, 820)
 
 
 def by_half_life(tags: Tags) -> Nuclide:

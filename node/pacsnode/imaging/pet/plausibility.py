@@ -31,6 +31,7 @@ _WEIGHT_BY_AGE = np.array(
 )
 _BMI_BY_HEIGHT = np.array([(30, 4, 30), (60, 8, 30), (100, 9, 45), (150, 10, 85)])
 """The height in cm, with the least and the most body mass index in kg/m²."""
+_MBQ_PER_MCI = 37
 _LEAST_FDG_UPTAKE_S = 20 * 60
 _MOST_UPTAKE_HALF_LIVES = 4
 _NO_TRACER_NAME = r"(?i)solution|unknown|other|none|(fluorine|f|18|\W)*"
@@ -67,18 +68,26 @@ def _is_within(value: float, limits: Floats, at: float) -> bool:
 
 
 def of_dose(tags: Tags, dose_bq: float, weight_kg: float) -> list[Reason]:
-    """Doubt a dose that is not given of this nuclide to a patient of this weight."""
+    """Doubt a dose that is not given of this nuclide to this weight, or may be in mCi."""
     nuclide, dose_mbq = nuclides.by_half_life(tags), dose_bq / 1e6
     least_mbq = nuclide.least_mbq_per_kg * weight_kg
     most_mbq = min(nuclide.most_mbq_per_kg * weight_kg, nuclide.most_mbq)
-    if least_mbq <= dose_mbq <= most_mbq:
+    converted_mbq = _MBQ_PER_MCI * dose_mbq
+    if not least_mbq <= dose_mbq <= most_mbq:
+        message = (
+            f"The dose of {dose_mbq:.4g} MBq is implausible for {weight_kg:g} kg: "
+            f"{least_mbq:.4g} to {most_mbq:.4g} MBq of {nuclide.name} is expected."
+        )
+        if least_mbq <= converted_mbq <= most_mbq:
+            message += " It may be in millicuries."
+    elif converted_mbq <= min(most_mbq, nuclide.most_usual_mbq):
+        # A child's small dose passes, because 37 times it is too much for the child's weight.
+        message = (
+            f"The dose of {dose_mbq:.4g} MBq is very low for {weight_kg:g} kg. It may be in "
+            f"millicuries, which would be {converted_mbq:.4g} MBq."
+        )
+    else:
         return []
-    message = (
-        f"The dose of {dose_mbq:.4g} MBq is implausible for {weight_kg:g} kg: "
-        f"{least_mbq:.4g} to {most_mbq:.4g} MBq of {nuclide.name} is expected."
-    )
-    if least_mbq <= 37 * dose_mbq <= most_mbq:
-        message += " It may be in millicuries."
     return [Reason("plausible_dose", message)]
 
 

@@ -7,7 +7,8 @@ from pacsnode.imaging.stack import Condition
 from pacsnode.imaging.tags import Tags
 
 _NAMES = {
-    "FDG": r"fdg|fl[uo]+r?o?deoxyglucose|fludeoxyglucose",
+    "FDG": r"fdg|(d[eé][sz]?o(x|ks|ss)[iy].*|fluoro?\W*)gl[uiy][ck]o[sz]"
+    r"|efdege|glucotep|gluscan|steripet",
     "Rb-82": r"rubidium|rb.?82|82.?rb|\brb\b",
     "NH3": r"ammonia|nh3",
     "H2O": r"water|h2o",
