@@ -54,3 +54,9 @@ def test_a_bad_list_is_refused(tmp_path, data, words):
     (path := tmp_path / "list.csv").write_bytes(data)
     with pytest.raises(UsageError, match=words):
         read_accessions(path)
+
+
+@pytest.mark.parametrize("end", ["Total", "Summe:\nMean", "Total: 3", "Total (n = 3)"])
+def test_a_closing_total_is_no_accession_number(tmp_path, end):
+    (path := tmp_path / "list.csv").write_text(f"accession\nSUM\nA1\nSUM-2\n{end}\n")
+    assert read_accessions(path) == ["SUM", "A1", "SUM-2"]

@@ -155,3 +155,49 @@ def test_no_table_is_picked_from_two_unless_one_is_hidden(tmp_path):
     book["Sheet"].sheet_state = "hidden"
     book.save(path)
     assert values(path) == {"A": {"weight_kg": 70}}
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        *(
+            (word, "mac-roman")
+            for word in ("élevé", "SØ24001", "état", "männlich", "höher", "früh")
+        ),
+        *((word, "cp850") for word in ("élevé", "état", "mäßig", "höher", "très", "año", "høy")),
+    ],
+)
+def test_macintosh_and_ms_dos_files_are_refused_until_they_are_named(tmp_path, word, encoding):
+    (path := tmp_path / "table.csv").write_text(f"accession;risk\nA1;{word}\n", encoding)
+
+    with pytest.raises(UsageError, match=r"table\.csv does not read as") as refusal:
+        values(path)
+    assert repr(word.encode(encoding).decode("cp1252")) in str(refusal.value)
+    assert values(path, encoding) == {"A1": {"risk": word}}
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "m²",
+        "µg",
+        "O’Brien",
+        "Größe",
+        "cœur",
+        "Dušan",
+        "Škoda",
+        "T °C",
+        "Mean±SD",
+        "„gut“",
+        "Gadovist®",
+        "Hodgkin–Lymphom",
+        "très élevé",
+        "¿sí?",
+        "N°lit",
+        "kg/m²",
+    ],
+)
+def test_ordinary_windows_text_is_read(tmp_path, word):
+    (path := tmp_path / "table.csv").write_text(f"accession;risk\nA1;{word}\n", "cp1252")
+
+    assert values(path) == {"A1": {"risk": word}}

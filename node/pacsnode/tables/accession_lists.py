@@ -11,7 +11,7 @@ _HEADING = re.compile(r"acc(ession)?[\s_.-]*(number|num|no|nr|#)?s?\.?", re.IGNO
 
 
 def read_accessions(path: Path, encoding: str | None = None) -> list[str]:
-    """Read the one column, or the one headed "accession". Repeats are dropped."""
+    """Read the one column, or the one headed "accession". Repeats and closing totals go."""
     sheet = read_sheet(path, lambda row: any(map(_HEADING.fullmatch, row)), encoding=encoding)
     if sheet.has_other_sheets:
         raise UsageError("bad_list", f"{path} has several sheets.", "Keep only the list.")
@@ -37,6 +37,8 @@ def read_accessions(path: Path, encoding: str | None = None) -> list[str]:
         elif not (text or cells.is_total_label(next(filter(None, row)))):
             message = f"{path}, line {line} has no accession number."
             raise UsageError("bad_list", message, "Add it, or delete the line.")
+    while found and cells.is_total_label(found[-1]):
+        found.pop()
     if not found:
         raise UsageError("bad_list", f"{path} holds no accession number.")
     return list(dict.fromkeys(found))

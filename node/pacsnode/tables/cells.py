@@ -51,7 +51,9 @@ def identifier_fault(text: str) -> tuple[str, str] | None:
 
 
 def is_total_label(text: str) -> bool:
-    return bool(re.fullmatch(rf"\W*({_TOTALS})\W*", text, re.IGNORECASE))
+    """Tell whether a cell is a label such as "Total", "Total: 12" or "Total (n = 12)"."""
+    count = r":\s*\d+|\(n\s*=\s*\d+\)"
+    return bool(re.fullmatch(rf"\W*({_TOTALS})\W*({count})?", text, re.IGNORECASE))
 
 
 def is_plus(text: str) -> bool:

@@ -321,7 +321,7 @@ class _Columns:
         marks = cells.decimal_marks([text for text, _ in parts.values()]) or self._marks
         numbers = {line: self._number(line, name, each[0], marks) for line, each in parts.items()}
         words = [line for line, value in numbers.items() if value is None]
-        has_signs = any(re.fullmatch(r"\++", texts[line]) for line in words)
+        has_signs = any(cells.is_plus(texts[line]) for line in words)
         is_graded = has_signs and set(numbers.values()) <= {None, 0, 1, 2, 3, 4}
         if (is_graded or 2 * len(words) > len(parts)) and not unit:
             return {line: str(text) for line, text in texts.items()}

@@ -27,6 +27,18 @@ _MOST_TITLE_ROWS = 1000
 _ODD_TEXT = 0.2
 """From this share of odd characters on, charset-normalizer turns a reading down by default."""
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+_MISREAD = re.compile(
+    r"""(?=[^\x00-\x7f])(?:
+      (?<=[^\W\d_]) [€…†‘“”•™‹›£¥§©«»®¶¼½¾÷] (?=[^\W\d_])  # a symbol inside a word
+    | (?<=[^\W\d_]) [‚„ƒˆ‡‰˜¡¿¢¤¦¨¬¯¸]                    # one that follows no letter
+    | [ƒˆ‡‰˜¢¤¦¨¬¯¸] (?=[^\W\d_])                         # one that starts no word
+    | ‚ (?=[^\W\d_]) (?![^\n‚]*[‘’]) | „ (?=[^\W\d_]) (?![^\n„]*[“”"])  # an unclosed quotation
+    | (?<=[a-z]) [ŠŽŒŸ] | Ÿ (?=[a-z])                     # a capital among small letters
+    | (?: Ž | (?<=[B-DF-HJ-NP-TV-Zb-df-hj-np-tv-z]) š ) (?=[b-df-hj-np-tv-xzß])  # no vowel
+    )""",  # noqa: RUF001
+    re.VERBOSE,
+)
+"""What the accented letters of Excel's Macintosh and MS-DOS files become in Windows-1252."""
 
 RowTest = Callable[[list[str]], bool]
 
@@ -76,14 +88,30 @@ def _decoded(path: Path, name: str, encoding: str | None) -> str:
         preemptive_behaviour=False,
     )
     text = max(readings, key=lambda text: "utf_8" in text.could_be_from_charset, default=None)
-    if text is None or (not encoding and text.encoding == "cp1252" and text.chaos >= _ODD_TEXT):
-        raise UsageError(
-            "bad_encoding",
-            f"{name} does not read as UTF-8, UTF-16 or {encoding or 'Windows-1252'} text.",
-            "Save it as XLSX or CSV UTF-8, or name its code page, such as cp1251, with --encoding "
-            "or node.table_encoding.",
-        )
-    return str(text)
+    example = ""
+    if text is not None:
+        if encoding or text.encoding != "cp1252":
+            return str(text)
+        example = _misread_cell(str(text))
+        if not example and text.chaos < _ODD_TEXT:
+            return str(text)
+    raise UsageError(
+        "bad_encoding",
+        f"{name} does not read as UTF-8, UTF-16 or {encoding or 'Windows-1252'} text"
+        + (f": it would hold {example!r}." if example else "."),
+        "Save it as XLSX or CSV UTF-8, or name its code page with --encoding or "
+        "node.table_encoding, such as cp1251, mac-roman (Macintosh), cp850 (MS-DOS) or cp1252.",
+    )
+
+
+def _misread_cell(text: str) -> str:
+    """Give the first cell that nobody would have typed in Windows-1252, if there is one."""
+    found = _MISREAD.search(text)
+    if not found:
+        return ""
+    at, borders = found.start(), f"[{_DELIMITERS}\r\n]"
+    before, after = text[max(0, at - 30) : at], text[at : at + 30]
+    return re.split(borders, before)[-1] + re.split(borders, after)[0]
 
 
 def _text_sheet(text: str, is_table_row: RowTest) -> Sheet:
