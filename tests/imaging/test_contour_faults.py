@@ -125,15 +125,18 @@ def test_a_contour_beyond_the_images_stops_the_region(read):
         mask_of(read(drawn([*column(4, 6, 8, half_mm=9), square(1, 10)])))
 
 
-@pytest.mark.parametrize("heights_mm", [(-4, 0, 4), (-8, -2, 4, 6), (-4, -2, 2, 4)])
-def test_a_region_that_skips_slices_is_refused(read, heights_mm):
-    with pytest.raises(Refused, match="skips slices"):
-        mask_of(read(drawn(column(*heights_mm))))
+@pytest.mark.parametrize(
+    ("heights_mm", "skip_mm"),
+    [((-4, 0, 4), 4), ((-8, -2, 4, 6), 6), ((-4, -2, 2, 4), 4), ((-4, 0, 2, 4), 4), ((-8, 8), 0)],
+)
+def test_skipped_slices_are_found(read, heights_mm, skip_mm):
+    assert only(read(drawn(column(*heights_mm))).regions).skip_mm(GRID) == skip_mm
 
 
 def test_two_objects_that_taper_towards_each_other_are_one_region(read):
     polygons = [*column(-4, 4, half_mm=8), square(5, -2), square(2, 2)]
     assert mask_of(read(drawn(polygons))).sum() == 2 * 256 + 100 + 16
+    assert not only(read(drawn(polygons)).regions).skip_mm(GRID)
 
 
 def test_contours_that_cross_are_refused_unless_the_file_says_xor(read):

@@ -119,11 +119,12 @@ def test_many_small_labels_are_labels(tmp_path):
     assert len(saved(nifti(labels), tmp_path).regions) == 59
 
 
-def test_a_mask_painted_on_every_other_slice_is_refused(tmp_path):
+def test_a_mask_painted_on_every_other_slice_skips_slices(tmp_path):
     array = np.zeros_like(MASK)
     array[::2, 2:6, 2:8] = 1
-    with pytest.raises(Refused, match="skips slices"):
-        only(saved(nifti(array), tmp_path).regions).on(GRID)
+    region = only(saved(nifti(array), tmp_path).regions)
+    for grid in (GRID, sdk.Grid.regular((40, 40, 40), (2, 2, 2), down=(0, 0, -1))):
+        assert region.skip_mm(grid) == pytest.approx(2 * GRID.spacing_mm[0])
 
 
 def test_no_slicer_segment_or_label_is_dropped_silently(tmp_path):

@@ -312,3 +312,16 @@ def test_a_zero_inside_the_image_is_padding_only_where_no_tissue_has_it(
     padding = np.isnan(only(read(images).stacks).read(padding=np.nan))
     assert padding[:, 0].all()
     assert padding[:, 3, 2].tolist() == 4 * [is_inner_padding]
+
+
+@pytest.mark.parametrize(
+    ("hounsfield", "is_padding"), [(-3024, True), (-1500, True), (-1024, False)]
+)
+def test_a_constant_far_below_air_at_the_edge_is_padding(read, hounsfield, is_padding):
+    values, expected = ramp(*AXIAL.shape), np.zeros(AXIAL.shape, bool)
+    values[:, 0] = values[:, 3, 2] = hounsfield
+    values[:, -1, 0] = -2500  # a streak from metal
+    expected[:, 0] = is_padding
+    stack = only(read(sdk.Phantom(vendor="siemens").ct(values, AXIAL).images).stacks)
+    assert stack.has_padding == is_padding
+    np.testing.assert_array_equal(stack.read(padding=np.nan), np.where(expected, np.nan, values))

@@ -336,3 +336,36 @@ def test_a_region_is_not_carried_to_images_that_cannot_show_it(tmp_path, fault):
         change(pet.images, FrameOfReferenceUID=None if fault == "none" else "1.2.3")
 
     assert list(by_modality(phantom, tmp_path)) == ["CT"]
+
+
+def test_padding_that_no_attribute_names_is_not_measured(tmp_path):
+    values = np.full(GRID.shape, 40.0)
+    values[:, :5] = -3024
+    with pytest.raises(sdk.Refused, match="20% of region lesion lies in the padding"):
+        run(scanned(values)[0], tmp_path)
+
+
+def failed_with(mask, grid, folder):
+    result = run(scanned(100.0 * mask + np.arange(grid.columns) % 2, grid, mask)[0], folder)
+    return result.value("volume"), [check.name for check in result.findings.failed_checks]
+
+
+@pytest.mark.parametrize("skipped_mm", [(-1, 1), (-7,), (-9,), ()])
+def test_a_ball_that_lacks_slices_is_held(tmp_path, skipped_mm):
+    grid = sdk.Grid.regular((16, 30, 30), (2, 1, 1))
+    points_mm = grid.all_points_mm()
+    ball = (np.linalg.norm(points_mm, axis=-1) <= 12) & ~np.isin(points_mm[..., 2], skipped_mm)
+    assert failed_with(ball, grid, tmp_path)[1] == ["skipped_slices"] * bool(skipped_mm)
+
+
+def test_two_balls_above_each_other_are_not_held(tmp_path):
+    grid = sdk.Grid.regular((24, 24, 24), (2, 1, 1))
+    balls = np.linalg.norm(np.abs(grid.all_points_mm()) - (0, 0, 11), axis=-1) <= 9
+    assert failed_with(balls, grid, tmp_path)[1] == []
+
+
+def test_two_vertebrae_are_measured_as_drawn_and_held(tmp_path):
+    grid = sdk.Grid.regular((16, 40, 40), (5, 1, 1))
+    blocks = np.zeros(grid.shape, bool)
+    blocks[2:7, 8:30, 8:32] = blocks[8:13, 8:30, 8:32] = True
+    assert failed_with(blocks, grid, tmp_path) == (pytest.approx(26.4), ["skipped_slices"])

@@ -10,6 +10,10 @@ from pacsnode.imaging.geometry import Mask
 from pacsnode.imaging.tags import Tags
 
 _KINDS = "", "Float", "DoubleFloat"
+_FAR_BELOW_AIR_HU = -1400
+"""Scanners pad with -1500, -2000, -2048 or -3024 HU. The noise of air does not reach this."""
+_FEWEST_EDGE_PIXELS = 4
+"""A streak from metal can be as dark as padding, but its values differ from each other."""
 
 
 def declares_padding(tags: Tags) -> bool:
@@ -41,9 +45,27 @@ def padding_in(stored: NDArray[Any], tags: Tags, *, zero_is_a_value: bool = True
             declared = ambiguous = [_wrapped(declared[0], bits, stored)]
     padding = np.asarray((stored >= min(declared)) & (stored <= max(declared)))
     if ambiguous and min(declared) <= ambiguous[0] <= max(declared):
-        patches, _ = scipy.ndimage.label(np.pad(padding, 1, constant_values=True))
-        padding &= (stored != ambiguous[0]) | (patches[1:-1, 1:-1] == patches[0, 0])
+        padding &= (stored != ambiguous[0]) | _connected_to_edge(padding)
     return padding
+
+
+def undeclared_padding_in(stored: NDArray[Any], slope: float, intercept: float) -> Mask:
+    """Find the padding of a CT image by its look: one value far below air, from the edge inwards.
+
+    Converters and anonymisers often drop the attribute that names it.
+    """
+    edge = np.concatenate([stored[0], stored[-1], stored[1:-1, 0], stored[1:-1, -1]])
+    is_low = edge.astype(float) * slope + intercept < _FAR_BELOW_AIR_HU
+    values, counts = np.unique(edge[is_low], return_counts=True)
+    constants = values[counts >= _FEWEST_EDGE_PIXELS]
+    if not len(constants):
+        return np.zeros(stored.shape, bool)
+    return _connected_to_edge(np.isin(stored, constants, kind="sort"))
+
+
+def _connected_to_edge(pixels: Mask) -> Mask:
+    patches, _ = scipy.ndimage.label(np.pad(pixels, 1, constant_values=True))
+    return np.asarray(patches[1:-1, 1:-1] == patches[0, 0])
 
 
 def _wrapped(value: float, bits: int, stored: NDArray[Any]) -> float:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.geometry import Box, Floats, Grid
 from pacsnode.imaging.instances import Instance
-from pacsnode.imaging.padding import declares_padding, padding_in
+from pacsnode.imaging.padding import declares_padding, padding_in, undeclared_padding_in
 from pacsnode.imaging.pixels import stored_values
 from pacsnode.imaging.tags import Tags
 from pacsnode.problems import Reason
@@ -158,8 +158,16 @@ class Stack:
 
     @property
     def has_padding(self) -> bool:
-        """Whether any image names a padding value."""
-        return any(declares_padding(frame.tags) for row in self.frames for frame in row)
+        """Whether any image names a padding value, or a CT shows padding without naming it.
+
+        Only a few slices of a CT are read for this.
+        """
+        if any(declares_padding(frame.tags) for row in self.frames for frame in row):
+            return True
+        sample = slice(None, None, max(1, self.grid.shape[0] // 3)), *_WHOLE[1:]
+        return self.unit == HOUNSFIELD and bool(
+            np.isnan(self.read(sample, 0, padding=np.nan)).any()
+        )
 
     def read(
         self, box: Box = _WHOLE, time: int | None = None, *, padding: float | None = None
@@ -190,6 +198,9 @@ class Stack:
                 tags = self.frames[at[0]][at[1]].tags
                 if declares_padding(tags):
                     padded = padding_in(plane, tags, zero_is_a_value=self.unit != "ms")
+                    values[t, z][padded[box[1:]]] = padding
+                if self.unit == HOUNSFIELD and (values[t, z] < _AIR_HU).any():
+                    padded = undeclared_padding_in(plane, self.slopes[at], self.intercepts[at])
                     values[t, z][padded[box[1:]]] = padding
         return values if time is None and len(self.frames) > 1 else values[0]
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from pacsnode.imaging.geometry import SAME_PLACE_MM, Floats, Grid, Mask
 from pacsnode.imaging.regions import raster
+from pacsnode.imaging.regions.raster import Raster
 from pacsnode.problems import Refused
 
 _ON_SLICE = 0.25
@@ -30,9 +31,7 @@ class Contour:
 Plane = list[Contour]
 
 
-def rasterise(
-    label: str, contours: list[Contour], drawn_elsewhere: bool, grid: Grid
-) -> tuple[Mask, float]:
+def rasterise(label: str, contours: list[Contour], drawn_elsewhere: bool, grid: Grid) -> Raster:
     """Return the mask of a region's contours, and the share of them that the grid covers."""
     # A contour that was exported twice, from whichever first point, would cancel itself.
     unique = {np.unique(contour.points_mm, axis=0).tobytes(): contour for contour in contours}
@@ -44,17 +43,17 @@ def rasterise(
     if _are_slices_of(imaged, slices, grid, drawn_elsewhere):
         for index, plane in zip(np.rint(slices).astype(int), planes, strict=True):
             mask[index] |= _fill(label, plane, grid, index)
-        return mask, _coverage(contours, grid)
+        return Raster(mask, _coverage(contours, grid))
     if all(np.ptp(contour.points_mm @ grid.normal) < _SAME_PLANE_MM for contour in contours):
         heights_mm, planes = _planes(contours, grid.normal)
         slab_mm = _slab_mm(label, heights_mm)
         for index, nearest in enumerate(raster.slab_at(grid.offsets_mm, heights_mm, slab_mm)):
             if nearest >= 0:
                 mask[index] = _fill(label, planes[nearest], grid, index)
-        return mask, _coverage(contours, grid)
+        return Raster(mask, _coverage(contours, grid))
     own, planes = _own_grid(label, contours, grid)
     filled = np.array([_fill(label, plane, own, index) for index, plane in enumerate(planes)])
-    return raster.resample(label, filled, own, own.thickness_mm, grid)
+    return raster.resample(filled, own, own.thickness_mm, grid)
 
 
 def _planes(contours: list[Contour], normal: Floats) -> tuple[Floats, list[Plane]]:

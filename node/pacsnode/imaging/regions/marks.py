@@ -7,7 +7,8 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from pacsnode.imaging.geometry import Floats, Grid, Mask
+from pacsnode.imaging.geometry import Floats, Grid
+from pacsnode.imaging.regions.raster import Raster
 from pacsnode.imaging.regions.region import (
     FARTHEST_MM,
     Landmark,
@@ -65,8 +66,8 @@ def read_mark(file: RegionFile) -> Region | Landmark:
     return Region(mark.label, 1, source, mark.frame_of_reference, origin, partial(_box, points))
 
 
-def _box(corners_mm: Floats, grid: Grid) -> tuple[Mask, float]:
+def _box(corners_mm: Floats, grid: Grid) -> Raster:
     low, high = np.sort(np.rint(grid.to_index(corners_mm)).astype(int), axis=0)
     mask = np.zeros(grid.shape, bool)
     mask[tuple(map(slice, low.clip(0), (high + 1).clip(0)))] = True
-    return mask, float(mask.sum() / np.prod(high - low + 1))
+    return Raster(mask, float(mask.sum() / np.prod(high - low + 1)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pacsnode.imaging.geometry import Grid, Mask, bounding_box
+from pacsnode.imaging.geometry import Grid, bounding_box
 from pacsnode.imaging.regions import raster
 from pacsnode.imaging.regions.mask_files import (
     SAVE_AGAIN,
@@ -17,6 +17,7 @@ from pacsnode.imaging.regions.mask_files import (
     mask_suffix,
     read_label_image,
 )
+from pacsnode.imaging.regions.raster import Raster
 from pacsnode.imaging.regions.region import Contents, Origin, Region, RegionFile, Source
 from pacsnode.problems import Reason, Refused
 
@@ -51,11 +52,11 @@ def read_mask(file: RegionFile) -> Contents:
     return found
 
 
-def _rasterise(name: str, image: LabelImage, label: _Label, target: Grid) -> tuple[Mask, float]:
+def _rasterise(name: str, image: LabelImage, label: _Label, target: Grid) -> Raster:
     own, values = image.grid, image.layers[..., label.layer]
     _check_geometry_was_kept(name, own, target)
     mask = values == label.stored[0] if len(label.stored) == 1 else np.isin(values, label.stored)
-    return raster.resample(label.name, mask, own, own.spacing_mm[0], target)
+    return raster.resample(mask, own, own.spacing_mm[0], target)
 
 
 def _check_geometry_was_kept(name: str, own: Grid, target: Grid) -> None:

@@ -1,12 +1,12 @@
 """Turning polygons and other grids' voxels into a mask on the grid that is wanted."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pacsnode.imaging.geometry import Floats, Grid, Mask, bounding_box
-from pacsnode.problems import Refused
 
 LEAST_COVERAGE = 0.99
 SLICE_MISSING = 0.98
@@ -22,7 +22,20 @@ _TIE_PIXELS = 1e-6
 _SAME_PLANE_MM = 0.1
 _LONGEST_SKIP_MM = 15.5
 """Outlines that are farther apart are separate objects, or the levels of a cardiac study."""
-_FEWEST_PIXELS = 50
+_FEWEST_PIXELS = 4
+"""Specks of a thresholded mask share fewer pixels than this by chance."""
+_TAPER = 0.8
+"""The last outline of a rounded object has at most this share of the area of the one before."""
+
+
+class Raster(NamedTuple):
+    """A region on a grid."""
+
+    mask: Mask
+    coverage: float
+    """The share of the region that the grid covers."""
+    skip_mm: float = 0.0
+    """What `skip_in` finds on the region's own slices, if those are not the grid's."""
 
 
 def fill(polygons: Sequence[Floats], shape: tuple[int, int]) -> Mask:
@@ -73,21 +86,19 @@ def slices_under(source: Grid, target: Grid) -> NDArray[np.intp] | None:
     return None
 
 
-def resample(
-    label: str, mask: Mask, source: Grid, slab_mm: float, target: Grid
-) -> tuple[Mask, float]:
+def resample(mask: Mask, source: Grid, slab_mm: float, target: Grid) -> Raster:
     """Return a mask on another grid by nearest neighbour, and the share that the grid covers.
 
     Each of the source's slices stands for a slab of `slab_mm`; nothing fills the space between.
     """
     result = np.zeros(target.shape, bool)
     if not mask.any():
-        return result, 1.0
+        return Raster(result, 1.0)
     # An empty slice on each side keeps the direction in which a tilted grid is sheared.
     box = bounding_box(mask, margin=(1, 0, 0))
     mask, source = mask[box], source.crop(box)
-    if slices_under(source, target) is None:
-        check_no_skipped_slices(label, mask, source.offsets_mm, slab_mm)
+    has_own_slices = slices_under(source, target) is None
+    skip_mm = skip_in(mask, source.offsets_mm, slab_mm) if has_own_slices else 0.0
     around = target.box_around(_hull_mm(source, slab_mm))
     if result[around].size:
         cropped = target.crop(around)
@@ -97,7 +108,7 @@ def resample(
             pixels = np.floor(source.to_index(points_mm)[..., 1:] + 0.5 + _TIE_PIXELS).astype(int)
             within = (slices >= 0) & ((pixels >= 0) & (pixels < mask.shape[1:])).all(axis=-1)
             plane[within] = mask[slices[within], *pixels[within].T]
-    return result, _coverage(mask, source, slab_mm, target)
+    return Raster(result, _coverage(mask, source, slab_mm, target), skip_mm)
 
 
 def _hull_mm(grid: Grid, slab_mm: float) -> Floats:
@@ -121,10 +132,8 @@ def _coverage(mask: Mask, source: Grid, slab_mm: float, target: Grid) -> float:
     return float(covered.mean())
 
 
-def check_no_skipped_slices(
-    label: str, mask: Mask, planes_mm: Floats, slab_mm: float = np.inf
-) -> None:
-    """Refuse a region that was drawn on every few slices only, or that lacks one slice.
+def skip_in(mask: Mask, planes_mm: Floats, slab_mm: float = np.inf) -> float:
+    """Return the distance between two outlines that seem to lack slices between them, or 0.
 
     A planning system fills such slices on the screen and may not export them. `slab_mm` is needed
     if `mask` has no planes where nothing was drawn.
@@ -132,21 +141,23 @@ def check_no_skipped_slices(
     drawn = np.flatnonzero(mask.any(axis=(1, 2)))
     gaps_mm = np.diff(planes_mm[drawn])
     steps = np.maximum(np.diff(drawn), np.floor(gaps_mm / slab_mm + 2 - ADJACENT))
-    skips = []
-    for at in np.flatnonzero((steps > 1) & (gaps_mm < _LONGEST_SKIP_MM)):
-        below, above = mask[drawn[at]], mask[drawn[at + 1]]
-        shared, (smaller, larger) = (below & above).sum(), sorted([below.sum(), above.sum()])
-        if shared < smaller / 2:
+    breaks = np.flatnonzero(steps > 1)
+    areas = np.array([np.count_nonzero(mask[index]) for index in drawn])
+    pieces = np.split(areas, breaks + 1)
+    for at, below, above in zip(breaks, pieces, pieces[1:], strict=False):
+        shared = np.count_nonzero(mask[drawn[at]] & mask[drawn[at + 1]])
+        overlaps = shared >= max(min(below[-1], above[0]) / 2, _FEWEST_PIXELS)
+        if gaps_mm[at] >= _LONGEST_SKIP_MM or not overlaps:
             continue
-        is_sparse = at - 1 in skips
-        # Separate objects taper towards each other, and the two sides of a cut do not.
-        is_cut = shared >= max(0.8 * larger, _FEWEST_PIXELS)
-        if is_sparse or (is_cut and steps[at] == 2 and 0 < at < len(steps) - 1):
-            raise Refused(
-                "skipped_slices",
-                f"Region {label} skips slices: it has nothing between two outlines that are "
-                f"{gaps_mm[at]:.1f} mm apart.",
-                "Fill the slices between them (interpolate) and export it again. If these are "
-                "separate objects, make a region of each.",
-            )
-        skips.append(at)
+        # Separate objects taper towards each other. A speck beside an object is too thin to taper.
+        tapering = _tapers(below[::-1]), _tapers(above)
+        lost = (steps[at] - 1) * (below[-1] + above[0]) / 2 / areas.sum()
+        if not (all(tapering) or (any(tapering) and lost < 1 - LEAST_COVERAGE)):
+            return float(gaps_mm[at])
+    return 0.0
+
+
+def _tapers(areas: NDArray[np.intp]) -> bool:
+    """Tell whether an object narrows towards its first outline. A finer grid repeats outlines."""
+    others = areas[areas != areas[0]]
+    return bool(len(others) and areas[0] <= _TAPER * others[0])

@@ -11,6 +11,7 @@ import numpy as np
 from pacsnode.imaging.geometry import Floats, Grid, Mask
 from pacsnode.imaging.instances import Instance
 from pacsnode.imaging.regions import raster
+from pacsnode.imaging.regions.raster import Raster
 from pacsnode.imaging.stack import series_name
 from pacsnode.problems import Needs, Reason, Refused
 
@@ -87,7 +88,7 @@ class Region:
     source: Source
     frame_of_reference: str
     origin: Origin
-    rasterise: Callable[[Grid], tuple[Mask, float]] = field(repr=False)
+    rasterise: Callable[[Grid], Raster] = field(repr=False)
     """Gives the mask on a grid, and the share of the region that the grid covers."""
     kind: str = ""
     """The RT ROI Interpreted Type, such as GTV, ORGAN or EXTERNAL."""
@@ -106,22 +107,27 @@ class Region:
                 f"Region {self.label} and the images have different frames of reference.",
                 "Draw it on these images, or on ones registered to them.",
             )
-        mask, coverage = self.rasterise(grid)
+        mask, coverage, _ = self.rasterise(grid)
         if coverage < raster.LEAST_COVERAGE and not partly:
             raise Needs(
                 "region_not_covered",
                 f"The images cover {np.floor(100 * coverage):.0f}% of region {self.label}.",
                 _advice_on_coverage(mask, grid),
             )
-        raster.check_no_skipped_slices(self.label, mask, grid.offsets_mm)
         return mask
+
+    def skip_mm(self, grid: Grid) -> float:
+        """Give the distance between two outlines that seem to lack slices between them, or 0."""
+        mask, _, own_mm = self.rasterise(grid)
+        return own_mm or raster.skip_in(mask, grid.offsets_mm)
 
     def minus(self, inner: "Region", label: str) -> Self:
         """Give the wall between this outline and one inside it. It is automatic if either is."""
 
-        def rasterise(grid: Grid) -> tuple[Mask, float]:
-            mask, coverage = self.rasterise(grid)
-            return mask & ~inner.on(grid, partly=True), coverage
+        def rasterise(grid: Grid) -> Raster:
+            mask, coverage, skip_mm = self.rasterise(grid)
+            wall = mask & ~inner.on(grid, partly=True)
+            return Raster(wall, coverage, skip_mm or inner.skip_mm(grid))
 
         origin = inner.origin if inner.origin.method == "automatic" else self.origin
         return replace(self, label=label, origin=origin, rasterise=rasterise)

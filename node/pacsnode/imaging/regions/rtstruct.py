@@ -8,9 +8,10 @@ from typing import Literal
 import numpy as np
 from pydicom import Dataset
 
-from pacsnode.imaging.geometry import Floats, Grid, Mask
+from pacsnode.imaging.geometry import Floats, Grid
 from pacsnode.imaging.instances import Instance
 from pacsnode.imaging.regions import contours
+from pacsnode.imaging.regions.raster import Raster
 from pacsnode.imaging.regions.region import (
     FARTHEST_MM,
     Contents,
@@ -160,9 +161,7 @@ def _points(label: str, item: Dataset) -> Floats:
     return points
 
 
-def _rasterise(
-    label: str, items: list[Dataset], drawn_on: frozenset[str], grid: Grid
-) -> tuple[Mask, float]:
+def _rasterise(label: str, items: list[Dataset], drawn_on: frozenset[str], grid: Grid) -> Raster:
     outlines = []
     for item in items:
         kind = _type_of(item)

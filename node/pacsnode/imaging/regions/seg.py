@@ -9,10 +9,11 @@ from pydicom import Dataset, dcmread
 
 from pacsnode.imaging import limits
 from pacsnode.imaging.frames import Frame, frames_of
-from pacsnode.imaging.geometry import Grid, Mask
+from pacsnode.imaging.geometry import Grid
 from pacsnode.imaging.instances import Instance
 from pacsnode.imaging.parts import by_position, check_geometry, directions
 from pacsnode.imaging.regions import packing, raster
+from pacsnode.imaging.regions.raster import Raster
 from pacsnode.imaging.regions.region import (
     Contents,
     Region,
@@ -142,7 +143,7 @@ def _rasterise(
     inside: tuple[int, int],
     drawn_on: frozenset[str],
     target: Grid,
-) -> tuple[Mask, float]:
+) -> Raster:
     planes = by_position(frames)
     grid = _grid_of(planes)
     slab_mm = _slab_mm(label, frames[0], grid, target, bool(drawn_on & target.series_uids))
@@ -169,7 +170,7 @@ def _rasterise(
             "them by half or more, so whole voxels would misstate it.",
             "Export it as a binary segment.",
         )
-    return raster.resample(label, mask, replace(grid, thickness_mm=slab_mm), slab_mm, target)
+    return raster.resample(mask, replace(grid, thickness_mm=slab_mm), slab_mm, target)
 
 
 def _grid_of(planes: list[list[Frame]]) -> Grid:

@@ -1,9 +1,14 @@
-"""The checks that every segment, of whichever analysis, lies where the patient was imaged."""
+"""The checks, for every analysis, that segments lie in the images and regions skip no slices."""
+
+from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 import scipy
 
+from pacsnode.problems import Needs, Refused
 from pacsnode.sdk import Case, Check, Findings, Grid, Mask, Role, Segment, Stack, bounding_box
+from pacsnode.units import HOUNSFIELD
 
 _MARGIN_MM = 5
 """Filters and resampling carry a pixel's value about this far."""
@@ -12,8 +17,37 @@ _SAMPLED = Role.LGE, Role.T2_WEIGHTED, Role.T1_MAP, Role.T1_MAP_POST, Role.T2_MA
 
 
 def coverage_checks(findings: Findings, case: Case) -> list[Check]:
-    """Give a failed check for each stack that has padding or a missing slice at a segment."""
-    return _padding_checks(findings, case) + _gap_checks(findings, case)
+    """Give a failed check for padding or a missing slice at a segment, and for skipped slices."""
+    return (
+        _padding_checks(findings, case) + _gap_checks(findings, case) + _skip_checks(findings, case)
+    )
+
+
+def _skip_checks(findings: Findings, case: Case) -> list[Check]:
+    """Give a failed check for each supplied region that seems to skip slices.
+
+    Only a person can tell such a region from two flat objects, such as vertebrae.
+    """
+    checks = []
+    for region in chain(*case.regions.values()):
+        used = [_stack_of(own, case) for own in findings.segments if own.label == region.label]
+        skip_mm = 0.0
+        for stack in used or case.stacks.values():
+            with suppress(Needs, Refused):  # no analysis can have measured it on this stack
+                if _share_a_frame(region.frame_of_reference, stack.grid.frame_of_reference):
+                    skip_mm = skip_mm or region.skip_mm(stack.grid)
+        if skip_mm:
+            message = (
+                f"Region {region.label} has nothing between two outlines that are {skip_mm:.1f} mm "
+                "apart, and was measured that way. Unless these are separate objects, fill the "
+                "slices between them (interpolate) and export it again."
+            )
+            checks.append(Check("skipped_slices", False, message))
+    return checks
+
+
+def _share_a_frame(first_uid: str, second_uid: str) -> bool:
+    return first_uid == second_uid or not (first_uid and second_uid)
 
 
 def _stack_of(segment: Segment, case: Case) -> Stack:
@@ -50,7 +84,7 @@ def _padding_checks(findings: Findings, case: Case) -> list[Check]:
         return []
     checks = []
     for stack in case.stacks.values():
-        if not stack.has_padding:
+        if stack.unit != HOUNSFIELD and not stack.has_padding:  # any slice of a CT may have it
             continue
         labels = [
             segment.label
@@ -67,8 +101,7 @@ def _padding_checks(findings: Findings, case: Case) -> list[Check]:
 
 
 def _touches_padding(mask: Mask, grid: Grid, stack: Stack) -> bool:
-    frames = grid.frame_of_reference, stack.grid.frame_of_reference
-    if not mask.any() or (all(frames) and frames[0] != frames[1]):
+    if not (mask.any() and _share_a_frame(grid.frame_of_reference, stack.grid.frame_of_reference)):
         return False
     around = bounding_box(mask)
     points_mm = grid.crop(around).to_patient(np.argwhere(mask[around]))
