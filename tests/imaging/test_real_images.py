@@ -121,7 +121,9 @@ def encoded(data, ending):
 def test_lossless_syntaxes_agree_exactly(data, ending):
     plain, stack = dcmread(data / "transfer-syntaxes" / "CTImage.dcm"), encoded(data, ending)
     expected = plain.pixel_array * plain.RescaleSlope + plain.RescaleIntercept
-    np.testing.assert_array_equal(stack.read()[0], expected)
+    # This scanner pads with -3024 HU, and the header does not say so.
+    np.testing.assert_array_equal(stack.read(padding=-3024)[0], expected)
+    np.testing.assert_array_equal(np.isnan(stack.read(padding=np.nan)[0]), expected == -3024)
     assert not stack.is_lossy
 
 
