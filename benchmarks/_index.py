@@ -8,8 +8,8 @@ from datetime import date, timedelta
 
 from sqlalchemy import insert, text
 
-from pacsnode.pipeline.job import Binding, BoundDrawing, BoundStack, Job
-from pacsnode.pipeline.runs.methods import Method
+from pacsnode.matching.job import Binding, BoundDrawing, BoundStack, Job
+from pacsnode.runs.staleness import Method
 from pacsnode.store import Store
 from pacsnode.store.tables import Delivery, Instance, Release, ResultObject, Run, Slot, Study
 from pacsnode.store.tables.runs import NothingToDo

@@ -11,7 +11,7 @@ import requests
 from benchmarks._index import accession, fill, study_uid
 from pacsnode.config import load_config
 from pacsnode.console.server import serving
-from pacsnode.pipeline.context import Context
+from pacsnode.runs.context import Context
 from pacsnode.store import Store, accounts
 from tests.support.tools import free_port
 

@@ -9,6 +9,7 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.uid import UID, AllTransferSyntaxes
 
 from pacsnode.config import NodeSettings, Peer
+from pacsnode.delivery.commitment import MOST_SENDINGS
 from pacsnode.imaging.instances import is_lossy_syntax
 from pacsnode.network import (
     associations,
@@ -22,7 +23,6 @@ from pacsnode.network import (
     tls,
 )
 from pacsnode.network.sender import RESULT_CLASSES
-from pacsnode.pipeline.delivery.commitment import MOST_SENDINGS
 
 PAGE = Path(__file__).parents[1] / "docs" / "conformance.md"
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from pacsnode import config, sdk
 from pacsnode.cli import app
-from pacsnode.pipeline.profiles import ProfileSettings
+from pacsnode.plugins.profiles import ProfileSettings
 from pacsnode.sdk import hooks
 from tests.support import REPOSITORY
 

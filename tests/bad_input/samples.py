@@ -8,15 +8,15 @@ from pydicom.sr.codedict import codes
 from pydicom.uid import generate_uid
 
 from pacsnode import MANUFACTURER, sdk
+from pacsnode.execution.cases import open_case
 from pacsnode.imaging.regions.seg import seal_of
 from pacsnode.imaging.sources import File
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.imaging.writing import item
-from pacsnode.pipeline.analysis.cases import open_case
-from pacsnode.pipeline.matching.overview import overview
-from pacsnode.pipeline.offline import analysing
-from pacsnode.pipeline.plugins import Declaration
-from pacsnode.pipeline.profiles import Profile, ProfileSettings
+from pacsnode.matching.overview import overview
+from pacsnode.offline import analysing
+from pacsnode.plugins.discovery import Declaration
+from pacsnode.plugins.profiles import Profile, ProfileSettings
 from pacsnode.problems import Problem
 from tests.support.studies import GRID, lesion
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pacsnode.config import load_config
 from pacsnode.imaging.regions import marks
 from pacsnode.imaging.vendors import VendorProfiles
-from pacsnode.pipeline.plugins import discover
-from pacsnode.pipeline.profiles import resolve_profiles
+from pacsnode.plugins.discovery import discover
+from pacsnode.plugins.profiles import resolve_profiles
 from pacsnode.problems import UsageError
 from tests.bad_input import mutation
 from tests.bad_input.samples import cases, lesion_means, study_with

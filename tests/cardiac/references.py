@@ -12,7 +12,7 @@ from pacsnode.cardiac.phantom import Heart, Tissue, write_cine
 from pacsnode.imaging.sources import find_files
 from pacsnode.imaging.study import read_study
 from pacsnode.imaging.vendors import VendorProfiles
-from pacsnode.pipeline.offline import analysing
+from pacsnode.offline import analysing
 from training import sunnybrook
 
 

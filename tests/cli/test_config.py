@@ -1,8 +1,8 @@
 import pytest
 
 from pacsnode.config import load_config
-from pacsnode.pipeline.plugins import Plugin, discover
-from pacsnode.pipeline.profiles import resolve_profiles
+from pacsnode.plugins.discovery import Plugin, discover
+from pacsnode.plugins.profiles import resolve_profiles
 from pacsnode.problems import UsageError
 
 

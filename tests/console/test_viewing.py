@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pacsnode import sdk
-from pacsnode.pipeline.review import options, viewing
+from pacsnode.review import options, viewing
 from pacsnode.store.tables import Study
 from pacsnode_mace.analysis import MACE
 from tests.support.studies import GRID

@@ -9,7 +9,7 @@ from pacsnode import sdk, testing
 from pacsnode.cardiac import phantom as anatomy
 from pacsnode.learning import modelfile
 from pacsnode.learning.novelty import Novelty
-from pacsnode.pipeline.offline.samples import load_sample
+from pacsnode.offline.samples import load_sample
 from pacsnode_habitats import phantom, readers, training
 from pacsnode_habitats.analysis import HABITATS
 from pacsnode_habitats.settings import Parameters, Training

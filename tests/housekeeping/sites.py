@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 from pacsnode.cli import app
 from pacsnode.config import load_config
 from pacsnode.config.retention import Retention
-from pacsnode.pipeline.context import Context
-from pacsnode.pipeline.service import retention
+from pacsnode.runs.context import Context
+from pacsnode.service import retention
 from pacsnode.store import Store
 from pacsnode.store.intake import Intake
 from pacsnode.store.tables import Base, Instance, Release, ResultObject, Run, Slot, Study

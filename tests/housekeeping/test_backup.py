@@ -7,7 +7,7 @@ from sqlalchemy import select, text
 from sqlalchemy.exc import DatabaseError
 
 from pacsnode.config import load_config
-from pacsnode.pipeline.delivery.attempts import deliver
+from pacsnode.delivery.sending import deliver
 from pacsnode.problems import Failed, UsageError
 from pacsnode.store import audit, backup, copying, restore, supplied
 from pacsnode.store.tables import Delivery, Instance, Study, Task

@@ -12,9 +12,9 @@ import pytest
 import requests
 from sqlalchemy import delete, select
 
-from pacsnode.pipeline.delivery.attempts import deliver
-from pacsnode.pipeline.review import decisions
+from pacsnode.delivery.sending import deliver
 from pacsnode.problems import Failed, Needs
+from pacsnode.review import decisions
 from pacsnode.store import integrity, queries
 from pacsnode.store.intake import Outcome
 from pacsnode.store.tables import Delivery, Instance, Release, ResultObject, Run, StoredFile, Study

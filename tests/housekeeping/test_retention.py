@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from sqlalchemy import func, select
 
-from pacsnode.pipeline.review import decisions
-from pacsnode.pipeline.runs import removed
-from pacsnode.pipeline.service import retention
 from pacsnode.problems import UsageError
+from pacsnode.review import decisions
+from pacsnode.runs import removed
+from pacsnode.service import retention
 from pacsnode.store import audit, discards
 from pacsnode.store.intake import Intake, Outcome
 from pacsnode.store.rebuild import rebuild_catalogue

@@ -6,9 +6,9 @@ import pydicom
 from sqlalchemy import select, update
 
 from pacsnode.config import Config
-from pacsnode.pipeline.context import Context
-from pacsnode.pipeline.delivery.attempts import deliver
-from pacsnode.pipeline.runs import sending
+from pacsnode.delivery.sending import deliver
+from pacsnode.runs import deliveries
+from pacsnode.runs.context import Context
 from pacsnode.states import Status
 from pacsnode.store import queries
 from pacsnode.store.tables import Delivery, Release, ResultObject, Run, Slot, Study
@@ -58,7 +58,7 @@ class Site:
                 )
             session.add(release)
             session.flush()
-            sending.publish(session, release, ["pacs"])
+            deliveries.publish(session, release, ["pacs"])
         return paths
 
     def skip_pauses(self):

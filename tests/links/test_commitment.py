@@ -9,13 +9,13 @@ import pytest
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 from pynetdicom.dimse_messages import N_ACTION_RSP
 
+from pacsnode.delivery import commitment
 from pacsnode.imaging.writing import item
 from pacsnode.network import commitment as protocol
 from pacsnode.network.commitment import PUSH_MODEL, Report
 from pacsnode.network.listener import listening
-from pacsnode.pipeline.delivery import commitment
-from pacsnode.pipeline.runs import slots
 from pacsnode.problems import Reason
+from pacsnode.runs import slots
 from pacsnode.states import Status
 from pacsnode.store.tables import Run
 from tests.links.sites import dicom_peer

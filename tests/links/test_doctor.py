@@ -7,13 +7,13 @@ import pytest
 
 from pacsnode import sdk
 from pacsnode.config import Config
+from pacsnode.delivery import webhook
 from pacsnode.learning import modelfile
-from pacsnode.pipeline.delivery import webhook
-from pacsnode.pipeline.plugins import Declaration
-from pacsnode.pipeline.profiles import Profile, ProfileSettings
-from pacsnode.pipeline.runs import models
-from pacsnode.pipeline.service import checkup
+from pacsnode.plugins.discovery import Declaration
+from pacsnode.plugins.profiles import Profile, ProfileSettings
 from pacsnode.problems import Reason, UsageError
+from pacsnode.runs import models
+from pacsnode.service import doctor
 from tests.links.sites import dicom_peer
 from tests.node.test_delivery import ONLY_IMAGES
 from tests.support.peers import bad_line, storescp
@@ -24,11 +24,11 @@ SENDS = {"profiles": {"radiomics": {"send_to": ["pacs"]}}}
 
 
 def probe(peer):
-    return checkup.probe(Config(peers={"pacs": peer}), "pacs")
+    return doctor.probe(Config(peers={"pacs": peer}), "pacs")
 
 
 def found(config, subject, profiles=None):
-    checks = checkup.examine(config, profiles or {})
+    checks = doctor.examine(config, profiles or {})
     return "\n".join(f"{e.verdict}: {e.message}" for e in checks if e.subject == subject)
 
 
@@ -71,7 +71,7 @@ def test_each_way_of_not_answering_has_its_sentence(pacs, server, tmp_path):
             answer = probe(peer)
             assert (answer.has_answered, sentence in answer.message) == (False, True), answer
     with pytest.raises(UsageError, match="Did you mean pacs"):
-        checkup.probe(Config(peers={"pacs": dicom_peer(None)}), "pac")
+        doctor.probe(Config(peers={"pacs": dicom_peer(None)}), "pac")
 
 
 def test_the_disk_is_checked_without_making_the_directory(site, tmp_path):

@@ -6,7 +6,7 @@ import logging
 
 import pytest
 
-from pacsnode.pipeline.delivery import webhook
+from pacsnode.delivery import webhook
 from pacsnode.problems import Reason
 from pacsnode.states import Status
 from pacsnode.store.tables import Run

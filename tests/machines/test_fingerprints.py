@@ -3,8 +3,8 @@
 import pytest
 
 from pacsnode.config import Config, NodeSettings
-from pacsnode.pipeline.profiles import Profile, ProfileSettings
-from pacsnode.pipeline.service.fingerprints import fingerprints
+from pacsnode.plugins.profiles import Profile, ProfileSettings
+from pacsnode.service.fingerprints import fingerprints
 
 
 def fingerprint(node=None, volume="a", **settings):

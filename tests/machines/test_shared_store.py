@@ -14,8 +14,8 @@ from sqlalchemy import select, text
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from pacsnode.config import NodeSettings
-from pacsnode.pipeline.service.membership import Member, Watch
 from pacsnode.problems import Failed, UsageError
+from pacsnode.service.heartbeat import Member, Watch
 from pacsnode.store import Store, agenda, workers
 from pacsnode.store.tables import Study
 from pacsnode.store.tables.work import Worker

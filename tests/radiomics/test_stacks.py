@@ -7,9 +7,9 @@ import pydicom
 import pytest
 
 from pacsnode import sdk, testing
+from pacsnode.execution.coverage import coverage_checks
 from pacsnode.imaging import features
 from pacsnode.imaging.writing import item
-from pacsnode.pipeline.analysis.coverage import coverage_checks
 from pacsnode_radiomics.analysis import RADIOMICS
 from tests.imaging.reading import change, copies, delay, only
 from tests.support.studies import GRID, LESION_ML, ct_study, lesion, pet_study

@@ -1,8 +1,8 @@
 import pytest
 
 from pacsnode.config import Config
-from pacsnode.pipeline.plugins import discover
-from pacsnode.pipeline.profiles import resolve_profiles
+from pacsnode.plugins.discovery import discover
+from pacsnode.plugins.profiles import resolve_profiles
 from tests.reprocessing.rig import Rig
 from tests.support import plugins
 

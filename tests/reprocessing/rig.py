@@ -11,13 +11,13 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 import pydicom
 from sqlalchemy import select, update
 
+from pacsnode.batches import candidates, create, outcomes, reprocessing, retrieval
 from pacsnode.config import load_config
 from pacsnode.config.schedules import State
-from pacsnode.pipeline.batches import asking, candidates, outcomes, reprocessing, retrieval
-from pacsnode.pipeline.delivery.attempts import deliver
-from pacsnode.pipeline.service import retention
-from pacsnode.pipeline.service.membership import Member
-from pacsnode.pipeline.service.steps import Steps
+from pacsnode.delivery.sending import deliver
+from pacsnode.service import retention
+from pacsnode.service.heartbeat import Member
+from pacsnode.service.steps import Steps
 from pacsnode.store import Store, discards, queries, removal, workers
 from pacsnode.store.intake import Intake
 from pacsnode.store.tables import Study, Task
@@ -99,14 +99,14 @@ class Rig:
         states = () if queries else states or ["stale"]
         profiles = [self.profiles[name] for name in only or self.profiles]
         options.setdefault("studies_per_minute", 60_000)
-        request = asking.Request(by="Ada", profiles=profiles, states=states, **options)
+        request = create.Request(by="Ada", profiles=profiles, states=states, **options)
         with self.store.writing() as session:
             causes = candidates.find(session, profiles, candidates.Selection([*map(State, states)]))
-            return asking.create(session, request, causes, queries).id
+            return create.create(session, request, causes, queries).id
 
     def report(self, batch):
         with self.store.reading() as session:
-            found = outcomes.report(self.store, session, asking.find(session, batch))
+            found = outcomes.report(self.store, session, create.find(session, batch))
         return json.loads(json.dumps(found))
 
     def step(self, *kinds):

@@ -6,10 +6,10 @@ from datetime import date
 import pytest
 from sqlalchemy import select, update
 
-from pacsnode.pipeline.batches import asking, reprocessing, schedules
-from pacsnode.pipeline.review import decisions
-from pacsnode.pipeline.service import node
+from pacsnode.batches import create, reprocessing, schedules
 from pacsnode.problems import UsageError
+from pacsnode.review import decisions
+from pacsnode.service import node
 from pacsnode.store import workers
 from pacsnode.store.tables import Run
 from pacsnode.store.tables.batches import Timer
@@ -140,7 +140,7 @@ def test_live_studies_go_first(rig):
     with rig.store.reading() as session:
         assert [task.subject for task in workers.due_runs(session, (), 9)] == ["3", "1", "2"]
     with rig.store.writing() as session:
-        asking.cancel(session, batch, "Ada")
+        create.cancel(session, batch, "Ada")
     assert rig.report(batch)["outcome"].startswith("1 skipped, 2 to go")
 
 
@@ -186,8 +186,8 @@ def test_a_batch_that_sends_nothing_lets_a_live_run_finish(rig):
     rig.receive(ct_study()).work("match")
     with rig.store.writing() as session:
         session.get(Run, 1).status = "running"
-        request = asking.Request(by="Ada", profiles=[], states=["stale"])
-        batch = asking.create(session, request, {1: {"gauge": "another result is stale"}}).id
+        request = create.Request(by="Ada", profiles=[], states=["stale"])
+        batch = create.create(session, request, {1: {"gauge": "another result is stale"}}).id
     rig.set(gain=2)
     rig.finish(batch, "match")
     assert [(run["status"], run["may_send"]) for run in rig.runs()] == [("running", True)]

@@ -10,10 +10,10 @@ import pytest
 from sqlalchemy import func, select
 
 from pacsnode import sdk
+from pacsnode.batches import reprocessing, retrieval
 from pacsnode.network.listener import listening
 from pacsnode.network.query import Query
-from pacsnode.pipeline.batches import reprocessing, retrieval
-from pacsnode.pipeline.review import decisions
+from pacsnode.review import decisions
 from pacsnode.store import purge, traces, workers
 from pacsnode.store.intake import Intake
 from pacsnode.store.tables import Instance

@@ -7,8 +7,8 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from sqlalchemy import func, select, update
 
+from pacsnode.batches import reprocessing, schedules
 from pacsnode.config.schedules import Schedule
-from pacsnode.pipeline.batches import reprocessing, schedules
 from pacsnode.problems import UsageError
 from pacsnode.store.tables.batches import Batch, Item, Timer
 from tests.support.studies import pet_study

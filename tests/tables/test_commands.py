@@ -10,7 +10,7 @@ from pacsnode.cli import analyze, importing, inspecting, options, training
 from pacsnode.cli.batches import reprocess, retrieve
 from pacsnode.config import load_config
 from pacsnode.console.api import studies
-from pacsnode.pipeline.offline.cohorts import Member
+from pacsnode.offline.cohorts import Member
 from pacsnode.problems import UsageError
 from pacsnode.store import Store, supplied
 from pacsnode.store.tables import ClinicalRow
@@ -51,7 +51,7 @@ def test_each_command_takes_a_code_page(tmp_path, monkeypatch, command, setting,
     profiles = {"radiomics": SimpleNamespace(problem=None)}
     monkeypatch.setattr(options, "warm_up", lambda: None)
     monkeypatch.setattr(options, "load_profiles", lambda path, *_: (load_config(path), profiles))
-    monkeypatch.setattr("pacsnode.pipeline.offline.training.check_settings", lambda *_: {})
+    monkeypatch.setattr("pacsnode.offline.training.check_settings", lambda *_: {})
     (tmp_path / "pacsnode.toml").write_text(setting + PEER)
     (tmp_path / "table.csv").write_text(FORMULA, "cp1251")
     module, arguments = COMMANDS[command]

@@ -44,11 +44,11 @@ def analyze(
     refused or nothing matched, 2 on bad usage and 1 on failure.
     """
     options.warm_up()
+    from pacsnode.execution import work
     from pacsnode.imaging.vendors import VendorProfiles
     from pacsnode.learning.modelfile import read_model
-    from pacsnode.pipeline.analysis import work
-    from pacsnode.pipeline.matching.overview import describe_skipped
-    from pacsnode.pipeline.offline import analysing
+    from pacsnode.matching.overview import describe_skipped
+    from pacsnode.offline import analysing
     from pacsnode.tables.clinical import assign
 
     node, profiles = options.load_profiles(config, profile, settings)

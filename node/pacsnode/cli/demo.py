@@ -12,7 +12,7 @@ from pacsnode.cli import options, service, show
 from pacsnode.problems import Failed, UsageError
 
 if TYPE_CHECKING:
-    from pacsnode.pipeline.service.node import Node
+    from pacsnode.service.node import Node
     from pacsnode.store import Store
 
 commands = typer.Typer()
@@ -42,8 +42,8 @@ def demo(
     from pacsnode.config.console import ConsoleSettings
     from pacsnode.network.listener import listening
     from pacsnode.network.sender import send
-    from pacsnode.pipeline.offline.phantoms import write_phantom
-    from pacsnode.pipeline.service.node import running
+    from pacsnode.offline.phantoms import write_phantom
+    from pacsnode.service.node import running
 
     folder = (out or Path(mkdtemp(prefix="pacsnode-demo-"))).resolve()
     (folder / "pacs").mkdir(parents=True)

@@ -21,7 +21,7 @@ def doctor(json: options.Json = False, config: options.ConfigFile = options.DEFA
     except UsageError as error:  # the rest can still be checked
         profiles, mistake = {}, error
 
-    from pacsnode.pipeline.service.checkup import Check, examine
+    from pacsnode.service.doctor import Check, examine
 
     with show.working("Checking"):
         checks = examine(settings, profiles)

@@ -86,15 +86,15 @@ def import_(
 
 
 def _read_matrices(given: dict[str, str], config: Path, encoding: str | None) -> dict[str, "Rows"]:
-    from pacsnode.pipeline.matching.matrices import read_named
+    from pacsnode.matching.matrices import read_named
 
     return read_named(given, options.load_profiles(config)[1].values(), encoding)
 
 
 def _add_files(config: "Config", store: "Store", files: list["File"]) -> set[str]:
     """Returns the UIDs of the studies."""
-    from pacsnode.pipeline.matching.overview import describe_skipped
-    from pacsnode.pipeline.review.supplying import add_files
+    from pacsnode.matching.overview import describe_skipped
+    from pacsnode.review.supplying import add_files
 
     imported = add_files(store, config.node, show.track(files, "Importing"), "import")
     show.skipped(map(describe_skipped, imported.skipped))

@@ -27,8 +27,8 @@ def inspect(
     settings, profiles = options.load_profiles(config)
 
     from pacsnode.imaging.vendors import VendorProfiles
-    from pacsnode.pipeline.matching.overview import describe_skipped, overview
-    from pacsnode.pipeline.offline import analysing
+    from pacsnode.matching.overview import describe_skipped, overview
+    from pacsnode.offline import analysing
 
     extras = options.extras(
         region, clinical, role, use, matrix, options.table_encoding(encoding, settings)

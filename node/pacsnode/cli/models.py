@@ -10,7 +10,7 @@ from pacsnode.console.formats import minute
 from pacsnode.problems import UsageError
 
 if TYPE_CHECKING:
-    from pacsnode.pipeline.profiles import Profile
+    from pacsnode.plugins.profiles import Profile
 
 commands = typer.Typer()
 models = typer.Typer(rich_markup_mode=None)
@@ -31,7 +31,7 @@ def _models(context: typer.Context, config: options.ConfigFile = options.DEFAULT
 @models.command("list")
 def list_(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
     """List the models, and who changed the active one when."""
-    from pacsnode.pipeline.runs.models import describe
+    from pacsnode.runs.models import describe
 
     with options.opened(config, create=True) as (_, store), store.reading() as session:
         found = describe(session)
@@ -64,7 +64,7 @@ def import_(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """Add a model, without activating it."""
-    from pacsnode.pipeline.runs.models import import_model
+    from pacsnode.runs.models import import_model
 
     with options.opened(config, create=True) as (_, store):
         model = import_model(store, file, options.person(by)).digest
@@ -79,7 +79,7 @@ def activate(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """Score a profile's new runs with a model. Earlier results stay as they are."""
-    from pacsnode.pipeline.runs import models
+    from pacsnode.runs import models
 
     with options.opened(config) as (_, store):
         with store.reading() as session:
@@ -98,7 +98,7 @@ def deactivate(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """Let a profile run without a model."""
-    from pacsnode.pipeline.runs import models
+    from pacsnode.runs import models
 
     with options.opened(config) as (_, store):
         models.activate(store, _profile(config, profile), None, options.person(by))
@@ -112,7 +112,7 @@ def rollback(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """Undo a profile's latest change of model."""
-    from pacsnode.pipeline.runs import models
+    from pacsnode.runs import models
 
     with options.opened(config) as (_, store):
         model = models.roll_back(store, _profile(config, profile), options.person(by))

@@ -15,8 +15,8 @@ from pacsnode.problems import UsageError
 if TYPE_CHECKING:
     from pacsnode.config import Config
     from pacsnode.imaging.sources import File
-    from pacsnode.pipeline.offline.analysing import Extras
-    from pacsnode.pipeline.profiles import Profile
+    from pacsnode.offline.analysing import Extras
+    from pacsnode.plugins.profiles import Profile
     from pacsnode.store import Store
 
 DEFAULT_CONFIG = Path("pacsnode.toml")
@@ -139,7 +139,7 @@ def extras(
     matrices: list[str] | None,
     encoding: str | None,
 ) -> "Extras":
-    from pacsnode.pipeline.offline.analysing import Extras
+    from pacsnode.offline.analysing import Extras
     from pacsnode.tables.clinical import read_clinical
 
     rows = read_clinical(clinical, encoding) if clinical else []
@@ -159,9 +159,9 @@ def find_files(paths: list[Path], scratch: Path, *apart: Path | None) -> list["F
 
 def warm_up() -> None:
     """Call this before slow imports, so that the children's run beside them."""
-    from pacsnode.pipeline import child
+    from pacsnode import child_process
 
-    child.warm_up()
+    child_process.warm_up()
 
 
 def load_profiles(
@@ -170,8 +170,8 @@ def load_profiles(
     """One profile with `--set` applied; or else the site's, or without a site all shipped ones."""
     warm_up()
     from pacsnode.config import Config, load_config, suggest
-    from pacsnode.pipeline import profiles
-    from pacsnode.pipeline.plugins import discover
+    from pacsnode.plugins import profiles
+    from pacsnode.plugins.discovery import discover
 
     config = load_config(site) if site else Config()
     wanted = [name] if name else config.profiles

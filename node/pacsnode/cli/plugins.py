@@ -16,8 +16,8 @@ commands = typer.Typer()
 def plugins() -> None:
     """List the installed plugins, with their profiles and inputs."""
     options.warm_up()
-    from pacsnode.pipeline.plugins import discover
-    from pacsnode.pipeline.profiles import shipped_profiles
+    from pacsnode.plugins.discovery import discover
+    from pacsnode.plugins.profiles import shipped_profiles
 
     found = discover()
     shipped = shipped_profiles(found)
@@ -55,7 +55,7 @@ def phantom(
 
     profile = options.load_profiles(None, name)[1][name]
 
-    from pacsnode.pipeline.offline.phantoms import Row, write_phantom
+    from pacsnode.offline.phantoms import Row, write_phantom
 
     def write(number: int) -> dict[str, Row]:
         return write_phantom(profile, number, out / f"{name}-{number:04}", vendor)

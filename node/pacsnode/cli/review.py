@@ -20,7 +20,7 @@ def approve(
     """Verify a result in your name, and release it."""
     os.umask(0o077)
     options.warm_up()
-    from pacsnode.pipeline.review import decisions
+    from pacsnode.review import decisions
 
     name = options.person(by)
     with options.opened(config) as (settings, store):
@@ -36,7 +36,7 @@ def reject(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """Turn a result down, so that it is not sent."""
-    from pacsnode.pipeline.review import decisions
+    from pacsnode.review import decisions
 
     with options.opened(config) as (_, store):
         sent = decisions.reject(store, run, options.person(by), reason)
@@ -50,7 +50,7 @@ def retry(
     run: RunId, by: options.Person = None, config: options.ConfigFile = options.DEFAULT_CONFIG
 ) -> None:
     """Try a failed, refused or waiting run again, or send what a PACS did not take."""
-    from pacsnode.pipeline.review import decisions
+    from pacsnode.review import decisions
 
     with options.opened(config) as (settings, store):
         show.say(decisions.retry(settings, store, run, options.actor(by)))
@@ -76,7 +76,7 @@ def choose(
         )
     profiles = options.load_profiles(config)[1].values() if uses else ()
 
-    from pacsnode.pipeline.review import decisions
+    from pacsnode.review import decisions
 
     with options.opened(config) as (_, store):
         decisions.choose(

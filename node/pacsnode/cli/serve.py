@@ -32,7 +32,7 @@ def serve(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
 
         from pacsnode.cli import logs
         from pacsnode.console.server import serving
-        from pacsnode.pipeline.service.node import running
+        from pacsnode.service.node import running
         from pacsnode.store import accounts
 
         # Its checks lead only to warnings that nobody sees, and take a third of a negotiation.

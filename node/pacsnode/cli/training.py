@@ -16,8 +16,8 @@ from pacsnode.problems import Refused, UsageError
 
 if TYPE_CHECKING:
     from pacsnode.config import Config
-    from pacsnode.pipeline.offline.cohorts import Member
-    from pacsnode.pipeline.profiles import Profile
+    from pacsnode.offline.cohorts import Member
+    from pacsnode.plugins.profiles import Profile
     from pacsnode.tables.clinical import Row, Values, Visit
 
 commands = typer.Typer()
@@ -55,7 +55,7 @@ def train(
     node, profiles = options.load_profiles(site, name, [f"{k}={given.pop(k)}" for k in of_profile])
 
     from pacsnode.cli.progress import following
-    from pacsnode.pipeline.offline import training
+    from pacsnode.offline import training
     from pacsnode.tables.clinical import read_clinical
 
     profile = profiles[name]
@@ -103,8 +103,8 @@ def _gather(
 ) -> list["Member"]:
     from pacsnode.imaging.sources import find_files
     from pacsnode.imaging.vendors import VendorProfiles
-    from pacsnode.pipeline.offline import analysing, cohorts
-    from pacsnode.pipeline.runs import releases
+    from pacsnode.offline import analysing, cohorts
+    from pacsnode.runs import releases
     from pacsnode.store import Store
 
     site = releases.site_of(node)
@@ -180,7 +180,7 @@ def validate(
 
     from pacsnode.cli.progress import following
     from pacsnode.learning.report import write_report
-    from pacsnode.pipeline.offline.training import run_validation
+    from pacsnode.offline.training import run_validation
 
     with following("Validating") as listener:
         sections = run_validation(profile, seed, listener)

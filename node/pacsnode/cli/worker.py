@@ -33,7 +33,7 @@ def worker(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
         settings, profiles = options.load_profiles(config)
 
         from pacsnode.cli import logs
-        from pacsnode.pipeline.service.node import working
+        from pacsnode.service.node import working
 
         logs.start(settings.node)
         if stop.is_set():

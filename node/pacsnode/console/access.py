@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 
-from pacsnode.pipeline.context import Context
+from pacsnode.runs.context import Context
 from pacsnode.store import accounts
 from pacsnode.store.accounts import Person, Role
 

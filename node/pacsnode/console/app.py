@@ -19,8 +19,8 @@ from pacsnode.console import login, monitoring, pages, stow
 from pacsnode.console.api import images, models, operations, runs, studies, users
 from pacsnode.console.rendering import render
 from pacsnode.console.throttle import Throttle
-from pacsnode.pipeline.context import Context
 from pacsnode.problems import Failed, Problem, Reason
+from pacsnode.runs.context import Context
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import uvicorn
 
 from pacsnode.console.app import make_app
-from pacsnode.pipeline.context import Context
 from pacsnode.problems import Failed, UsageError
+from pacsnode.runs.context import Context
 
 log = logging.getLogger(__name__)
 

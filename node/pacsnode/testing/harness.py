@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from pacsnode.config import validate
+from pacsnode.execution import results, work
+from pacsnode.execution.cases import open_case
 from pacsnode.imaging.sources import find_files
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.learning.modelfile import read_model
-from pacsnode.pipeline.analysis import results, work
-from pacsnode.pipeline.analysis.cases import open_case
-from pacsnode.pipeline.offline import analysing
-from pacsnode.pipeline.plugins import Declaration
-from pacsnode.pipeline.profiles import Profile, ProfileSettings
+from pacsnode.offline import analysing
+from pacsnode.plugins.discovery import Declaration
+from pacsnode.plugins.profiles import Profile, ProfileSettings
 from pacsnode.problems import Needs, Reason, Refused
 from pacsnode.sdk import Analysis, Case, Findings, Phantom
 from pacsnode.sdk.phantom import Vendor

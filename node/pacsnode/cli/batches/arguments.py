@@ -12,7 +12,7 @@ from pacsnode.problems import UsageError
 
 if TYPE_CHECKING:
     from pacsnode.config import Config, Table
-    from pacsnode.pipeline.profiles import Profile
+    from pacsnode.plugins.profiles import Profile
 
 T = TypeVar("T", bound="Table")
 

@@ -20,18 +20,18 @@ def batches(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """List schedules and batches, or show which values one batch moved."""
-    from pacsnode.pipeline.batches import asking, outcomes, schedules
+    from pacsnode.batches import create, outcomes, schedules
 
     if cancel and number is None:
         raise UsageError("bad_option", "--cancel needs the number of a batch.")
     with options.opened(config, create=True) as (settings, store):
         if cancel and number is not None:
             with store.writing() as session:
-                asking.cancel(session, number, options.person(by))
+                create.cancel(session, number, options.person(by))
         with store.reading() as session:
             if number is None:
                 timetable = schedules.timetable(session, settings)
                 printing.listing(timetable, outcomes.latest(session, show.ROWS), json)
             else:
-                batch = asking.find(session, number)
+                batch = create.find(session, number)
                 printing.report(outcomes.report(store, session, batch), json)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from pacsnode.cli import options
-from pacsnode.cli.batches import arguments, following, printing
+from pacsnode.cli.batches import arguments, printing, progress
 from pacsnode.problems import UsageError
 
 commands = typer.Typer()
@@ -36,9 +36,9 @@ def reprocess(
     """Analyse stored studies again, and show which values moved."""
     settings, profiles = options.load_profiles(config)
 
+    from pacsnode.batches import candidates, create, outcomes
     from pacsnode.config import suggest
     from pacsnode.config.schedules import Pull, State
-    from pacsnode.pipeline.batches import asking, candidates, outcomes
     from pacsnode.store.queries import find_studies
     from pacsnode.tables.accession_lists import read_accessions
 
@@ -64,7 +64,7 @@ def reprocess(
             if dry_run or not causes:
                 printing.plan(outcomes.planned(session, causes), causes, states, send, json)
                 return
-        request = asking.Request(
+        request = create.Request(
             by=options.person(by),
             profiles=chosen,
             states=states,
@@ -73,5 +73,5 @@ def reprocess(
             studies_per_minute=pull.studies_per_minute,
         )
         with store.writing() as session:
-            batch = asking.create(session, request, causes)
-        following.follow(settings, profiles, store, batch, not no_wait, json)
+            batch = create.create(session, request, causes)
+        progress.follow(settings, profiles, store, batch, not no_wait, json)

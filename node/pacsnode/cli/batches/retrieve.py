@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from pacsnode.cli import options
-from pacsnode.cli.batches import arguments, following, printing
+from pacsnode.cli.batches import arguments, printing, progress
 from pacsnode.problems import UsageError
 
 commands = typer.Typer()
@@ -68,16 +68,16 @@ def retrieve(
         )
         raise UsageError("bad_option", "That would fetch the whole archive.", action)
     if dry_run:
-        from pacsnode.pipeline.batches.retrieval import preview
+        from pacsnode.batches.retrieval import preview
 
         with options.opened(config, create=True) as (settings, store):
             printing.offer(preview(settings, store, source, queries or [common]), json)
         return
     settings, profiles = options.load_profiles(config)
 
-    from pacsnode.pipeline.batches import asking
+    from pacsnode.batches import create
 
-    request = asking.Request(
+    request = create.Request(
         by=options.person(by),
         profiles=arguments.profiles(settings, profiles, profile, send),
         send=send,
@@ -87,5 +87,5 @@ def retrieve(
     )
     with options.opened(config, create=True) as (_, store):
         with store.writing() as session:
-            batch = asking.create(session, request, {}, queries or [common])
-        following.follow(settings, profiles, store, batch, not no_wait, json)
+            batch = create.create(session, request, {}, queries or [common])
+        progress.follow(settings, profiles, store, batch, not no_wait, json)

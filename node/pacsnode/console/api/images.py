@@ -8,9 +8,9 @@ from sqlalchemy import select
 from pacsnode.console import marks
 from pacsnode.console.access import Node, routes
 from pacsnode.console.api import Number
-from pacsnode.pipeline.job import BoundDrawing, BoundStack, Job
-from pacsnode.pipeline.review import viewing
-from pacsnode.pipeline.runs import releases
+from pacsnode.matching.job import BoundDrawing, BoundStack, Job
+from pacsnode.review import viewing
+from pacsnode.runs import releases
 from pacsnode.sdk import LandmarkInput
 from pacsnode.store import queries, tables
 

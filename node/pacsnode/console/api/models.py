@@ -9,9 +9,9 @@ from pacsnode.console.access import Node, Who, routes
 from pacsnode.console.api import Body, Done, FileName
 from pacsnode.console.uploads import AS_BODY, Upload, known_as
 from pacsnode.learning.modelfile import read_report
-from pacsnode.pipeline.profiles import Profile
-from pacsnode.pipeline.runs import models, recent
+from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import UsageError
+from pacsnode.runs import model_drift, models
 
 reading = routes("viewer", "/api", tags=["Models"])
 managing = routes("administrator", "/api", tags=["Models"])
@@ -42,7 +42,9 @@ def list_models(node: Node) -> dict[str, Any]:
 def get_drift(node: Node, model: str) -> dict[str, Any]:
     """Recent inputs and scores, with the cohort's 5th, 25th, 50th, 75th and 95th centile."""
     with node.store.reading() as session:
-        return {"series": recent.series(node.store, session, models.find_model(session, model))}
+        return {
+            "series": model_drift.series(node.store, session, models.find_model(session, model))
+        }
 
 
 @reading.get("/models/{model}/report", response_class=HTMLResponse)

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from fastapi import Query
 from pydantic import Field
 
+from pacsnode.batches import schedules
 from pacsnode.console.access import Node, routes
 from pacsnode.console.api import Body
-from pacsnode.pipeline.batches import schedules
-from pacsnode.pipeline.service import checkup
+from pacsnode.service import doctor
 from pacsnode.store import audit, health, workers
 
 reading = routes("viewer", "/api", tags=["Operations"])
@@ -56,7 +56,7 @@ def get_operations(node: Node) -> dict[str, Any]:
 @managing.post("/peers/{name:path}/echo")
 def echo(node: Node, name: str) -> dict[str, Any]:
     """Call a configured peer, and ask which result classes it accepts."""
-    probe = checkup.probe(node.config, name)
+    probe = doctor.probe(node.config, name)
     refuses = f" It does not accept {', '.join(probe.refused)}." if probe.refused else ""
     message = f"{name}: {probe.message}{refuses if probe.has_answered else ''}"
     return asdict(probe) | {"message": message, "is_bad": not probe.has_answered}

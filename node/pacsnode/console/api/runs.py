@@ -7,11 +7,11 @@ from fastapi import Query, Response
 from fastapi.responses import FileResponse
 from pydantic import Field
 
+from pacsnode.batches import comparison, reprocessing
 from pacsnode.console.access import Node, Who, routes
 from pacsnode.console.api import Body, Done, Number
-from pacsnode.pipeline.batches import comparison, reprocessing
-from pacsnode.pipeline.review import decisions, downloads
 from pacsnode.problems import UsageError
+from pacsnode.review import decisions, downloads
 from pacsnode.states import Status
 from pacsnode.store import queries
 

@@ -15,9 +15,9 @@ from pacsnode.console.uploads import AS_BODY, Upload, known_as
 from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.regions.marks import Voxel
 from pacsnode.imaging.sources import find_files
-from pacsnode.pipeline.matching import matrices
-from pacsnode.pipeline.review import decisions, options, supplying
+from pacsnode.matching import matrices
 from pacsnode.problems import Refused, UsageError
+from pacsnode.review import decisions, options, supplying
 from pacsnode.sdk import ClinicalInput
 from pacsnode.store import queries, search, supplied, tables
 from pacsnode.tables.clinical import read_clinical

@@ -1,0 +1,133 @@
+"""Which stored studies are worth another look, and why. Only the index is read."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import date
+from pathlib import PurePosixPath
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, select
+from sqlalchemy.orm import Session
+
+from pacsnode.config.schedules import State
+from pacsnode.plugins.profiles import Profile
+from pacsnode.runs.staleness import Method, matching_key
+from pacsnode.states import Status
+from pacsnode.store.tables import Run, Slot, Study
+from pacsnode.store.tables.runs import NothingToDo
+
+Causes = dict[int, dict[str, str]]
+"""By study, the profiles to run again, each with the cause in words."""
+
+_CAN_GO_STALE = (Status.COMPLETE, Status.HELD, Status.REFUSED, Status.FAILED)
+
+
+@dataclass(frozen=True)
+class Selection:
+    states: Collection[State]
+    since: date | None = None
+    until: date | None = None
+    study_ids: Collection[int] | None = None
+    spares_held: bool = False
+    """Leave out the results that will be sent once they are approved."""
+
+
+def find(session: Session, profiles: Iterable[Profile], selection: Selection) -> Causes:
+    """The latest arrivals come first."""
+    found: Causes = defaultdict(dict)
+    only = selection.study_ids
+    for profile in (each for each in profiles if not each.problem):
+        for state in dict.fromkeys(selection.states):
+            bounds = _bounds(selection)
+            if selection.spares_held and state == State.STALE:
+                bounds.append(~((Run.status == Status.HELD) & Run.may_send))
+            for study_id, cause in _FINDERS[state](session, profile, bounds):
+                if only is None or study_id in only:
+                    earlier = found[study_id].setdefault(profile.name, cause)
+                    if cause not in earlier:
+                        found[study_id][profile.name] = f"{earlier}; {cause}"
+    return dict(sorted(found.items(), reverse=True))
+
+
+_Bounds = list[ColumnElement[bool]]
+_Found = Iterator[tuple[int, str]]
+
+
+def _bounds(selection: Selection) -> _Bounds:
+    bounds = []
+    if selection.since:
+        bounds.append(Study.date >= selection.since.isoformat().replace("-", ""))
+    if selection.until:
+        bounds += [Study.date <= selection.until.isoformat().replace("-", ""), Study.date != ""]
+    if selection.study_ids is not None and len(selection.study_ids) <= 1000:  # parameters are few
+        bounds.append(Study.id.in_(selection.study_ids))
+    return bounds
+
+
+def _current(profile: Profile, bounds: _Bounds, *columns: Any) -> Select[*tuple[Any, ...]]:
+    query = select(Slot.study_id, *columns).join(Run).where(Slot.profile == profile.name)
+    query = query.where(Run.is_current)
+    return query.join(Study).where(*bounds) if bounds else query
+
+
+def _stale(session: Session, profile: Profile, bounds: _Bounds) -> _Found:
+    now = Method.of_profile(session, profile)
+    query = _current(profile, bounds, Run.id, *(getattr(Run, name) for name in vars(now)))
+    query = query.where(Run.status.in_(_CAN_GO_STALE), now.differs())
+    causes: dict[tuple[Any, ...], str] = {}
+    for row in session.execute(query).all():
+        if (then := row[2:]) not in causes:
+            job = session.get_one(Run, row[1]).job or {}
+            changed = _changed_keys(job.get("parameters", {}), profile.parameters)
+            causes[then] = ", ".join(_differences(Method(*then), now, changed))
+        yield row[0], causes[then]
+
+
+def _differences(then: Method, now: Method, parameters: Iterable[str]) -> Iterator[str]:
+    if then.version != now.version:
+        yield f"version {then.version} to {now.version}"
+    if then.imaging_revision != now.imaging_revision:
+        yield f"image reading revision {then.imaging_revision} to {now.imaging_revision}"
+    if then.parameters_key != now.parameters_key:
+        yield from list(parameters) or ["parameters changed"]
+    if then.model != now.model:
+        old, new = (PurePosixPath(each.model or "none").stem for each in (then, now))
+        yield f"model {old} to {new}"
+
+
+def _changed_keys(old: Mapping[str, Any], new: Mapping[str, Any], path: str = "") -> Iterator[str]:
+    for key in sorted({*old, *new}):
+        before, after = old.get(key, "unset"), new.get(key, "unset")
+        if isinstance(before, Mapping) and isinstance(after, Mapping):
+            yield from _changed_keys(before, after, f"{path}{key}.")
+        elif before != after:
+            yield f"{path}{key} {before} to {after}"
+
+
+def _failed(session: Session, profile: Profile, bounds: _Bounds) -> _Found:
+    query = _current(profile, bounds, Run.reason_code).where(Run.status == Status.FAILED)
+    return ((study_id, f"failed ({code})") for study_id, code in session.execute(query))
+
+
+def _unsent(session: Session, profile: Profile, bounds: _Bounds) -> _Found:
+    has_result = Run.status.in_([Status.COMPLETE, Status.HELD])
+    query = _current(profile, bounds).where(has_result, ~Run.may_send)
+    return ((study_id, "not sent yet") for study_id in session.scalars(query))
+
+
+def _never(session: Session, profile: Profile, bounds: _Bounds) -> _Found:
+    has_run = select(Slot.id).filter_by(study_id=Study.id, profile=profile.name)
+    has_no_work = select(NothingToDo.id).filter_by(
+        study_id=Study.id, profile=profile.name, matching_key=matching_key(profile)
+    )
+    query = select(Study.id).where(
+        Study.revision == Study.matched_revision,  # any other is live, and about to be matched
+        ~has_no_work.exists(),
+        ~has_run.join(Run).where(Run.is_current).exists(),
+        *bounds,
+    )
+    return ((study_id, "never analysed") for study_id in session.scalars(query))
+
+
+_FINDERS = {State.STALE: _stale, State.FAILED: _failed, State.NEVER: _never, State.UNSENT: _unsent}

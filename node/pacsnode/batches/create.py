@@ -1,0 +1,111 @@
+"""Asking for a batch, and taking that back. Any running node then carries it out."""
+
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from sqlalchemy import insert, select, update
+from sqlalchemy.orm import Session
+
+from pacsnode.batches.candidates import Causes
+from pacsnode.config.schedules import STUDIES_PER_MINUTE, State
+from pacsnode.network.query import Query
+from pacsnode.plugins.profiles import Profile
+from pacsnode.problems import Reason, UsageError
+from pacsnode.runs.staleness import setup_key
+from pacsnode.store import audit
+from pacsnode.store.tables.batches import Batch, Item, Stage
+
+_NOT_BEGUN = (Stage.TO_FIND, Stage.TO_FETCH, Stage.READY)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    by: str
+    profiles: Collection[Profile]
+    states: Collection[State] = ()
+    send: bool = False
+    schedule: str | None = None
+    source: str | None = None
+    studies_per_minute: float = STUDIES_PER_MINUTE
+    accept_partial: bool = False
+
+
+def create(
+    session: Session, request: Request, causes: Causes, queries: Iterable[Query] = ()
+) -> Batch:
+    batch = Batch(
+        schedule=request.schedule,
+        by=request.by,
+        states=list(request.states),
+        send=request.send,
+        methods={each.name: setup_key(each) for each in request.profiles},
+        source=request.source,
+        studies_per_minute=request.studies_per_minute,
+        accept_partial=request.accept_partial,
+    )
+    session.add(batch)
+    session.flush()
+    common: dict[str, object] = {"batch_id": batch.id, "due_at": batch.created_at}
+    stored: list[dict[str, object]] = [
+        {"stage": Stage.READY, "study_id": key, "why": why} for key, why in causes.items()
+    ]
+    sought: list[dict[str, object]] = [
+        {"stage": Stage.TO_FIND, "query": each.to_json()}
+        | {"accession": each.accession, "study_uid": each.uid}
+        for each in queries
+    ]
+    for rows in filter(None, (stored, sought)):
+        session.execute(insert(Item), [common | row for row in rows])
+    audit.record(
+        session,
+        "retrieval_requested" if sought else "reprocessing_requested",
+        request.by,
+        batch=batch.id,
+        profiles=list(batch.methods),
+        studies=len(stored),
+        queries=len(sought),
+        send=request.send,
+    )
+    return batch
+
+
+def find(session: Session, batch_id: int) -> Batch:
+    batch = session.get(Batch, batch_id) if 0 < batch_id < 2**31 else None
+    if batch is None:
+        hint = "`pacsnode batches` lists them."
+        raise UsageError("no_such_batch", f"There is no batch {batch_id}.", hint)
+    return batch
+
+
+def unfinished(session: Session, only: int | None = None) -> list[Batch]:
+    """Those of people first: somebody is waiting for them."""
+    query = select(Batch).filter_by(finished_at=None).order_by(Batch.id)
+    found = session.scalars(query if only is None else query.filter_by(id=only))
+    return sorted(found, key=lambda batch: batch.schedule is not None)
+
+
+def cancel(session: Session, batch_id: int, by: str) -> None:
+    """Studies that are under way are finished."""
+    batch = find(session, batch_id)
+    if batch.finished_at:
+        raise UsageError("batch_finished", f"Batch {batch_id} has finished already.")
+    end_rest(session, batch, Stage.SKIPPED, Reason("cancelled", "The batch was cancelled."))
+    audit.record(session, "batch_cancelled", by, batch=batch_id)
+
+
+def end_rest(
+    session: Session,
+    batch: Batch,
+    end: Stage,
+    reason: Reason,
+    stages: Collection[Stage] = _NOT_BEGUN,
+) -> None:
+    rest = update(Item).filter_by(batch_id=batch.id).where(Item.stage.in_(stages))
+    session.execute(rest.where(~Item.is_pull).values(query={}))
+    session.execute(rest.values(stage=end, reason_code=reason.code, reason_text=str(reason)))
+
+
+def next_item(session: Session, batch: Batch, stage: Stage) -> Item | None:
+    query = select(Item).filter_by(batch_id=batch.id, stage=stage).where(Item.due_at <= time.time())
+    return session.scalar(query.order_by(Item.due_at, Item.id).limit(1))

@@ -1,0 +1,152 @@
+"""Finding and fetching the studies of batches, one at a time and no faster than was asked."""
+
+import logging
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from pacsnode.batches import create, fetching, reprocessing
+from pacsnode.config import Config
+from pacsnode.config.schedules import source_named
+from pacsnode.network.dimse_source import DimseSource
+from pacsnode.network.query import Query, Source
+from pacsnode.network.search import search
+from pacsnode.network.web_source import WebSource
+from pacsnode.problems import Failed, Reason
+from pacsnode.runs.context import Context
+from pacsnode.store import Store
+from pacsnode.store.tables import Study
+from pacsnode.store.tables.batches import Batch, Item, Stage
+
+log = logging.getLogger(__name__)
+
+CUT_SHORT = Reason(
+    "truncated",
+    "The source cut its answer short even for the narrowest span of time: studies may be lacking.",
+    "Narrow the query by modality, give accession numbers, or raise the source's limit.",
+)
+_LONGEST_PAUSE_S = 300
+_MOST_OUTAGES_OF_A_COMMAND = 4
+_MOST_OUTAGES_OF_A_SCHEDULE = 30
+_WITH_SOURCE = (Stage.TO_FIND, Stage.TO_FETCH, Stage.FETCHING)
+
+
+def open_source(config: Config, name: str) -> Source:
+    peer = config.peers[name]
+    return WebSource(peer) if peer.url else DimseSource(config.node.ae_title, peer)
+
+
+def preview(config: Config, store: Store, name: str, queries: Iterable[Query]) -> dict[str, Any]:
+    """What a retrieval would fetch, and what it would not find."""
+    source, studies, stopped = open_source(config, name), {}, []
+    for query in queries:
+        answer = search(source.ask, query)
+        if answer.is_cut_short or not answer.studies:
+            reason = CUT_SHORT if answer.is_cut_short else fetching.NOT_FOUND
+            names = {"study_uid": query.uid, "accession_number": query.accession}
+            stopped.append(names | {"code": reason.code, "reason": str(reason)})
+        with store.reading() as session:
+            for each in answer.studies:
+                skip = fetching.why_not(session, name, each.uid, each.instances, is_routine=False)
+                studies[each.uid] = {
+                    "study_uid": each.uid,
+                    "accession_number": each.accession,
+                    "date": each.day and each.day.isoformat(),
+                    "description": each.description,
+                    "instances": each.instances,
+                    "skip": skip and str(skip),
+                }
+    return {"studies": list(studies.values()), "stopped": stopped}
+
+
+def advance(context: Context, only: int | None = None) -> None:
+    while not context.stopping.is_set():
+        with context.store.reading() as session:
+            if (item := _next(context.config, session, only)) is None:
+                return
+            batch = item.batch
+        try:
+            name = source_named(context.config.peers, batch.source)
+        except ValueError as error:
+            reason = Reason("no_source", f"Its images are not stored, and {error}.")
+            with context.store.writing() as session:
+                create.end_rest(session, batch, Stage.FAILED, reason, _WITH_SOURCE)
+            continue
+        source = open_source(context.config, name)
+        try:
+            if item.stage == Stage.TO_FIND:
+                _find(context, source, name, item)
+            else:
+                fetching.fetch(context, source, name, item.id)
+        except Failed as failure:
+            _back_off(context, item, name, failure.reason)
+
+
+def _next(config: Config, session: Session, only: int | None) -> Item | None:
+    for batch in create.unfinished(session, only):
+        if not batch.started_at or batch.ask_at > time.time():
+            continue
+        # Only one machine fetches at a time, so this was left by one that died.
+        if item := create.next_item(session, batch, Stage.FETCHING):
+            return item
+        if reprocessing.is_in_window(config, batch):
+            if item := create.next_item(session, batch, Stage.TO_FIND):
+                return item
+            is_admitted = not create.next_item(session, batch, Stage.FETCHED)
+            item = create.next_item(session, batch, Stage.TO_FETCH)
+            if item and is_admitted and reprocessing.has_room(session):
+                return item
+    return None
+
+
+def _find(context: Context, source: Source, name: str, sought: Item) -> None:
+    answer = search(source.ask, Query.from_json(sought.query))
+    with context.store.writing() as session:
+        item = session.get(Item, sought.id)
+        if item is None or item.stage != Stage.TO_FIND:
+            return
+        batch, why = item.batch, dict.fromkeys(item.batch.methods, "retrieved")
+        batch.outages, is_routine = 0, batch.schedule is not None
+        for study in answer.studies:
+            stored = session.scalar(select(Study).filter_by(uid=study.uid))
+            listed = session.scalars(
+                select(Item.batch_id).filter_by(study_uid=study.uid, is_pull=True)
+            )
+            if batch.id not in listed.all():
+                new = Item(batch=batch, stage=Stage.TO_FETCH, study=stored, why=why)
+                new.study_uid, new.accession = study.uid, study.accession
+                new.offered, new.is_pull = study.instances, True
+                new.query = Query(patient_id=study.patient_id).to_json()
+                session.add(new)
+                if reason := fetching.why_not(
+                    session, name, study.uid, study.instances, is_routine
+                ):
+                    new.set(Stage.SKIPPED, reason)
+        if answer.is_cut_short:
+            item.set(Stage.FAILED, CUT_SHORT)
+        elif answer.studies or is_routine:  # a day without such studies is no fault
+            session.delete(item)
+        else:
+            item.set(Stage.FAILED, fetching.NOT_FOUND)
+    count, is_whole = len(answer.studies), not answer.is_cut_short
+    log.info("source_answered batch=%d studies=%d whole=%s", sought.batch_id, count, is_whole)
+
+
+def _back_off(context: Context, asked: Item, source: str, reason: Reason) -> None:
+    """The trouble may be the source's, so the whole batch waits, and in the end gives up."""
+    log.warning("source_failed batch=%d peer=%s reason=%s", asked.batch_id, source, reason.code)
+    with context.store.writing() as session:
+        batch = session.get_one(Batch, asked.batch_id)
+        batch.outages += 1
+        batch.ask_at = time.time() + min(2 ** (batch.outages - 1), _LONGEST_PAUSE_S)
+        if item := session.get(Item, asked.id):
+            item.set(Stage(item.stage), reason)
+            item.due_at = time.time()  # behind the others, in case the trouble is its own
+        patience = _MOST_OUTAGES_OF_A_SCHEDULE if batch.schedule else _MOST_OUTAGES_OF_A_COMMAND
+        if batch.outages >= patience:
+            session.flush()
+            create.end_rest(session, batch, Stage.FAILED, reason, _WITH_SOURCE)
+            batch.outages = batch.ask_at = 0

@@ -1,0 +1,72 @@
+"""Waiting for a batch, and doing its work if no node is running."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+import typer
+
+from pacsnode.cli import service, show
+from pacsnode.cli.batches import printing
+
+if TYPE_CHECKING:
+    from pacsnode.config import Config
+    from pacsnode.plugins.profiles import Profile
+    from pacsnode.store import Store
+    from pacsnode.store.tables.batches import Batch
+
+_POLL_S = 0.5
+_INTERRUPTED = 130
+
+
+def follow(
+    config: "Config",
+    profiles: Mapping[str, "Profile"],
+    store: "Store",
+    batch: "Batch",
+    wait: bool,
+    json: bool,
+) -> None:
+    from pacsnode.batches import create, outcomes
+
+    is_finished = wait and _wait(config, profiles, store, batch)
+    with store.reading() as session:
+        report = outcomes.report(store, session, create.find(session, batch.id))
+    printing.report(report, json)
+    if not (is_finished or store.is_served()):
+        show.warn("No node is running. The batch goes on when one is.")
+    if wait and (report["has_failures"] or not is_finished):
+        raise typer.Exit(1 if is_finished else _INTERRUPTED)
+
+
+def _wait(
+    config: "Config", profiles: Mapping[str, "Profile"], store: "Store", batch: "Batch"
+) -> bool:
+    from pacsnode.batches import create, outcomes
+    from pacsnode.cli import logs
+    from pacsnode.service import node
+
+    with service.stop_signal() as stop, ExitStack() as stack:
+        is_the_node = False
+        progress = stack.enter_context(show.working("Starting"))
+        while not stop.wait(_POLL_S):
+            with store.reading() as session:
+                summary = outcomes.summary(session, create.find(session, batch.id))
+                is_sending = batch.send and outcomes.has_untried_deliveries(session, batch)
+            progress.update(f"Batch {batch.id}: {summary['outcome']}")
+            if summary["finished"] and not (is_sending and not store.sending_paused.exists()):
+                return True
+            if not (is_the_node or store.is_served()):
+                logs.start(config.node)
+                logging.getLogger("pacsnode").setLevel(logging.WARNING)
+                start = node.running if _moves(config, batch) else node.working
+                stack.enter_context(start(config, profiles, batch=batch.id))
+                is_the_node = True
+    return False
+
+
+def _moves(config: "Config", batch: "Batch") -> bool:
+    """Whether the source would send on a connection of its own, for which one must listen."""
+    peers = [peer for name, peer in config.peers.items() if batch.source in (None, name)]
+    return any(peer.retrieve == "move" for peer in peers)

@@ -1,0 +1,113 @@
+"""Telling another system which runs have ended or need a person. It learns of no patient."""
+
+import hmac
+import json
+import logging
+import time
+from datetime import UTC, datetime
+
+from sqlalchemy import delete, select, update
+
+from pacsnode.config.links import Webhook, read_secret
+from pacsnode.network import web
+from pacsnode.problems import Problem
+from pacsnode.runs.context import Context
+from pacsnode.store import Store
+from pacsnode.store.tables import Run
+from pacsnode.store.tables.deliveries import Subscription
+
+log = logging.getLogger(__name__)
+
+SIGNATURE = "X-Pacsnode-Signature"
+
+_BATCH = 100
+_LONGEST_PAUSE_S = 300
+_NEVER_ACCEPTED = (400, 409, 413, 422)
+"""Answers about one event. Trying it again would hold up all that follow."""
+
+
+def announce(context: Context) -> None:
+    store, settings = context.store, context.config.webhook
+    is_due = _follow_switch(store, is_on=settings is not None)
+    if not (settings and is_due) or store.sending_paused.exists():
+        return
+    _pass_over_other_states(store, settings)
+    untold = select(Run).filter_by(is_announced=False).where(Run.status.in_(settings.states))
+    with store.reading() as session:
+        runs = session.scalars(untold.order_by(Run.changed_at).limit(_BATCH))
+        events = [(run.id, run.changed_at, _event(context, run)) for run in runs]
+    for run_id, changed_at, body in events:
+        if context.stopping.is_set():
+            return
+        try:
+            _post(settings, run_id, body)
+        except Problem as problem:
+            _back_off(store, problem)
+            return
+        with store.writing() as session:
+            unchanged = (Run.id == run_id) & (Run.changed_at == changed_at)
+            session.execute(update(Run).where(unchanged).values(is_announced=True))
+            session.execute(update(Subscription).values(failures=0, detail=""))
+
+
+def _follow_switch(store: Store, is_on: bool) -> bool:
+    """Note that the webhook was switched on or off. Returns whether it may be called now."""
+    with store.reading() as session:
+        due_at = session.scalar(select(Subscription.due_at))
+    if is_on != (due_at is not None):
+        with store.writing() as session:
+            session.execute(delete(Subscription))
+            if is_on:  # what came before is history
+                session.execute(update(Run).filter_by(is_announced=False).values(is_announced=True))
+                session.add(Subscription())
+    return due_at is not None and due_at <= time.time()
+
+
+def _pass_over_other_states(store: Store, settings: Webhook) -> None:
+    """Or adding a state to the settings would replay its history."""
+    others = ~Run.is_announced & Run.status.not_in(settings.states)
+    with store.reading() as session:
+        is_any = session.scalar(select(Run.id).where(others).limit(1))
+    if is_any:
+        with store.writing() as session:
+            session.execute(update(Run).where(others).values(is_announced=True))
+
+
+def _event(context: Context, run: Run) -> bytes:
+    at = datetime.fromtimestamp(run.changed_at, UTC)
+    event = {
+        "id": f"{run.id}-{run.changed_at * 1e6:.0f}",
+        "node": context.config.node.ae_title,
+        "run": run.id,
+        "profile": run.slot.profile,
+        "status": run.status,
+        "reason": run.reason_code,
+        "at": at.isoformat(timespec="seconds"),
+    }
+    return json.dumps(event).encode()
+
+
+def _post(settings: Webhook, run_id: int, body: bytes) -> None:
+    headers = {"Content-Type": "application/json"}
+    if settings.secret_file:
+        secret = read_secret(settings.secret_file, "webhook.secret_file")
+        headers[SIGNATURE] = f"sha256={hmac.new(secret.encode(), body, 'sha256').hexdigest()}"
+    with (
+        web.session(settings, settings.url) as http,
+        http.post(
+            settings.url, body, headers=headers, timeout=web.timeout(settings), stream=True
+        ) as response,
+    ):
+        if response.status_code in _NEVER_ACCEPTED:
+            log.error("webhook_dropped run=%d reason=http_%d", run_id, response.status_code)
+        else:
+            response.raise_for_status()
+
+
+def _back_off(store: Store, problem: Problem) -> None:
+    log.warning("webhook_failed reason=%s", problem.reason.code)
+    with store.writing() as session:
+        for subscription in session.scalars(select(Subscription)):
+            subscription.failures += 1
+            pause_s = min(2 ** min(subscription.failures, 10), _LONGEST_PAUSE_S)
+            subscription.due_at, subscription.detail = time.time() + pause_s, str(problem)

@@ -1,0 +1,29 @@
+"""Scoring measured findings, with what every report must say about its model."""
+
+from dataclasses import replace
+from typing import Any
+
+from pacsnode.matching.job import Job
+from pacsnode.sdk import Analysis, Case, Findings, Model
+
+
+def scored(
+    analysis: Analysis[Any], case: Case, findings: Findings, job: Job, model: Model | None
+) -> Findings:
+    assert analysis.score is not None
+    if model is None:
+        note = f"No model is in use, so there is no score. `pacsnode train {job.profile}` fits one."
+        return findings + Findings(summary=[note])
+    card = model.card
+    tracers = {each.traits.tracer for each in case.stacks.values() if each.modality == "PT"}
+    if card.tracers and not tracers <= set(card.tracers):
+        given = ", ".join(each or "not stated" for each in tracers)
+        note = f"No score: the tracer is {given}, and the model knows {', '.join(card.tracers)}."
+        return findings + Findings(warnings=[note])
+    case = replace(case, clinical={**case.clinical, **job.covariates})
+    source = "PHANTOMS" if card.phantom else "a site's own studies"
+    figures = "".join(f" {name}: {value}." for name, value in card.validation.items())
+    note = f"Model {model.id} was trained on {source}: {card.population}.{figures}"
+    older = "The model was trained by a version of pacsnode that read images a little differently."
+    warnings = [older] if card.imaging_revision != job.imaging_revision else []
+    return analysis.score(case, findings, model) + Findings(summary=[note], warnings=warnings)

@@ -1,0 +1,52 @@
+"""Reading and matching a study that the node has stored, in a child."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pacsnode.execution.work import Site
+from pacsnode.imaging.instances import read_instance
+from pacsnode.imaging.regions import RegionFile
+from pacsnode.imaging.study import Study, read_study
+from pacsnode.imaging.vendors import VendorProfiles
+from pacsnode.matching import same_day
+from pacsnode.matching.overview import overview
+from pacsnode.matching.plans import Plan, match
+from pacsnode.matching.supplied import Supplied
+from pacsnode.plugins.profiles import Profile
+from pacsnode.problems import Reason
+
+Matched = tuple[list[Plan], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class StoredStudy:
+    files: Sequence[Path]
+    region_files: Sequence[RegionFile]
+    supplied: Supplied
+    damage: Reason | None = None
+    """Set if damaged files were left out."""
+
+
+def match_study(
+    site: Site, stored: StoredStudy, others: Sequence[StoredStudy], profiles: Mapping[str, Profile]
+) -> Matched:
+    """Every profile's plans for a study, and an overview of it. `others` are of the same day."""
+    vendors, roles = VendorProfiles(site.vendor_profiles), same_day.roles_of(profiles.values())
+    study, supplied = _read(stored, vendors), stored.supplied
+    can_pair = same_day.has_any(study, roles)
+    partners = [(_read(each, vendors), each.supplied) for each in others if can_pair]
+    matches = {
+        name: match(each, study, supplied, site.root, partners) for name, each in profiles.items()
+    }
+    _, lent = same_day.widened(study, [each for each, _ in partners], roles)
+    plans = [plan for each in matches.values() for plan in each.plans]
+    return plans, overview(study, matches, supplied, lent.stacks) | {"can_pair": can_pair}
+
+
+def _read(stored: StoredStudy, vendors: VendorProfiles) -> Study:
+    instances = [read_instance(path) for path in stored.files]
+    study = read_study(instances, vendors, stored.region_files, stored.supplied.roles)
+    # What is left of a damaged series could pass for the whole.
+    return replace(study, conflict=study.conflict or stored.damage)

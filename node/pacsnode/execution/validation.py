@@ -1,0 +1,80 @@
+"""An analysis' findings, checked against its case and completed with what the node knows."""
+
+import math
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from pacsnode.execution.coverage import coverage_checks
+from pacsnode.matching.job import Job
+from pacsnode.problems import Failed
+from pacsnode.sdk import Case, Check, Findings, Landmark, Region
+from pacsnode.sdk.drawing import BODY_PIXELS
+
+
+def with_input_notes(findings: Findings, case: Case, job: Job) -> Findings:
+    """Add what the node knows of the inputs."""
+    warnings, checks = list(job.notes), list(coverage_checks(findings, case))
+    for stack in case.stacks.values():
+        warnings += [f"{stack.modality} {stack.name}: {note}" for note in stack.notes]
+        checks += [Check(doubt.code, False, doubt.message) for doubt in stack.doubts]
+        if stack.is_lossy:
+            message = f"{stack.modality} {stack.name} has been through lossy compression."
+            checks.append(Check("lossless_pixels", False, message))
+    return with_automatic(findings, case) + Findings(checks=checks, warnings=warnings)
+
+
+def with_automatic(findings: Findings, case: Case) -> Findings:
+    """Name the automatic contours, from the origins of the segments and of the inputs.
+
+    If the plugin has named its automatic contours, those names stand for them all.
+    """
+    made = [segment.label for segment in findings.segments if case.is_automatic(segment.origin)]
+    drawings: list[Region | Landmark] = [
+        *chain(*case.regions.values()),
+        *chain(*case.landmarks.values()),
+    ]
+    supplied = [drawing.label for drawing in drawings if case.is_automatic(drawing.origin)]
+    return replace(findings, automatic=findings.automatic or list(dict.fromkeys(supplied + made)))
+
+
+def vetted(findings: Findings, case: Case) -> Findings:
+    """Take out, with a word, what cannot be encoded."""
+    _check_contract(findings, case)
+    warnings = list(findings.warnings)
+    undefined = [each for each in findings.measurements if not math.isfinite(each.value)]
+    if undefined:
+        names = ", ".join(f"{each.name} of {each.region}" for each in undefined[:5])
+        more = f" and {len(undefined) - 5} more" if undefined[5:] else ""
+        warnings.append(f"Left out because they are not finite numbers: {names}{more}.")
+    segments = [each for each in findings.segments if each.mask.any()]
+    maps = [each for each in findings.maps if np.isfinite(each.values).any()]
+    empty = [each.label for each in findings.segments if each not in segments]
+    empty += [each.name for each in findings.maps if each not in maps]
+    if empty:
+        warnings.append(f"Left out because they are empty: {', '.join(empty)}.")
+    measurements = [each for each in findings.measurements if math.isfinite(each.value)]
+    return replace(
+        findings, measurements=measurements, segments=segments, maps=maps, warnings=warnings
+    )
+
+
+def _check_contract(findings: Findings, case: Case) -> None:
+    def broken(message: str) -> Failed:
+        return Failed("bad_findings", message, "Tell the plugin's author.")
+
+    if not isinstance(findings, Findings):
+        raise broken(f"The analysis returned {type(findings).__name__}, not Findings.")
+    for each in (*findings.measurements, *findings.segments, *findings.maps):
+        if (on := getattr(each, "on", None)) and on not in case.stacks:
+            raise broken(f"A finding is on {on!r}, which is none of the run's stacks.")
+    arrays = [(each.label, each.on, each.mask.shape) for each in findings.segments]
+    arrays += [(each.name, each.on, each.values.shape) for each in findings.maps]
+    for name, on, shape in arrays:
+        if shape != (grid := (case.stacks[on] if on else case.primary).grid.shape):
+            raise broken(f"{name} has the shape {shape}, and its stack {grid}.")
+    if len({each.label for each in findings.segments}) < len(findings.segments):
+        raise broken("Two segments have the same label.")
+    if any(np.greater(each.pixels.shape, (*BODY_PIXELS[::-1], 3)).any() for each in findings.pages):
+        raise broken("A page is larger than Page.draw makes it.")

@@ -1,0 +1,144 @@
+"""Analysing and encoding one run, in a child. No database is touched here."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pacsnode.encoding import Encoded, Report, SopReference, write_objects
+from pacsnode.execution import results, scoring, validation
+from pacsnode.execution.cases import open_case
+from pacsnode.imaging.vendors import VendorProfiles
+from pacsnode.learning.modelfile import read_model
+from pacsnode.matching.job import Job
+from pacsnode.plugins.discovery import load_analysis
+from pacsnode.plugins.profiles import DEFAULT_REVIEW, Review
+from pacsnode.problems import Failed, Reason
+from pacsnode.sdk import Analysis, Case, Findings
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a child needs to know of the node."""
+
+    root: Path
+    vendor_profiles: Path | None = None
+    institution: str = "Not stated"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The circumstances of a release."""
+
+    review: Review = DEFAULT_REVIEW
+    approved_by: str | None = None
+    predecessor: SopReference | None = None
+    revision: int = 1
+    doubt: Reason | None = None
+    """A reason to hold the result that lies outside its findings."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    objects: list[Encoded]
+    hold: Reason | None
+    """Why the result awaits review, if it does."""
+
+
+def run_job(
+    site: Site, job: Job, terms: Terms, findings: Path, release: Path, measured: Path | None = None
+) -> Outcome:
+    """Analyse, and write the findings and their first release to two folders.
+
+    `measured` holds the findings of an earlier run with the same measure key, if there was one.
+    """
+    return run_analysis(_analysis_of(job), site, job, terms, findings, release, measured)
+
+
+def run_analysis(
+    analysis: Analysis[Any],
+    site: Site,
+    job: Job,
+    terms: Terms,
+    folder: Path,
+    release: Path,
+    measured: Path | None = None,
+) -> Outcome:
+    case = open_case(job, site.root, VendorProfiles(site.vendor_profiles))
+    findings = results.load(measured, case) if measured else _measure(analysis, case, job)
+    model = read_model(site.root / job.model) if job.model else None
+    if analysis.score:
+        results.save(findings, case, job, results.measured_in(folder))
+        findings = scoring.scored(analysis, case, findings, job, model)
+    findings = validation.with_input_notes(validation.vetted(findings, case), case, job)
+    results.save(findings, case, job, folder, model.id if model else None)
+    return _release(site, job, terms, case, findings, release)
+
+
+def measure_only(site: Site, job: Job, folder: Path) -> None:
+    """Store a case's findings for training."""
+    case = open_case(job, site.root, VendorProfiles(site.vendor_profiles))
+    findings = validation.with_input_notes(_measure(_analysis_of(job), case, job), case, job)
+    results.save(findings, case, job, folder)
+
+
+def _analysis_of(job: Job) -> Analysis[Any]:
+    analysis = load_analysis(job.plugin, job.analysis)
+    if analysis.version != job.version:
+        raise Failed(
+            "plugin_changed",
+            f"Plugin {job.plugin} was changed while the node was running.",
+            "Start the node again.",
+        )
+    return analysis
+
+
+def _measure(analysis: Analysis[Any], case: Case, job: Job) -> Findings:
+    parameters = analysis.parameters.model_validate(job.parameters)
+    return validation.vetted(analysis.measure(case, parameters), case)
+
+
+def release_again(site: Site, job: Job, terms: Terms, findings: Path, release: Path) -> Outcome:
+    """Encode findings that were computed before. It needs no plugin."""
+    case = open_case(job, site.root, VendorProfiles(site.vendor_profiles))
+    stored = validation.with_automatic(results.load(findings, case), case)
+    return _release(site, job, terms, case, stored, release)
+
+
+def _release(
+    site: Site, job: Job, terms: Terms, case: Case, findings: Findings, folder: Path
+) -> Outcome:
+    hold = None if terms.approved_by else terms.doubt or _hold(findings, terms.review)
+    sources = [each.source for found in case.regions.values() for each in found]
+    sources += [each.source for found in case.landmarks.values() for each in found]
+    report = Report(
+        findings=findings,
+        stacks=case.stacks or {"": case.primary},
+        uses_images=bool(case.stacks),
+        region_objects=[source.instance for source in sources if source.instance],
+        profile=job.profile,
+        analysis=job.analysis,
+        version=job.version,
+        title=job.title,
+        parameters=job.parameters,
+        target=job.target,
+        hold=hold.message if hold else "",
+        approved_by=terms.approved_by,
+        institution=site.institution,
+        predecessor=terms.predecessor,
+        revision=terms.revision,
+    )
+    return Outcome(write_objects(report, folder), hold)
+
+
+def _hold(findings: Findings, review: Review) -> Reason | None:
+    action = "Look at its pages, then run `pacsnode approve` or `pacsnode reject`."
+    if failed := findings.failed_checks:
+        return Reason("quality_check", " ".join(each.message for each in failed), action)
+    if review == "when_automatic" and findings.automatic:
+        names = " and the ".join(findings.automatic[:3])
+        more = f", and on {len(findings.automatic) - 3} more" if findings.automatic[3:] else ""
+        message = f"It rests on an automatic contour of the {names}{more}."
+        return Reason("automatic_contour", message, action)
+    if review == "always":
+        return Reason("review_required", "The profile holds every result for review.", action)
+    return None

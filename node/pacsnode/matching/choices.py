@@ -1,0 +1,68 @@
+"""A person's word on which role a series has, and on which of tied series to use."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pacsnode.config import suggest
+from pacsnode.imaging.stack import Role
+from pacsnode.plugins.profiles import Profile
+from pacsnode.problems import UsageError
+from pacsnode.sdk import StackInput
+
+
+def resolve_roles(overview: Mapping[str, Any], given: Mapping[str, str]) -> dict[str, Role | None]:
+    """Roles by part ID, from role names by stack ID or series number."""
+    roles: dict[str, Role | None] = {}
+    for selector, name in given.items():
+        known = [*Role, "none"]
+        if name not in known:
+            raise UsageError("bad_choice", f"{name!r} is not a role.", suggest(name, known))
+        found, role = _find(overview, selector), None if name == "none" else Role(name)
+        if role and found.get("modality", role.modality) != role.modality:
+            raise UsageError("bad_choice", f"{found['name']} is {found['modality']}: not {name}.")
+        roles |= dict.fromkeys(found["parts"], role)
+    return roles
+
+
+def resolve_uses(
+    overview: Mapping[str, Any], given: Mapping[str, str], profiles: Iterable[Profile]
+) -> dict[str, str]:
+    """Stack IDs by "profile.input". An input named alone counts for every profile."""
+    inputs = {
+        f"{profile.name}.{name}": spec
+        for profile in profiles
+        for name, spec in profile.inputs.items()
+        if isinstance(spec, StackInput)
+    }
+    uses: dict[str, str] = {}
+    for name, selector in given.items():
+        keys = [key for key in inputs if name in (key, key.partition(".")[2])]
+        if not keys:
+            raise UsageError(
+                "bad_choice", f"No profile has an input {name}.", suggest(name, [*inputs])
+            )
+        found = _find(overview, selector, overview["same_day_stacks"])
+        keys = [key for key in keys if found.get("role") in inputs[key].roles]
+        if not keys:
+            raise UsageError(
+                "bad_choice",
+                f"The role of {found['name']} is {found.get('role') or 'none'}, which the input "
+                f"{name} does not take.",
+                "If that is wrong, set it with --role.",
+            )
+        uses |= dict.fromkeys(keys, found["parts"][0])
+    return uses
+
+
+def _find(
+    overview: Mapping[str, Any], selector: str, lent: Iterable[Mapping[str, Any]] = ()
+) -> Mapping[str, Any]:
+    known = [each for each in (*overview["stacks"], *overview["skipped"], *lent) if each["parts"]]
+    found = [each for each in known if selector in each["parts"]] or [
+        each for each in known if selector in map(str, each["series_numbers"])
+    ]
+    if len(found) == 1:
+        return dict(found[0])
+    options = "; ".join(f"{each['parts'][0]} for {each['name']}" for each in found or known)
+    problem = "names several stacks" if found else "is neither a stack ID nor a series number here"
+    raise UsageError("bad_choice", f"{selector} {problem}.", f"Give one of: {options}.")

@@ -1,0 +1,94 @@
+"""A study as `inspect` and `why` show it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from pacsnode.imaging.assembly import Skipped
+from pacsnode.imaging.pet import in_suv
+from pacsnode.imaging.regions import Region
+from pacsnode.imaging.stack import Stack
+from pacsnode.imaging.study import Study
+from pacsnode.matching.plans import Match
+from pacsnode.matching.selection import Drawn
+from pacsnode.matching.supplied import Supplied
+from pacsnode.problems import Problem
+
+
+def overview(
+    study: Study, matches: Mapping[str, Match], supplied: Supplied, lent: Sequence[Stack] = ()
+) -> dict[str, Any]:
+    profiles: list[dict[str, Any]] = []
+    for name, each in matches.items():
+        profiles += [
+            {
+                "profile": name,
+                "subject": plan.subject,
+                "status": "ready" if plan.job else plan.status,
+                "reason": asdict(plan.reason) if plan.reason else None,
+            }
+            for plan in each.plans
+        ]
+        if each.no_run:
+            profiles.append(
+                {"profile": name, "subject": "", "status": "no_run", "reason": asdict(each.no_run)}
+            )
+    return {
+        "stacks": [_stack(each, supplied) for each in study.stacks],
+        "same_day_stacks": [_stack(each, supplied) for each in lent],
+        "matrices": sorted(supplied.matrices),
+        "regions": [_drawn(each) for each in study.drawings],
+        "skipped": [describe_skipped(each) for each in study.skipped],
+        "profiles": profiles,
+    }
+
+
+def _stack(stack: Stack, supplied: Supplied) -> dict[str, Any]:
+    described = {
+        "id": stack.id,
+        "name": stack.name,
+        "modality": stack.modality,
+        "role": stack.role,
+        "why": stack.why,
+        **asdict(stack.traits),
+        "shape": list(stack.shape),
+        "spacing_mm": [round(each, 4) for each in stack.grid.spacing_mm],
+        "unit": stack.unit,
+        "lossy": stack.is_lossy,
+        "notes": list(stack.notes),
+        "parts": list(stack.parts),
+        "series_numbers": stack.series_numbers,
+        "series_uids": stack.series_uids,
+    }
+    if stack.timeline:
+        described["starts_s"] = stack.timeline.starts_s.round(4).tolist()
+        described["durations_s"] = stack.timeline.durations_s.round(4).tolist()
+    if stack.modality == "PT":
+        try:
+            stack = in_suv(stack, supplied.weight_kg)
+            described["suv"] = stack.conversion and asdict(stack.conversion)
+        except Problem as problem:
+            described["suv"] = {"factor": None, "reason": asdict(problem.reason)}
+    return described | {"doubts": [asdict(doubt) for doubt in stack.doubts]}
+
+
+def _drawn(drawn: Drawn) -> dict[str, Any]:
+    kind = "region" if isinstance(drawn, Region) else "landmark"
+    instance = drawn.source.instance
+    return {
+        "label": drawn.label,
+        "kind": kind,
+        "source": drawn.source.name,
+        "series_uid": instance.series_uid if instance else None,
+    }
+
+
+def describe_skipped(skipped: Skipped) -> dict[str, Any]:
+    return {
+        "name": skipped.name,
+        "files": len(skipped.files),
+        "code": skipped.reason.code,
+        "why": str(skipped.reason),
+        "parts": list(skipped.parts),
+        "series_numbers": list(skipped.series_numbers),
+    }

@@ -1,0 +1,33 @@
+"""What people have told the node about a study."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from pacsnode.imaging.stack import Role
+from pacsnode.matching.job import DrawingId
+from pacsnode.tables.matrices import Rows
+
+
+@dataclass(frozen=True)
+class Supplied:
+    clinical: Mapping[str, float | str] = field(default_factory=dict)
+    roles: Mapping[str, Role | None] = field(default_factory=dict)
+    """By stack ID."""
+    uses: Mapping[str, str] = field(default_factory=dict)
+    """The ID of the stack to use, by "profile.input"."""
+    rejected: frozenset[DrawingId] = frozenset()
+    matrices: Mapping[str, Rows] = field(default_factory=dict)
+
+    @property
+    def weight_kg(self) -> float | None:
+        given = self.clinical.get("weight_kg")
+        return given if isinstance(given, float) else None
+
+    def over(self, other: "Supplied") -> "Supplied":
+        """With what was said of another study of the day, where nothing was said of this one."""
+        return replace(
+            self,
+            clinical={**other.clinical, **self.clinical},
+            roles={**other.roles, **self.roles},
+            uses={**other.uses, **self.uses},
+        )

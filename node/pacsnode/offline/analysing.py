@@ -1,0 +1,192 @@
+"""Match, analyse and encode on a folder, with the node's own code and no node."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from pacsnode.child_process import Interrupted, isolated
+from pacsnode.execution import results, work
+from pacsnode.imaging import versions
+from pacsnode.imaging.assembly import Skipped
+from pacsnode.imaging.instances import Instance, read_instance
+from pacsnode.imaging.regions import RegionFile
+from pacsnode.imaging.regions.masks import mask_suffix
+from pacsnode.imaging.sources import File
+from pacsnode.imaging.stack import Role
+from pacsnode.imaging.study import Study, read_study
+from pacsnode.imaging.vendors import VendorProfiles
+from pacsnode.matching import choices, matrices, same_day
+from pacsnode.matching.overview import overview
+from pacsnode.matching.plans import Match, Plan, match, status_of
+from pacsnode.matching.supplied import Supplied
+from pacsnode.plugins.profiles import Profile
+from pacsnode.problems import Problem, Reason, Refused, UsageError
+from pacsnode.states import Status
+from pacsnode.tables.clinical import Row, Visit, assign, check_agreement
+
+ROOT = Path("/")
+
+_COPY = Reason("duplicate", "It is a copy of another file.")
+_TWO_VERSIONS = Reason(
+    "two_versions", "Files with the same SOP Instance UID differ.", "Leave all but one of them out."
+)
+
+
+@dataclass
+class Folder:
+    """The instances that were found, by study, and the files that are none."""
+
+    studies: dict[Visit, list[Instance]] = field(default_factory=dict)
+    stray: list[Skipped] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a command line adds to the files."""
+
+    regions: Sequence[Path] = ()
+    clinical: Sequence[Row] = ()
+    roles: Mapping[str, str] = field(default_factory=dict)
+    uses: Mapping[str, str] = field(default_factory=dict)
+    matrices: Mapping[str, str] = field(default_factory=dict)
+    """Files, by input."""
+    encoding: str | None = None
+    """The code page of those files, if they are neither Unicode nor Windows-1252."""
+
+
+@dataclass(frozen=True)
+class Matched:
+    visit: Visit
+    study: Study
+    supplied: Supplied
+    matches: dict[str, Match]
+
+
+def read_folder(files: Iterable[File]) -> Folder:
+    folder = Folder()
+    by_uid: dict[str, list[tuple[Instance, File]]] = {}
+    for file in files:
+        try:
+            instance = read_file(file)
+            by_uid.setdefault(instance.uid, []).append((instance, file))
+        except Refused as refusal:
+            folder.stray.append(Skipped(file.name, refusal.reason, (file.path,)))
+    studies: dict[str, list[Instance]] = {}
+    for twins in by_uid.values():
+        (best, _), *others = sorted(twins, key=lambda twin: twin[0].is_lossy)
+        if all(
+            versions.same_content(e, best) or versions.is_lossy_copy(e, best) for e, _ in others
+        ):
+            studies.setdefault(best.study_uid, []).append(best)
+            folder.stray += [Skipped(file.name, _COPY, (file.path,)) for _, file in others]
+        else:
+            folder.stray += [Skipped(file.name, _TWO_VERSIONS, (file.path,)) for _, file in twins]
+    folder.studies = {_visit(each): each for each in studies.values()}
+    return folder
+
+
+def read_file(file: File) -> Instance:
+    if file.problem:
+        raise Refused(file.problem.code, file.problem.message, file.problem.action)
+    if mask_suffix(file.name):
+        raise Refused("not_dicom", "It is not DICOM.", "If it is a region, give it with --region.")
+    return read_instance(file.path)
+
+
+def _visit(instances: list[Instance]) -> Visit:
+    def first(keyword: str) -> str:
+        return next(filter(None, (each.tags.text(keyword) for each in instances)), "")
+
+    keywords = "AccessionNumber", "StudyInstanceUID", "PatientID", "StudyDate"
+    return Visit(*map(first, keywords))
+
+
+def match_folder(
+    folder: Folder, profiles: Mapping[str, Profile], extras: Extras, vendors: VendorProfiles
+) -> Iterator[Matched]:
+    if (extras.regions or extras.roles or extras.matrices) and len(folder.studies) > 1:
+        raise _several_studies("--region, --role and --matrix need", len(folder.studies))
+    check_agreement(extras.clinical, list(folder.studies))
+    clinical, _ = assign(extras.clinical, list(folder.studies))
+    given = Supplied(
+        matrices=matrices.read_named(extras.matrices, profiles.values(), extras.encoding)
+    )
+    lendable = same_day.roles_of(profiles.values())
+    days: dict[tuple[str, str], list[Visit]] = {}
+    for visit in folder.studies:
+        days.setdefault((visit.patient_id, visit.date), []).append(visit)
+    if extras.uses and len(days) > 1:
+        raise _several_studies("--use needs one patient's studies of one day, or", len(days))
+    for visits in days.values():
+        day = {}
+        for visit in visits:
+            study, roles = _read(folder.studies[visit], extras, vendors)
+            day[visit] = study, replace(given, clinical=clinical.get(visit, {}), roles=roles)
+        uses = _uses([study for study, _ in day.values()], extras, profiles.values())
+        for visit, (study, supplied) in day.items():
+            supplied = replace(supplied, uses=uses)
+            others = [each for other, each in day.items() if other != visit and lendable]
+            matches = {n: match(p, study, supplied, ROOT, others) for n, p in profiles.items()}
+            yield Matched(visit, study, supplied, matches)
+
+
+def _read(
+    found: Sequence[Instance], extras: Extras, vendors: VendorProfiles
+) -> tuple[Study, dict[str, Role | None]]:
+    regions = [RegionFile(path, path.name) for path in dict.fromkeys(extras.regions)]
+    named = {path.resolve() for path in extras.regions}
+    instances = [each for each in found if not named or each.path.resolve() not in named]
+    study = read_study(instances, vendors, regions)
+    if not extras.roles:
+        return study, {}
+    roles = choices.resolve_roles(overview(study, {}, Supplied()), extras.roles)
+    return read_study(instances, vendors, regions, roles), roles
+
+
+def _uses(day: Sequence[Study], extras: Extras, profiles: Iterable[Profile]) -> dict[str, str]:
+    if not extras.uses:
+        return {}
+    seen = overview(day[0], {}, Supplied(), [each for study in day[1:] for each in study.stacks])
+    return choices.resolve_uses(seen, extras.uses, profiles)
+
+
+def _several_studies(what: str, count: int) -> UsageError:
+    message = f"{what} exactly one study, not {count}."
+    return UsageError("several_studies", message, "Give the files of one study.")
+
+
+def carry_out(
+    site: work.Site, profile: Profile, plan: Plan, out: Path, prefix: str
+) -> dict[str, Any]:
+    """Run a plan, move its objects and pages into `out`, and describe it as `runs --json` would."""
+    status, reason, result = plan.status, plan.reason, {}
+    with TemporaryDirectory(prefix="pacsnode-") as scratch:
+        findings, release = Path(scratch), Path(scratch, "release")
+        written = []
+        if plan.job:
+            terms = work.Terms(profile.settings.review)
+            task = partial(work.run_job, site, plan.job, terms, findings, release)
+            try:
+                reason = isolated(task, profile.limits, findings / "log.txt").hold
+                status = Status.HELD if reason else Status.COMPLETE
+                result = results.summary_in(findings)
+                written = sorted(release.iterdir())
+            except Problem as problem:
+                status, reason = status_of(problem), problem.reason
+                written = [findings / "log.txt"] if status is Status.FAILED else []
+            except Interrupted:
+                status, reason = Status.FAILED, Reason("interrupted", "Its process was killed.")
+        for path in written:
+            shutil.move(path, out / f"{prefix}{path.name}")
+    return {
+        "profile": plan.profile,
+        "status": status,
+        "reason": asdict(reason) if reason else None,
+        "subject": plan.subject,
+        "files": [f"{prefix}{path.name}" for path in written],
+        "measurements": [],
+    } | result

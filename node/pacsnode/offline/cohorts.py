@@ -1,0 +1,141 @@
+"""Gathering a cohort's measured cases, from folders or from a node, without measuring twice."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sqlalchemy import select
+
+from pacsnode.child_process import Interrupted, isolated
+from pacsnode.execution import results, work
+from pacsnode.imaging.sources import File
+from pacsnode.matching import matrices
+from pacsnode.matching.binding import job_for
+from pacsnode.matching.job import Binding, Job
+from pacsnode.matching.same_day import OTHER_STUDY
+from pacsnode.offline import analysing
+from pacsnode.plugins.profiles import Profile
+from pacsnode.problems import Problem
+from pacsnode.sdk import MatrixInput
+from pacsnode.states import Status
+from pacsnode.store import Store, integrity, supplied
+from pacsnode.store.tables import Run, Slot
+from pacsnode.tables.clinical import Row, Values, Visit, assign
+
+
+@dataclass(frozen=True)
+class Member:
+    """A case that was meant for a cohort."""
+
+    visit: Visit
+    job: Job | None = None
+    key: str = ""
+    """The job's measure key, by the content of its files."""
+    clinical: Values = field(default_factory=dict)
+    folder: Path | None = None
+    """Holds its measured findings, once there are any."""
+    is_approved: bool = False
+    left_out: str = ""
+    """Why it cannot be used."""
+
+
+def members_of_folder(matched: Iterable[analysing.Matched], profile: str) -> Iterator[Member]:
+    for each in matched:
+        match = each.matches[profile]
+        if match.no_run and match.no_run.code != OTHER_STUDY:
+            yield Member(each.visit, left_out=match.no_run.message)
+        for plan in match.plans:
+            if plan.job:
+                yield Member(each.visit, plan.job, _content_key(plan.job), dict(match.clinical))
+            elif plan.reason:
+                yield Member(each.visit, left_out=plan.reason.message)
+
+
+def members_of_matrices(
+    files: Iterable[File],
+    profile: Profile,
+    clinical: Sequence[Row],
+    outcomes: Sequence[Row],
+    encoding: str | None,
+) -> Iterator[Member]:
+    """Cases that have matrices and no images. The tables say whose they are."""
+    needed = [name for name, each in profile.inputs.items() if isinstance(each, MatrixInput)]
+    for case_id, found in matrices.read_cases(files, profile, encoding).items():
+        visit = matrices.visit_named(case_id, (clinical, outcomes))
+        if lacking := [name for name in needed if name not in found]:
+            yield Member(visit, left_out=f"It has no matrix {lacking[0]}.")
+            continue
+        known = assign(clinical, [visit])[0].get(visit, {})
+        used = {name: value for name, value in known.items() if name in profile.inputs}
+        job = job_for(profile, Binding(clinical=used, matrices=found))
+        yield Member(visit, job, job.measure_key, known)
+
+
+def _content_key(job: Job) -> str:
+    """Outside the store a file's name says nothing of its content."""
+
+    @cache
+    def digest(name: str) -> str:
+        return integrity.sha256_of(analysing.ROOT / name)
+
+    return replace(job, binding=job.binding.renamed(digest)).measure_key
+
+
+def members_of_node(store: Store, profile: Profile) -> Iterator[Member]:
+    """A run that was measured under other settings is measured again, under today's."""
+    analysis = profile.offering("train")
+    query = select(Run).filter_by(is_current=True).join(Slot).where(Slot.profile == profile.name)
+    with store.reading() as session:
+        for run in session.scalars(query):
+            visit = supplied.visit_of(run.slot.study)
+            if run.status != Status.COMPLETE:
+                yield Member(visit, left_out=f"Its run is {run.status}.")
+                continue
+            job = Job.from_json(run.job).brought_up_to(analysis.version, profile.parameters)
+            stands = job.measure_key == run.measure_key
+            read = integrity.files_of(store, str(run.folder)) if stands else job.files
+            if damaged := integrity.check(store, read):
+                yield Member(visit, left_out=str(integrity.reason(damaged)))
+                continue
+            yield Member(
+                visit,
+                job,
+                job.measure_key,
+                supplied.clinical_values(session, run.slot.study),
+                results.measured_in(store.root / str(run.folder)) if stands else None,
+                is_approved=stands and run.verdict == "approved",
+            )
+
+
+def with_stored(members: Sequence[Member], shelf: Path) -> list[Member]:
+    return [
+        replace(each, folder=shelf / each.key)
+        if each.job and not each.folder and (shelf / each.key).is_dir()
+        else each
+        for each in members
+    ]
+
+
+def measure(site: work.Site, profile: Profile, shelf: Path, member: Member) -> Member:
+    """Measure a member if that is still to do, and leave it out if the result is doubtful."""
+    if member.job is None:
+        return member
+    folder = member.folder or shelf / member.key
+    if not member.folder:
+        shelf.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=shelf) as scratch:
+            fresh = Path(scratch, "findings")
+            try:
+                isolated(partial(work.measure_only, site, member.job, fresh), profile.limits)
+            except Problem as problem:
+                return replace(member, left_out=str(problem))
+            except Interrupted:
+                return replace(member, left_out="Its process was killed.")
+            if not folder.exists():
+                shutil.move(fresh, folder)
+    checks = results.summary_in(folder)["checks"]
+    failed = [each["message"] for each in checks if not (each["passed"] or member.is_approved)]
+    return replace(member, folder=folder, left_out=" ".join(failed))

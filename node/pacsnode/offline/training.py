@@ -1,0 +1,119 @@
+"""Having a plugin train a model or validate itself, in a child."""
+
+import multiprocessing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+
+from pacsnode.child_process import Limits, isolated
+from pacsnode.config import validate
+from pacsnode.learning import modelfile, progress, report
+from pacsnode.offline.cohorts import Member
+from pacsnode.offline.samples import load_sample
+from pacsnode.plugins.discovery import IMPORT_LIMITS, load_analysis
+from pacsnode.plugins.profiles import Profile
+from pacsnode.sdk import Card, Sample, Section
+from pacsnode.tables.clinical import Values, Visit
+
+T = TypeVar("T")
+
+_LONG = Limits(seconds=7 * 24 * 3600, memory_mb=psutil.virtual_memory().total >> 20)
+
+
+def check_settings(profile: Profile, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The training settings with their defaults, before any time is spent on measuring."""
+    name = profile.offering("train").name
+    return isolated(partial(_settings, profile.settings.plugin, name, given), IMPORT_LIMITS)
+
+
+def _settings(plugin: str, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    return validate(load_analysis(plugin, name).training, given, "--set").model_dump(mode="json")
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a model is to be trained on, and where it goes."""
+
+    profile: Profile
+    members: Sequence[Member]
+    outcomes: Mapping[Visit, Values]
+    settings: Mapping[str, Any]
+    model_file: Path
+    report_file: Path
+
+
+def train(order: Order, listener: progress.Listener) -> Card:
+    slim = [replace(each, job=None) for each in order.members]
+    return _followed(partial(_train, replace(order, members=slim)), listener)
+
+
+def _samples(order: Order) -> Iterator[tuple[Sample, dict[str, float]]]:
+    patients: dict[str, int] = {}
+    for each in sorted(order.members, key=lambda each: (each.visit.date, each.visit.study_uid)):
+        if each.folder and not each.left_out:
+            # Two patients who share an ID count as one, which is the safe side for a split.
+            number = patients.setdefault(each.visit.patient_id or repr(each.visit), len(patients))
+            known = order.outcomes.get(each.visit, {})
+            yield load_sample(
+                each.folder, patient=str(number), clinical=each.clinical, outcomes=known
+            )
+
+
+def _train(order: Order) -> Card:
+    profile, members, settings = order.profile, order.members, order.settings
+    analysis = load_analysis(profile.settings.plugin, profile.offering("train").name)
+    assert analysis.train is not None
+    headlines = dict(_samples(order))
+    trained = analysis.train(list(headlines), analysis.training.model_validate(settings))
+    values: dict[str, list[float]] = {name: list(each) for name, each in trained.scores.items()}
+    for sample in trained.used:
+        for name, value in headlines.get(sample, {}).items():
+            if name not in trained.scores:
+                values.setdefault(name, []).append(value)
+    method = analysis.name, analysis.version, profile.parameters
+    card = modelfile.card_for(trained, *method, settings, values)
+    sections = [report.card_section(card), *trained.sections]
+    if count := sum(bool(each.left_out) for each in members):
+        text = f"{count} of {len(members)} cases gave no usable measurements; `train` listed them."
+        sections.insert(1, Section("Cases left out", [text]))
+    report.write_report(order.report_file, f"{analysis.title}: a trained model", sections)
+    modelfile.write_model(order.model_file, card, trained, order.report_file.read_text("utf-8"))
+    return card
+
+
+def run_validation(profile: Profile, seed: int, listener: progress.Listener) -> list[Section]:
+    name = profile.offering("validate").name
+    return _followed(partial(_validate, profile.settings.plugin, name, seed), listener)
+
+
+def _validate(plugin: str, name: str, seed: int) -> list[Section]:
+    routine = load_analysis(plugin, name).validate
+    assert routine is not None
+    return list(routine(seed))
+
+
+def _followed(work: Callable[[], T], listener: progress.Listener) -> T:
+    """Do `work` in a child, and pass its progress on."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+
+    def relay() -> None:
+        with receiver, suppress(EOFError):
+            while True:
+                listener(receiver.recv())
+
+    # The sender is closed first, which ends the relay.
+    with ThreadPoolExecutor(1) as pool, sender:
+        pool.submit(relay)
+        return isolated(partial(_telling, sender, work), _LONG)
+
+
+def _telling(sender: Connection, work: Callable[[], T]) -> T:
+    progress.listener.set(sender.send)
+    return work()

@@ -1,0 +1,1 @@
+"""The installed plugins, and the profiles that a site makes of them."""

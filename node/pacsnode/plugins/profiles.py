@@ -1,0 +1,152 @@
+"""Profiles: a shipped TOML file, the site's overrides, and the plugin's declaration, made one."""
+
+import re
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from pacsnode.child_process import Limits, isolated
+from pacsnode.config import Config, Table, read_table, suggest, validate
+from pacsnode.plugins.discovery import IMPORT_LIMITS, Declaration, Plugin, complete_parameters
+from pacsnode.problems import Failed, Reason, UsageError
+from pacsnode.sdk import Card
+from pacsnode.sdk.analysis import check_inputs
+from pacsnode.sdk.inputs import Input
+
+Review = Literal["when_doubtful", "when_automatic", "always"]
+DEFAULT_REVIEW: Review = "when_automatic"
+
+
+class ProfileSettings(Table):
+    plugin: str
+    analysis: str | None = None
+    """Needed only if the plugin has several."""
+    send_to: list[str] = Field(default_factory=list)
+    """Only a site can say this; `Config.destinations` reads it."""
+    review: Review = DEFAULT_REVIEW
+    time_limit_seconds: float = Field(Limits.seconds, gt=0, le=7 * 24 * 3600)
+    memory_limit_mb: int = Field(Limits.memory_mb, ge=256)
+    inputs: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    parameters: dict[str, Any] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    settings: ProfileSettings
+    analysis: Declaration | None = None
+    """None if the plugin does not load; `problem` then says why."""
+    inputs: Mapping[str, Input] = field(default_factory=dict)
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    problem: Reason | None = None
+    model: tuple[Path, Card] | None = None
+    """The model that scores its runs."""
+
+    def offering(self, routine: str) -> Declaration:
+        """The analysis, for a command that needs its phantom, train or validate."""
+        if self.problem:
+            raise Failed(self.problem.code, self.problem.message, self.problem.action)
+        if not (self.analysis and routine in self.analysis.routines):
+            raise UsageError("not_offered", f"{self.name} has no {routine} routine.")
+        return self.analysis
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.settings.time_limit_seconds, self.settings.memory_limit_mb)
+
+
+def shipped_profiles(plugins: Mapping[str, Plugin]) -> dict[str, dict[str, Any]]:
+    """The profiles that a site can switch on, by name."""
+    tables: dict[str, dict[str, Any]] = {}
+    for plugin in plugins.values():
+        for name in plugin.analyses or [plugin.name]:
+            tables[name] = {"plugin": plugin.name} | ({"analysis": name} if plugin.analyses else {})
+    own = sorted(Path(str(files("pacsnode_profiles") / "analyses")).glob("*.toml"))
+    for path in own:
+        if (table := read_table(path))["plugin"] in plugins:
+            tables[path.stem] = table
+    for plugin in plugins.values():
+        for path in plugin.profiles:
+            tables[path.stem] = {"plugin": plugin.name} | read_table(path)
+    return tables
+
+
+def resolve_profiles(
+    config: Config, plugins: Mapping[str, Plugin], source: str = "The configuration"
+) -> dict[str, Profile]:
+    """The profiles that the configuration switches on, fully checked."""
+    resolve = partial(_resolve, config, plugins, shipped_profiles(plugins), source)
+    with ThreadPoolExecutor(4) as pool:
+        return {profile.name: profile for profile in pool.map(resolve, config.profiles)}
+
+
+def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in overrides.items():
+        both_tables = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = merge(base[key], value) if both_tables else value
+    return merged
+
+
+def _resolve(
+    config: Config,
+    plugins: Mapping[str, Plugin],
+    shipped: Mapping[str, Mapping[str, Any]],
+    source: str,
+    name: str,
+) -> Profile:
+    prefix, overrides = f"profiles.{name}", config.profiles[name]
+
+    def error(key: str, message: str, action: str = "") -> UsageError:
+        return UsageError("bad_config", f"{source}: {prefix}{key} {message}.", action)
+
+    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,31}", name):
+        raise error("", "needs a name of up to 32 lower-case letters, digits, _ and -")
+    # A site's second profile for a plugin starts from the shipped one too.
+    base = shipped.get(name) or shipped.get(str(overrides.get("analysis", overrides.get("plugin"))))
+    if base is None and "plugin" not in overrides:
+        hint = suggest(name, list(shipped))
+        raise error("", "is not a shipped profile, and names no plugin", hint)
+    settings = validate(ProfileSettings, merge(base or {}, overrides), source, prefix)
+    plugin = plugins.get(settings.plugin)
+    if plugin is None:
+        hint = suggest(settings.plugin, list(plugins))
+        raise error(".plugin", f"is '{settings.plugin}', which is not installed", hint)
+    if plugin.problem:
+        return Profile(name, settings, problem=plugin.problem)
+    only = next(iter(plugin.analyses)) if len(plugin.analyses) == 1 else ""
+    analysis = plugin.analyses.get(settings.analysis or only)
+    if analysis is None:
+        raise error(".analysis", f"must be one of {', '.join(plugin.analyses)}")
+
+    inputs = dict(analysis.inputs)
+    for key, table in settings.inputs.items():
+        if key not in inputs:
+            raise error(f".inputs.{key}", "is not an input", suggest(key, list(inputs)))
+        merged = merge(inputs[key].model_dump(), table)
+        inputs[key] = validate(type(inputs[key]), merged, source, f"{prefix}.inputs.{key}")
+    try:
+        check_inputs(inputs)
+    except ValueError as cause:
+        raise error(".inputs", f"do not fit together: {cause}") from None
+    check = partial(
+        complete_parameters,
+        plugin.name,
+        analysis.name,
+        settings.parameters,
+        source,
+        f"{prefix}.parameters",
+    )
+    try:
+        return Profile(name, settings, analysis, inputs, isolated(check, IMPORT_LIMITS))
+    except Failed as failure:
+        message = f"Plugin {plugin.name} cannot check its parameters. {failure.reason.message}"
+        return Profile(
+            name, settings, problem=Reason("plugin_broken", message, failure.reason.action)
+        )

@@ -1,0 +1,112 @@
+"""Taking in the files, regions and marks that a person adds, once they have been checked."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from pacsnode.child_process import isolated
+from pacsnode.config import NodeSettings
+from pacsnode.execution.cases import open_stack
+from pacsnode.execution.work import Site
+from pacsnode.imaging.assembly import Skipped
+from pacsnode.imaging.regions import RegionFile, marks
+from pacsnode.imaging.sources import File
+from pacsnode.imaging.study import read_region_file
+from pacsnode.imaging.vendors import VendorProfiles
+from pacsnode.matching.job import BoundStack
+from pacsnode.offline.analysing import read_file
+from pacsnode.problems import Refused
+from pacsnode.review import options, viewing
+from pacsnode.runs import releases
+from pacsnode.runs.context import Context
+from pacsnode.store import Store, queries, supplied
+from pacsnode.store.intake import Intake
+
+
+@dataclass
+class Imported:
+    outcomes: Counter[str] = field(default_factory=Counter)
+    study_uids: set[str] = field(default_factory=set)
+    skipped: list[Skipped] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        detail = ", ".join(f"{number:,} {outcome}" for outcome, number in self.outcomes.items())
+        files, studies = self.outcomes.total(), len(self.study_uids)
+        of = "1 study" if studies == 1 else f"{studies:,} studies"
+        return f"Imported {files:,} file{'s' * (files != 1)} of {of}: {detail}."
+
+
+def add_files(store: Store, settings: NodeSettings, files: Iterable[File], by: str) -> Imported:
+    intake, imported = Intake(store, settings), Imported()
+    for file in files:
+        try:
+            read_file(file)
+        except Refused as refusal:
+            imported.skipped.append(Skipped(file.name, refusal.reason, (file.path,)))
+            if refusal.reason.code not in ("truncated", "unreadable", "no_identity"):
+                continue  # a damaged instance is set aside, so that `why` shows it
+        receipt = intake.add(file.path.read_bytes(), by)
+        imported.outcomes[receipt.outcome] += 1
+        imported.study_uids |= {receipt.study_uid} - {""}
+    return imported
+
+
+def add_region(store: Store, study_id: int, file: RegionFile, by: str) -> list[str]:
+    """Returns the labels that the file holds."""
+    if file.name.endswith(marks.SUFFIX):  # it would name whomever it liked as its author
+        raise Refused("bad_region", f"{file.name} is a mark.", "Place it on the series' page.")
+    with store.reading() as session:
+        patient_id = queries.get_study(session, study_id).patient_id
+    labels = isolated(partial(_labels, file, patient_id), viewing.LIMITS)
+    supplied.add_region_file(store, study_id, file.path, by, file.name)
+    return labels
+
+
+def _labels(file: RegionFile, patient_id: str) -> list[str]:
+    drawn = read_region_file(file)
+    for instance in filter(None, (each.source.instance for each in drawn)):
+        # Matching would notice too, but by stopping every run of the study.
+        if (found := instance.tags.text("PatientID")) != patient_id:
+            message = f"{file.name} is of patient {found!r}, and the study of {patient_id!r}."
+            raise Refused("other_patient", message, "Nothing was attached.")
+    return [each.label for each in drawn]
+
+
+def add_mark(
+    context: Context,
+    study_id: int,
+    stack_id: str,
+    voxels: list[marks.Voxel],
+    label: str,
+    person: tuple[str, str],
+) -> None:
+    """Place a point or box, in place of any of that label. `person` is a login and a name."""
+    with context.store.reading() as session:
+        study = queries.get_study(session, study_id)
+        stack = viewing.stack_of_study(session, study, stack_id)
+        profiles = context.profiles.values()
+        offers = [mark for each in profiles for mark in options.of_profile(each, study)["marks"]]
+    is_box = len(voxels) > 1
+    takers = [
+        each
+        for each in offers
+        if (each["stack"]["id"], each["is_box"]) == (stack_id, is_box)
+        and each["label"] == (re.sub(r" \d+$", "", label) if each["is_numbered"] else label)
+    ]
+    if not takers:  # under another label, a box would be measured as if it were an outline
+        kind = "box" if is_box else "point"
+        raise Refused("bad_mark", f"No profile takes a {kind} named {label} on that series.")
+    # What is taken from any series must replace its like there too, or there would be two.
+    name = label if all(each["is_shared"] for each in takers) else f"{label} on {stack_id}"
+    placing = partial(_mark, releases.site_of(context.config), stack, voxels, label, person[1])
+    with context.store.workspace() as folder:
+        (path := Path(folder, "mark")).write_text(isolated(placing, viewing.LIMITS), "utf-8")
+        supplied.add_region_file(context.store, study_id, path, person[0], name + marks.SUFFIX)
+
+
+def _mark(site: Site, bound: BoundStack, voxels: list[marks.Voxel], label: str, name: str) -> str:
+    stack = open_stack(bound, site.root, VendorProfiles(site.vendor_profiles))
+    return marks.Mark.on(stack, voxels, label, name).model_dump_json()

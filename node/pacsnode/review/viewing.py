@@ -1,0 +1,146 @@
+"""Slices and outlines for a viewer. As everywhere, pixels are decoded in a child."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import contourpy
+import numpy as np
+from pydantic import TypeAdapter
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from pacsnode.child_process import Limits, isolated
+from pacsnode.encoding.report import colour_among
+from pacsnode.execution import results
+from pacsnode.execution.cases import open_stack
+from pacsnode.execution.work import Site
+from pacsnode.imaging.stack import Role, Volume
+from pacsnode.imaging.vendors import VendorProfiles
+from pacsnode.matching.job import BoundStack, Job
+from pacsnode.problems import UsageError
+from pacsnode.runs import studies
+from pacsnode.sdk import drawing
+from pacsnode.store import Store
+from pacsnode.store.tables import Instance, Run, Study
+
+LIMITS = Limits(seconds=120)
+_SLAB_VOXELS = 2**23
+_SLABS_KEPT = 8
+_BOUND = TypeAdapter(BoundStack)
+
+
+@dataclass(frozen=True, eq=False)
+class Slab:
+    """Some neighbouring slices, or the whole of some neighbouring time points."""
+
+    first: int
+    values: dict[int, Volume]
+    """By time point."""
+    facts: dict[str, Any]
+
+
+def stack_of_study(session: Session, study: Study, stack_id: str) -> BoundStack:
+    found = next((s for s in study.overview.get("stacks", []) if s["id"] == stack_id), None)
+    if found is None:
+        raise UsageError("no_such_stack", f"The study has no stack {stack_id}.")
+    if study.images_removed_at:
+        raise UsageError("no_such_stack", "Retention has removed the study's images.")
+    query = select(Instance.digest).filter_by(study_id=study.id, is_current=True)
+    digests = session.scalars(query.where(Instance.series_uid.in_(found["series_uids"])))
+    roles = studies.roles_set(study)
+    files, role = sorted(map(Store.image_path, digests)), found["role"] and Role(found["role"])
+    return BoundStack(stack_id, files, role, roles, suv=False, weight_kg=None, scale="")
+
+
+def stack_of_run(run: Run, name: str) -> BoundStack:
+    stacks = Job.from_json(run.job).binding.stacks if run.job else {}
+    if name not in stacks:
+        raise UsageError("no_such_stack", f"Run {run.id} has no input {name}.")
+    if run.slot.study.images_removed_at:
+        raise UsageError("no_such_stack", "Retention has removed the study's images.")
+    return stacks[name]
+
+
+def facts(site: Site, stack: BoundStack) -> dict[str, Any]:
+    """Its shape, spacing, unit and directions, and a window to start from."""
+    return _slab(site, _BOUND.dump_json(stack), 0, None).facts
+
+
+def plane(site: Site, stack: BoundStack, index: int, time: int) -> Volume:
+    known = facts(site, stack)
+    if not (0 <= index < known["shape"][0] and 0 <= time < known["times"]):
+        raise UsageError("no_such_slice", f"There is no slice {index} at time {time}.")
+    period = (known["times"] - 1 - time) // _span(known["shape"])
+    number = index // _depth(known["shape"])
+    is_middle = number == _middle_slab(known["shape"])
+    slab = _slab(site, _BOUND.dump_json(stack), period, None if is_middle else number)
+    return np.asarray(slab.values[time][index - slab.first])
+
+
+def _span(shape: tuple[int, int, int]) -> int:
+    return max(_SLAB_VOXELS // math.prod(shape), 1)
+
+
+def _depth(shape: tuple[int, int, int]) -> int:
+    return max(_SLAB_VOXELS // (shape[1] * shape[2]), 1)
+
+
+def _middle_slab(shape: tuple[int, int, int]) -> int:
+    return shape[0] // 2 // _depth(shape)
+
+
+@lru_cache(_SLABS_KEPT)
+def _slab(site: Site, stack: bytes, period: int, number: int | None) -> Slab:
+    """Periods count back from the last time point. With no number, it is the middle slab."""
+    return isolated(partial(_read, site, _BOUND.validate_json(stack), period, number), LIMITS)
+
+
+def _read(site: Site, bound: BoundStack, period: int, number: int | None) -> Slab:
+    stack = open_stack(bound, site.root, VendorProfiles(site.vendor_profiles))
+    grid, span = stack.grid, _span(stack.grid.shape)
+    first = (_middle_slab(grid.shape) if number is None else number) * _depth(grid.shape)
+    box = slice(first, first + _depth(grid.shape)), slice(None), slice(None)
+    times = range(len(stack.frames))[::-1][period * span : (period + 1) * span]
+    values = {time: stack.read(box, time) for time in times}
+    low, high = np.percentile(
+        np.nan_to_num(values[times[0]]), (0.5, 99.95 if stack.modality == "PT" else 99.5)
+    )
+    windows = {"CT": (-160, 240), "PT": (0, high)}
+    edges = -grid.down, grid.across, grid.down, -grid.across
+    known = {
+        "name": f"{stack.modality} {stack.name}",
+        "modality": stack.modality,
+        "shape": grid.shape,
+        "times": len(stack.frames),
+        "spacing_mm": grid.spacing_mm,
+        "unit": drawing.unit_name(stack.unit or ""),
+        "window": [float(each) for each in windows.get(stack.modality, (low, high))],
+        "letters": [drawing.orientation_letters(each) for each in edges],
+    }
+    return Slab(first, values, known)
+
+
+def outlines(folder: Path, name: str) -> list[dict[str, Any]]:
+    """A run's segments on one input. Each has, by slice, an SVG path in pixels from the corner."""
+    first = next(iter(results.summary_in(folder)["inputs"]), None)
+    segments = results.cropped_segments(folder)
+    colours = [each["colour"] and tuple(each["colour"]) for each, _, _ in segments]
+    return [
+        {
+            "label": each["label"],
+            "time": each["time"],
+            "colour": "#{:02x}{:02x}{:02x}".format(*colour_among(colours, index)),
+            "paths": {z + at: _path(cut, x, y) for at, cut in enumerate(mask) if cut.any()},
+        }
+        for index, (each, mask, (z, y, x)) in enumerate(segments)
+        if (each["on"] or first) == name
+    ]
+
+
+def _path(mask: Any, x: int, y: int) -> str:
+    lines = contourpy.contour_generator(z=np.pad(mask, 1).astype(float)).lines(0.5)
+    points = (np.add(np.asarray(line), (x - 0.5, y - 0.5)) for line in lines)
+    return "".join("M" + "L".join(f"{a:g} {b:g}" for a, b in line) + "Z" for line in points)

@@ -1,0 +1,118 @@
+"""A node's models, and which of them is active for each profile."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from pacsnode.learning.modelfile import check_fits, read_model
+from pacsnode.plugins.profiles import Profile
+from pacsnode.problems import UsageError
+from pacsnode.sdk import Card
+from pacsnode.states import Status
+from pacsnode.store import Store, agenda, audit, files, integrity
+from pacsnode.store.queries import iso
+from pacsnode.store.tables import Activation, Run, Slot, StoredModel
+
+_CAUSED_BY_A_MODEL = ("phantom_model", "other_preprocessing", "wrong_model")
+
+
+def with_active(session: Session, root: Path, profile: Profile) -> Profile:
+    history = _history(session, profile.name)
+    if not history or (model := history[-1].model) is None:
+        return profile
+    return replace(profile, model=(root / model.path, Card.model_validate(model.card)))
+
+
+def import_model(store: Store, path: Path, by: str) -> StoredModel:
+    model = read_model(path)
+    row = StoredModel(digest=model.id, card=model.card.model_dump(), imported_by=by)
+    files.put(files.write_temporary(store.scratch, path.read_bytes()), store.root / row.path)
+    integrity.check(store, [row.path])  # it may have mended a damaged copy
+    with store.writing() as session:
+        if known := session.scalar(select(StoredModel).filter_by(digest=model.id)):
+            return known
+        session.add(row)
+        audit.record(session, "model_imported", by, model=row.digest)
+    return row
+
+
+def describe(session: Session) -> dict[str, Any]:
+    """The models with their cards and where they are active, and who changed that when."""
+    history = session.scalars(select(Activation).order_by(Activation.id)).all()
+    active = {each.profile: each.model for each in history}
+    return {
+        "models": [
+            {
+                "id": each.digest,
+                "card": each.card,
+                "active": [name for name, model in active.items() if model is each],
+                "imported": iso(each.imported_at),
+                "imported_by": each.imported_by,
+            }
+            for each in session.scalars(select(StoredModel).order_by(StoredModel.id))
+        ],
+        "history": [
+            {
+                "at": iso(each.at),
+                "by": each.by,
+                "action": each.action,
+                "profile": each.profile,
+                "model": each.model.digest if each.model else None,
+            }
+            for each in history
+        ],
+    }
+
+
+def find_model(session: Session, name: str) -> StoredModel:
+    found = [each for each in session.scalars(select(StoredModel)) if each.digest.startswith(name)]
+    if len(found) != 1 or len(name) < 4:
+        raise UsageError("no_such_model", f"{name} names no one model.", "See `pacsnode models`.")
+    return found[0]
+
+
+def activate(store: Store, profile: Profile, name: str | None, by: str) -> None:
+    """Make a model the profile's active one; with no name, leave the profile without one."""
+    with store.writing() as session:
+        model = find_model(session, name) if name else None
+        history = _history(session, profile.name)
+        if model is not (history[-1].model if history else None):
+            _switch(session, profile, "activate" if model else "deactivate", model, by)
+
+
+def roll_back(store: Store, profile: Profile, by: str) -> str | None:
+    """Undo the latest change that has not been undone. Returns the model that is then active."""
+    with store.writing() as session:
+        stack: list[StoredModel | None] = [None]
+        for each in _history(session, profile.name):
+            stack = stack[:-1] if each.action == "rollback" else [*stack, each.model]
+        if len(stack) == 1:
+            raise UsageError("nothing_to_undo", f"{profile.name} has no change to roll back.")
+        _switch(session, profile, "rollback", model := stack[-2], by)
+        return model.digest if model else None
+
+
+def _switch(
+    session: Session, profile: Profile, action: str, model: StoredModel | None, by: str
+) -> None:
+    if model:
+        analysis = profile.offering("train")
+        card = Card.model_validate(model.card)
+        check_fits(card, analysis.name, analysis.version, profile.parameters)
+    session.add(Activation(profile=profile.name, action=action, model=model, by=by))
+    digest = model.digest if model else None
+    audit.record(session, "model_changed", by, profile=profile.name, how=action, model=digest)
+    stopped = (
+        select(Run).filter_by(status=Status.REFUSED).where(Run.reason_code.in_(_CAUSED_BY_A_MODEL))
+    )
+    for run in session.scalars(stopped.join(Slot).where(Slot.profile == profile.name)).all():
+        agenda.study_changed(session, run.slot.study)
+
+
+def _history(session: Session, profile: str) -> list[Activation]:
+    return list(
+        session.scalars(select(Activation).filter_by(profile=profile).order_by(Activation.id))
+    )

@@ -1,0 +1,62 @@
+"""How a profile analyses, apart from its inputs. A run of another method is stale."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from sqlalchemy import ColumnElement, or_
+from sqlalchemy.orm import Session
+
+from pacsnode.imaging import REVISION
+from pacsnode.matching.job import Job, digest
+from pacsnode.plugins.profiles import Profile
+from pacsnode.runs import models
+from pacsnode.store.tables import Run
+
+
+@dataclass(frozen=True)
+class Method:
+    """Its fields are also columns of a run."""
+
+    version: str | None = None
+    imaging_revision: int | None = None
+    parameters_key: str | None = None
+    model: str | None = None
+
+    @classmethod
+    def of_job(cls, job: Job) -> Self:
+        return cls(job.version, job.imaging_revision, _digest(job.parameters), job.model)
+
+    @classmethod
+    def of_profile(cls, session: Session, profile: Profile) -> Self:
+        active = models.with_active(session, Path(), profile).model
+        model = active[0].as_posix() if active else None
+        return cls(_version(profile), REVISION, _digest(profile.parameters), model)
+
+    def stamp(self, run: Run) -> None:
+        for name, value in vars(self).items():
+            setattr(run, name, value)
+
+    def differs(self) -> ColumnElement[bool]:
+        """True of the runs that were made in another way."""
+        unlike = (getattr(Run, name).is_distinct_from(value) for name, value in vars(self).items())
+        return Run.version.is_not(None) & or_(*unlike)
+
+
+def matching_key(profile: Profile) -> str:
+    """Changes when the profile might find work in a study where it found none."""
+    inputs = {name: spec.model_dump(mode="json") for name, spec in profile.inputs.items()}
+    return _digest([_version(profile), REVISION, inputs])
+
+
+def setup_key(profile: Profile) -> str:
+    """Tells whether two processes read the same configuration and have the same plugin."""
+    return _digest([matching_key(profile), profile.parameters])
+
+
+def _version(profile: Profile) -> str | None:
+    return profile.analysis.version if profile.analysis else None
+
+
+def _digest(value: object) -> str:
+    return digest(value)[:16]

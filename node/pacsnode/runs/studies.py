@@ -1,0 +1,46 @@
+"""A study of the index, as matching takes it."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from pacsnode.execution.study_matching import StoredStudy
+from pacsnode.imaging.regions import RegionFile
+from pacsnode.imaging.stack import Role
+from pacsnode.matching.supplied import Supplied
+from pacsnode.runs import holds
+from pacsnode.store import Store, integrity, tables
+from pacsnode.store.supplied import clinical_values
+from pacsnode.store.tables import Instance, Matrix, Study
+
+
+def stored(store: Store, session: Session, study: Study) -> StoredStudy:
+    query = select(Instance.digest).filter_by(study_id=study.id, is_current=True)
+    query = query.where(Instance.series_uid.not_in(study.choices.get("ignored", [])))
+    regions = session.scalars(select(tables.RegionFile).filter_by(study_id=study.id)).all()
+    matrices = session.scalars(select(Matrix).filter_by(study_id=study.id))
+    images = [store.image_path(digest) for digest in session.scalars(query)]
+    damaged = set(integrity.check(store, [*images, *(row.path for row in regions)]))
+    return StoredStudy(
+        [store.root / path for path in images if path not in damaged],
+        [RegionFile(store.root / r.path, r.name) for r in regions if r.path not in damaged],
+        Supplied(
+            clinical_values(session, study),
+            roles_set(study),
+            study.choices.get("uses", {}),
+            frozenset(each for each in holds.rejections(study) if isinstance(each, tuple)),
+            {each.name: each.rows for each in matrices},
+        ),
+        integrity.reason(damaged) if damaged else None,
+    )
+
+
+def roles_set(study: Study) -> dict[str, Role | None]:
+    return {part: role and Role(role) for part, role in study.choices.get("roles", {}).items()}
+
+
+def of_same_day(session: Session, study: Study) -> list[Study]:
+    """The studies that may pair with this one. Matching decides, from the headers."""
+    query = select(Study).filter_by(patient_id=study.patient_id, date=study.date)
+    not_ruled_out = Study.can_pair | (Study.revision != Study.matched_revision)
+    query = query.where(Study.id != study.id, not_ruled_out).order_by(Study.id)
+    return list(session.scalars(query)) if study.patient_id and study.date else []

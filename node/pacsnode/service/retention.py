@@ -1,0 +1,131 @@
+"""Removing the images of old studies that nothing needs any more."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import ColumnElement, Select, func, select
+from sqlalchemy.orm import aliased
+
+from pacsnode.child_process import Interrupted, Limits, isolated
+from pacsnode.imaging import versions
+from pacsnode.imaging.instances import read_instance
+from pacsnode.problems import Failed, Refused
+from pacsnode.runs.context import Context
+from pacsnode.states import Status
+from pacsnode.store import Store, discards, purge, removal
+from pacsnode.store.tables import (
+    Delivery,
+    DeliveryState,
+    Instance,
+    Release,
+    ResultObject,
+    Run,
+    Slot,
+    Study,
+    batches,
+)
+from pacsnode.store.tables.deliveries import Commitment
+
+log = logging.getLogger(__name__)
+
+_OPEN = (Status.WAITING, Status.QUEUED, Status.RUNNING, Status.HELD)
+_LAST_ARRIVAL = func.coalesce(Study.resent_at, Study.received_at)
+
+
+def sweep(context: Context) -> None:
+    limits, now = context.config.retention, time.time()
+    _delete_files(context.store)  # what a crash or a backup left undone
+    with suppress(Interrupted):
+        if limits.max_age_days:
+            before = now - limits.max_age_days * 24 * 3600
+            for study_id in _oldest_first(context.store, before):
+                _remove(context, study_id, before, "age")
+        if limits.max_size_gb:
+            _shrink(context, round(limits.max_size_gb * 1e9), now - limits.grace_hours * 3600)
+
+
+def _shrink(context: Context, most_bytes: int, before: float) -> None:
+    with context.store.reading() as session:
+        stored = session.scalar(select(func.sum(Instance.size)).where(~Instance.is_removed))
+    excess = int(stored or 0) - most_bytes
+    for study_id in _oldest_first(context.store, before) if excess > 0 else ():
+        if (excess := excess - _remove(context, study_id, before, "size")) <= 0:
+            return
+    if excess > 0:
+        log.warning("retention_over_size excess_bytes=%d", excess)
+
+
+def _oldest_first(store: Store, before: float) -> Sequence[int]:
+    with store.reading() as session:
+        return session.scalars(_expendable(before).order_by(_LAST_ARRIVAL)).all()
+
+
+def _expendable(before: float) -> Select[int]:
+    partner = aliased(Study)
+    of_same_day = (partner.patient_id == Study.patient_id) & (partner.date == Study.date)
+    is_lent = select(partner.id).where(of_same_day, _is_needed(partner)).exists()
+    return select(Study.id).where(
+        before > _LAST_ARRIVAL,
+        func.coalesce(Study.images_removed_at, 0) < _LAST_ARRIVAL,
+        select(Instance.id).where(Instance.study_id == Study.id, removal.REMOVABLE).exists(),
+        ~_is_needed(Study),
+        ~(Study.can_pair & is_lent),
+    )
+
+
+def _is_needed(study: type[Study]) -> ColumnElement[bool]:
+    runs = select(Run.id).join(Slot).where(Slot.study_id == study.id).correlate(study)
+    unsafe = (Delivery.state == DeliveryState.PENDING) | (Delivery.commitment == Commitment.AWAITED)
+    # Few are under way, so these are found once and not for each study.
+    delivering = select(Slot.study_id).join(Run).join(Release).join(ResultObject).join(Delivery)
+    items = select(batches.Item.id).where(batches.Item.stage.in_(batches.OPEN)).correlate(study)
+    return (
+        (study.revision != study.matched_revision)
+        | (study.matched_revision == 0)  # as after `reindex`
+        | study.is_match_deferred
+        | runs.where(Run.status.in_(_OPEN)).exists()
+        | study.id.in_(delivering.where(unsafe))
+        | items.where(batches.Item.study_id == study.id).exists()
+        | items.where(batches.Item.study_uid == study.uid).exists()
+    )
+
+
+def _remove(context: Context, study_id: int, before: float, why: str) -> int:
+    """Returns the bytes freed: none if the study has come to be needed meanwhile."""
+    store = context.store
+    with store.reading() as session:
+        query = select(Instance.digest).filter_by(study_id=study_id, is_current=True)
+        digests = session.scalars(query.where(removal.REMOVABLE)).all()
+    reading = partial(_fingerprints, [store.root / store.image_path(each) for each in digests])
+    try:  # a decoder may crash on a bad file
+        fingerprints = isolated(reading, Limits(), should_stop=context.stopping.is_set)
+    except Failed as failure:
+        log.warning("no_fingerprints study=%d reason=%s", study_id, failure.reason.code)
+        fingerprints = {}
+    with store.writing() as session:
+        if session.scalar(_expendable(before).where(Study.id == study_id)) is None:
+            return 0
+        freed = removal.remove_images(session, session.get_one(Study, study_id), fingerprints, why)
+    log.info("images_removed study=%d why=%s bytes=%d", study_id, why, freed)
+    _delete_files(store)
+    return freed
+
+
+def _fingerprints(paths: Sequence[Path]) -> dict[str, str]:
+    found = {}
+    for path in paths:
+        with suppress(Refused, OSError):
+            if fingerprint := versions.fingerprint(read_instance(path)):
+                found[path.stem] = fingerprint
+    return found
+
+
+def _delete_files(store: Store) -> None:
+    with store.exclusively(discards.LOCK) as is_mine:
+        if is_mine:
+            discards.carry_out(store)
+            purge.finish(store)
