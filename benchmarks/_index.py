@@ -11,8 +11,8 @@ from sqlalchemy import insert, text
 from pacsnode.matching.job import Binding, BoundDrawing, BoundStack, Job
 from pacsnode.runs.staleness import Method
 from pacsnode.store import Store
-from pacsnode.store.tables import Delivery, Instance, Release, ResultObject, Run, Slot, Study
-from pacsnode.store.tables.runs import NothingToDo
+from pacsnode.store.index.tables import Delivery, Instance, Release, ResultObject, Run, Slot, Study
+from pacsnode.store.index.tables.runs import NothingToDo
 
 PROFILE = "radiomics"
 _FOLDER = "runs/00/shared"

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 from sqlalchemy import select
 
-from pacsnode.store.tables import Run
+from pacsnode.store.index.tables import Run
 from tests.support.postgres import Postgres
 from tests.support.processes import NodeProcess
 from tests.support.studies import ct_study

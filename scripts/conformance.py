@@ -14,15 +14,15 @@ from pacsnode.imaging.instances import is_lossy_syntax
 from pacsnode.network import (
     associations,
     commitment,
-    listener,
     ports,
     probes,
     query,
     shortcut,
     status,
+    storage_scp,
     tls,
 )
-from pacsnode.network.sender import RESULT_CLASSES
+from pacsnode.network.storage_scu import RESULT_CLASSES
 
 PAGE = Path(__file__).parents[1] / "docs" / "conformance.md"
 
@@ -75,7 +75,7 @@ def parameters() -> Rows:
     yield "Address and port", f"{node.host}:{node.port}", "`node.host`, `node.port`"
     yield "Associations accepted at one time", node.max_associations, "`node.max_associations`"
     yield "Largest PDU received as acceptor", f"{shortcut.MOST_PDU_BYTES:,} bytes", ""
-    yield "Idle association, as acceptor", f"{listener.IDLE_S} s", ""
+    yield "Idle association, as acceptor", f"{storage_scp.IDLE_S} s", ""
     yield "TLS handshake, as acceptor", f"{ports.HANDSHAKE_S} s", ""
     yield "Connecting to a peer", f"{associations.CONNECT_S} s", "`timeout_seconds`, if less"
     yield "A peer's response", f"{peer.timeout_seconds:g} s", "`timeout_seconds`"

@@ -10,7 +10,7 @@ import scipy
 from numpy.typing import NDArray
 
 from pacsnode import sdk
-from pacsnode.learning.design import Design, Row
+from pacsnode.learning.design_matrix import Design, Row
 
 AGE, AGE_COLUMNS = "age", ("age", "age_years")
 UNIVARIATE_P, MULTIVARIATE_P = 0.10, 0.05

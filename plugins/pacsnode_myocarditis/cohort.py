@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from pacsnode import sdk
 from pacsnode.learning import covariates
-from pacsnode.learning.design import Row, level_of
+from pacsnode.learning.design_matrix import Row, level_of
 from pacsnode.learning.extras import require_training
 from pacsnode.learning.outcomes import LEAST_EVENTS, follow
 from pacsnode.learning.splits import Indices

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from pacsnode import sdk
-from pacsnode.learning import classification, classification_charts, portable, shapley
+from pacsnode.learning import classification, classification_charts, onnx_models, shapley
 from pacsnode.learning.wording import p_value
 from pacsnode.sdk.drawing import PALETTE
 from pacsnode_myocarditis import classifiers, clinical, selection
@@ -194,7 +194,7 @@ def _explanation(
     cohort: Cohort, models: Models, main: Scorer, arrays: Mapping[str, NDArray[Any]]
 ) -> sdk.Section:
     rows = models.fitted[main.name].matrix[cohort.sets[INTERNAL][:_MOST_EXPLAINED]]
-    predict, background = portable.predictor(arrays[main.key]), arrays[f"{main.key}_background"]
+    predict, background = onnx_models.predictor(arrays[main.key]), arrays[f"{main.key}_background"]
     shares = np.array([shapley.shapley_values(predict, each, background, 1) for each in rows])
     names = [title_of(column.title) for column in main.design.columns]
 

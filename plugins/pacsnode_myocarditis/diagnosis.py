@@ -4,8 +4,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from pacsnode import sdk
-from pacsnode.learning import portable, shapley
-from pacsnode.learning.design import Design
+from pacsnode.learning import onnx_models, shapley
+from pacsnode.learning.design_matrix import Design
 from pacsnode.learning.novelty import Novelty
 from pacsnode_myocarditis import clinical, figures
 from pacsnode_myocarditis.extraction import REGION
@@ -52,7 +52,7 @@ def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findi
         farthest = f"The farthest input is {title}, at {standard[at]:+.1f} SD."
         return findings + sdk.Findings(warnings=[f"{objection} {farthest}"])
 
-    predict = portable.predictor(model.arrays[scorer.key])
+    predict = onnx_models.predictor(model.arrays[scorer.key])
     probability = float(predict(standard[None])[0])
     shares = shapley.shapley_values(predict, standard, model.arrays[f"{scorer.key}_background"])
     drivers = [

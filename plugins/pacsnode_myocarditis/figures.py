@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from pacsnode import sdk
 from pacsnode.cardiac.ventricle import WALL_COLOUR
-from pacsnode.learning.design import Column
+from pacsnode.learning.design_matrix import Column
 from pacsnode.sdk import drawing
 from pacsnode_myocarditis.preprocessing import SEQUENCES, Aligned, Prepared
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pacsnode import sdk
 from pacsnode.learning import progress
-from pacsnode.learning.design import Design
+from pacsnode.learning.design_matrix import Design
 from pacsnode.learning.splits import Indices, folds
 from pacsnode_myocarditis import classifiers, clinical, reproducibility, selection
 from pacsnode_myocarditis.cohort import TRAINING, Cohort, Settings

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pacsnode import sdk
-from pacsnode.learning import classification, portable, shapley
+from pacsnode.learning import classification, onnx_models, shapley
 from pacsnode.learning.novelty import Novelty
 from pacsnode_myocarditis import classifiers, clinical, cohort_report, reproducibility
 from pacsnode_myocarditis.cohort import TRAINING, Cohort, Settings, assemble
@@ -27,7 +27,7 @@ def train(samples: Sequence[sdk.Sample], settings: Settings) -> sdk.Trained:
     for name in models.fused:
         fitted, scorer = models.fitted[name], _scorer(name, models.fitted[name], cohort)
         scorers.append(scorer)
-        arrays[scorer.key] = portable.export(fitted.classifier, fitted.matrix)
+        arrays[scorer.key] = onnx_models.export(fitted.classifier, fitted.matrix)
         arrays[f"{scorer.key}_background"] = shapley.stand_ins(fitted.matrix[training])
         validation[f"AUC, {name.lower()}"] = "; ".join(
             f"{classification.auc(cohort.events[rows], fitted.probabilities[rows])} "

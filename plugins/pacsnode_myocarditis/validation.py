@@ -8,7 +8,7 @@ import numpy as np
 from pacsnode import sdk
 from pacsnode.cardiac.phantom import Tissue
 from pacsnode.imaging.registration import Registration
-from pacsnode.learning import classification, portable, progress
+from pacsnode.learning import classification, onnx_models, progress
 from pacsnode.learning.extras import require_training
 from pacsnode_myocarditis import classifiers, extraction, phantom, preprocessing, reproducibility
 from pacsnode_myocarditis.cohort import EXTERNAL, INTERNAL, TRAINING, Cohort, Settings, assemble
@@ -141,7 +141,9 @@ def _held_out(
     for name, each in models.fitted.items():
         found = each.probabilities
         if name in models.fused:
-            found = portable.predictor(portable.export(each.classifier, each.matrix))(each.matrix)
+            found = onnx_models.predictor(onnx_models.export(each.classifier, each.matrix))(
+                each.matrix
+            )
         aucs[name] = [classification.auc(cohort.events[at], found[at]) for at in sets.values()]
     table = [
         ("AUC (95% CI)", *(f"{title} ({len(rows)})" for title, rows in sets.items())),

@@ -9,7 +9,7 @@ from scipy.cluster import hierarchy
 
 from pacsnode import sdk
 from pacsnode.learning import charts, survival, wording
-from pacsnode.learning.design import Design, Row
+from pacsnode.learning.design_matrix import Design, Row
 from pacsnode.learning.outcomes import Followed
 from pacsnode.sdk.drawing import MUTED, PALETTE
 from pacsnode_radfit.phenotypes import Phenotypes, covariate_test

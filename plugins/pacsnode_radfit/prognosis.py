@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from pacsnode import sdk
-from pacsnode.learning.design import Design, Row
+from pacsnode.learning.design_matrix import Design, Row
 from pacsnode.learning.novelty import Novelty, clinical_position
 from pacsnode_radfit.signature import FEATURES
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from pacsnode import sdk
 from pacsnode.learning import covariates, progress, survival, wording
-from pacsnode.learning.design import Design, Row
+from pacsnode.learning.design_matrix import Design, Row
 from pacsnode.learning.novelty import Novelty
 from pacsnode.learning.outcomes import Followed, follow
 from pacsnode_radfit import cohort_report

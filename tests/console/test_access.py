@@ -9,7 +9,7 @@ from pacsnode.config import Config, validate
 from pacsnode.console.app import ROUTERS
 from pacsnode.console.throttle import Throttle
 from pacsnode.problems import UsageError
-from pacsnode.store.tables.accounts import Key, User
+from pacsnode.store.index.tables.accounts import Key, User
 from tests.console.sites import PASSWORD
 from tests.support.tools import run, wait_for
 

@@ -7,7 +7,7 @@ import pytest
 
 from pacsnode import sdk
 from pacsnode.review import options, viewing
-from pacsnode.store.tables import Study
+from pacsnode.store.index.tables import Study
 from pacsnode_mace.analysis import MACE
 from tests.support.studies import GRID
 

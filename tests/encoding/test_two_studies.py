@@ -6,7 +6,7 @@ import pytest
 
 from pacsnode import sdk
 from pacsnode.encoding import write_objects
-from pacsnode.encoding.summary import summary_pages
+from pacsnode.encoding.pages.summary import summary_pages
 from tests.encoding.releases import objects, ramp, report_of, speckle, stack_of
 from tests.support.checkers import iod_errors
 from tests.support.studies import perfusion_study

@@ -6,7 +6,7 @@ from collections import Counter
 import pydicom
 from sqlalchemy import select
 
-from pacsnode.store.tables import Instance, Release, Run, Study
+from pacsnode.store.index.tables import Instance, Release, Run, Study
 
 
 def breaches(site):

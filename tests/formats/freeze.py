@@ -13,8 +13,9 @@ from sqlalchemy import delete, text, update
 
 from pacsnode import __version__, sdk
 from pacsnode.learning import modelfile
-from pacsnode.store import accounts, tables
-from pacsnode.store.tables.work import Worker
+from pacsnode.store import accounts
+from pacsnode.store.index import tables
+from pacsnode.store.index.tables.workers import Worker
 from pacsnode_habitats import validation
 from pacsnode_habitats.atlas import Atlas
 from pacsnode_habitats.settings import AT_3T, Training

@@ -13,9 +13,9 @@ from pacsnode.config.retention import Retention
 from pacsnode.runs.context import Context
 from pacsnode.service import retention
 from pacsnode.store import Store
-from pacsnode.store.intake import Intake
-from pacsnode.store.tables import Base, Instance, Release, ResultObject, Run, Slot, Study
-from pacsnode.store.tables.batches import Batch, Item
+from pacsnode.store.index.tables import Base, Instance, Release, ResultObject, Run, Slot, Study
+from pacsnode.store.index.tables.batches import Batch, Item
+from pacsnode.store.ingest.intake import Intake
 from tests.support.studies import ct_study
 
 PATIENTS = {

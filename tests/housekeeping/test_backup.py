@@ -9,10 +9,11 @@ from sqlalchemy.exc import DatabaseError
 from pacsnode.config import load_config
 from pacsnode.delivery.sending import deliver
 from pacsnode.problems import Failed, UsageError
-from pacsnode.store import audit, backup, copying, restore, supplied
-from pacsnode.store.tables import Delivery, Instance, Study, Task
-from pacsnode.store.tables.accounts import User
-from pacsnode.store.vault import Vault
+from pacsnode.store import audit, supplied
+from pacsnode.store.backup import create, index_copy, restore
+from pacsnode.store.backup.folder import Vault
+from pacsnode.store.index.tables import Delivery, Instance, Study, Task
+from pacsnode.store.index.tables.accounts import User
 from tests.housekeeping.sites import Crash, Site, before, crash_at, instances
 from tests.support.peers import storescp
 from tests.support.processes import NodeProcess
@@ -48,10 +49,10 @@ def test_a_restored_node_has_everything_and_the_same_pseudonyms(site, empty, fol
 
 
 def test_a_second_backup_copies_what_is_new_and_drops_what_was_purged(site, empty, folder):
-    backup.back_up(site.store, folder, "test")
+    create.back_up(site.store, folder, "test")
     site.command("purge", "MRN-4711", "--issuer", "NORTH", "--yes")
     site.add(*instances(4)[:2])
-    assert backup.back_up(site.store, folder, "test").copied == 2
+    assert create.back_up(site.store, folder, "test").copied == 2
     assert not any(b"Quixote" in p.read_bytes() for p in folder.rglob("*") if p.is_file())
     restore.restore(empty.store, folder, "test")
     assert state(empty) == state(site)
@@ -67,8 +68,8 @@ def test_it_is_of_one_moment_whatever_arrives_or_expires_meanwhile(
         site.add(*instances(4))
         site.sweep(max_age_days=30)
 
-    before(monkeypatch, copying, "_last_id", work)  # just after the first table
-    assert backup.back_up(site.store, folder, "test").lacking == []
+    before(monkeypatch, index_copy, "_last_id", work)  # just after the first table
+    assert create.back_up(site.store, folder, "test").lacking == []
     assert (site.removed(), site.on_disk(4)) == ([1], 9)
     restore.restore(empty.store, folder, "test")
     assert state(empty) == expected
@@ -76,24 +77,24 @@ def test_it_is_of_one_moment_whatever_arrives_or_expires_meanwhile(
 
 @pytest.mark.parametrize(
     ("place", "is_complete"),
-    [((backup, "copy_into", 2), False), ((Vault, "add_index"), False), ((backup, "_prune"), True)],
+    [((create, "copy_into", 2), False), ((Vault, "add_index"), False), ((create, "_prune"), True)],
     ids=["copying", "committing", "pruning"],
 )
 def test_a_crash_leaves_a_whole_backup(site, empty, folder, monkeypatch, place, is_complete):
-    backup.back_up(site.store, folder, "test")
+    create.back_up(site.store, folder, "test")
     earlier = state(site)
     site.command("purge", "MRN-4711", "--issuer", "NORTH", "--yes")
     site.add(*instances(4))
     crash_at(monkeypatch, *place)
     with pytest.raises(Crash):
-        backup.back_up(site.store, folder, "test")
+        create.back_up(site.store, folder, "test")
     restore.restore(empty.store, folder, "test")
     assert state(empty) == (state(site) if is_complete else earlier)
 
 
 def test_a_restore_that_was_cut_short_can_be_run_again(site, empty, folder, monkeypatch):
-    backup.back_up(site.store, folder, "test")
-    crash_at(monkeypatch, copying, "_set_last_id", call=3)
+    create.back_up(site.store, folder, "test")
+    crash_at(monkeypatch, index_copy, "_set_last_id", call=3)
     with pytest.raises(Crash):
         restore.restore(empty.store, folder, "test")
     assert (empty.count(Study), empty.store.sending_paused.exists()) == (0, True)
@@ -171,7 +172,7 @@ def test_a_node_moves_to_postgresql_and_back(site, empty, folder, tmp_path, post
         assert (shared.count(Study), shared.on_disk(1)) == (2, 1)
 
         expected = state(shared)
-        before(monkeypatch, copying, "_last_id", lambda: shared.add(instances(2)[0]))
+        before(monkeypatch, index_copy, "_last_id", lambda: shared.add(instances(2)[0]))
         shared.command("backup", folder)
     empty.command("restore", folder)
     assert state(empty) == expected
@@ -204,6 +205,6 @@ def test_it_keeps_users_and_the_region_files_that_earlier_runs_used(site, empty,
     for data in (b"first", b"second", b"first"):
         (site.folder / "mask.nii").write_bytes(data)
         supplied.add_region_file(site.store, 1, site.folder / "mask.nii", "test")
-    backup.back_up(site.store, folder, "test")
+    create.back_up(site.store, folder, "test")
     restore.restore(empty.store, folder, "test")
     assert state(empty) == state(site)

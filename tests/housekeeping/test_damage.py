@@ -16,8 +16,16 @@ from pacsnode.delivery.sending import deliver
 from pacsnode.problems import Failed, Needs
 from pacsnode.review import decisions
 from pacsnode.store import integrity, queries
-from pacsnode.store.intake import Outcome
-from pacsnode.store.tables import Delivery, Instance, Release, ResultObject, Run, StoredFile, Study
+from pacsnode.store.index.tables import (
+    Delivery,
+    Instance,
+    Release,
+    ResultObject,
+    Run,
+    StoredFile,
+    Study,
+)
+from pacsnode.store.ingest.intake import Outcome
 from tests.housekeeping.sites import Site, instances
 from tests.support.studies import pet_study, value
 from tests.support.tools import wait_for

@@ -7,9 +7,9 @@ import pytest
 from sqlalchemy import select
 
 from pacsnode.problems import Failed, UsageError
-from pacsnode.store import audit, discards, purge, supplied, traces
-from pacsnode.store.intake import Outcome
-from pacsnode.store.tables import (
+from pacsnode.store import audit, supplied
+from pacsnode.store.deletion import patient_rows, pending, purge
+from pacsnode.store.index.tables import (
     ClinicalRow,
     Delivery,
     Instance,
@@ -20,7 +20,8 @@ from pacsnode.store.tables import (
     Study,
     Task,
 )
-from pacsnode.store.tables.batches import Item, Replacement, Stage
+from pacsnode.store.index.tables.batches import Item, Replacement, Stage
+from pacsnode.store.ingest.intake import Outcome
 from pacsnode.tables.clinical import Row, Visit
 from tests.housekeeping.sites import Crash, batch_item, before, crash_at, instances
 
@@ -142,7 +143,7 @@ def test_a_study_corrected_to_another_patient_loses_only_what_names_the_first(si
 
 
 def test_a_study_that_arrives_after_the_question_is_not_removed_unseen(site):
-    shown = traces.find(site.store, "MRN-0815")
+    shown = patient_rows.find(site.store, "MRN-0815")
     site.add(instances(4)[0])
     with pytest.raises(Failed, match="changed meanwhile"):
         purge.purge(site.store, shown, "test")
@@ -150,8 +151,8 @@ def test_a_study_that_arrives_after_the_question_is_not_removed_unseen(site):
 
 
 def test_it_waits_for_a_running_run_and_for_a_backup(site, monkeypatch):
-    monkeypatch.setattr(discards, "_PATIENCE_S", 0.01)
-    with site.store.exclusively(discards.LOCK), pytest.raises(Failed, match="under way"):
+    monkeypatch.setattr(pending, "_PATIENCE_S", 0.01)
+    with site.store.exclusively(pending.LOCK), pytest.raises(Failed, match="under way"):
         site.command("purge", "MRN-0815", "--yes")
     site.change(Run, Run.id == site.run_of(3), status="running")
     with pytest.raises(Failed, match="is running"):
@@ -164,14 +165,14 @@ def test_it_waits_for_a_running_run_and_for_a_backup(site, monkeypatch):
 def test_a_purge_that_a_crash_cut_short_is_finished(site, monkeypatch, place, by_node):
     crash_at(monkeypatch, *place)
     with pytest.raises(Crash):
-        purge.purge(site.store, traces.find(site.store, "MRN-0815"), "test")
+        purge.purge(site.store, patient_rows.find(site.store, "MRN-0815"), "test")
     assert holding(site, "Aldonza")
     site.sweep() if by_node else site.command("purge", "MRN-0815")
     assert (holding(site, "Aldonza"), purge.is_unfinished(site.store)) == ([], False)
 
 
 def test_a_reader_that_keeps_old_pages_alive_is_reported(site):
-    shown = traces.find(site.store, "MRN-0815")
+    shown = patient_rows.find(site.store, "MRN-0815")
     with site.store.reading() as session:  # the pool hands this connection out again
         session.connection().exec_driver_sql("PRAGMA busy_timeout = 10")
     with closing(sqlite3.connect(site.store.root / "index.sqlite")) as reader:
@@ -186,7 +187,7 @@ def test_an_instance_sent_again_during_the_purge_is_kept_whole(site, monkeypatch
     data = instances(3)[0]
     crash_at(monkeypatch, purge, "finish")
     with pytest.raises(Crash):
-        purge.purge(site.store, traces.find(site.store, "MRN-0815"), "test")
+        purge.purge(site.store, patient_rows.find(site.store, "MRN-0815"), "test")
     # The deletion falls between the new file's move into place and its commit.
     before(monkeypatch, site.store, "writing", site.sweep)
     assert site.add(data) == [Outcome.NEW]

@@ -10,12 +10,13 @@ from pacsnode.problems import UsageError
 from pacsnode.review import decisions
 from pacsnode.runs import removed
 from pacsnode.service import retention
-from pacsnode.store import audit, discards
-from pacsnode.store.intake import Intake, Outcome
-from pacsnode.store.rebuild import rebuild_catalogue
-from pacsnode.store.tables import Delivery, Instance, Run, Study, Task
-from pacsnode.store.tables.batches import Stage
-from pacsnode.store.tables.catalogue import Discard
+from pacsnode.store import audit
+from pacsnode.store.deletion import pending
+from pacsnode.store.index.tables import Delivery, Instance, Run, Study, Task
+from pacsnode.store.index.tables.batches import Stage
+from pacsnode.store.index.tables.catalogue import Discard
+from pacsnode.store.ingest.intake import Intake, Outcome
+from pacsnode.store.ingest.reindex import rebuild_catalogue
 from tests.housekeeping.sites import Crash, Site, batch_item, before, crash_at, instances
 from tests.support.tools import dcmtk, wait_for
 
@@ -130,7 +131,7 @@ def test_a_duplicate_whose_original_goes_meanwhile_takes_its_place(old, monkeypa
 
 
 def test_an_image_that_returns_between_mark_and_deletion_stays(old):
-    with old.store.exclusively(discards.LOCK):  # as a backup does
+    with old.store.exclusively(pending.LOCK):  # as a backup does
         old.sweep(max_age_days=30)
     assert (old.removed(), old.on_disk(1)) == ([1], 9)
     assert old.add(instances(1)[0]) == [Outcome.RESTORED]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pacsnode.learning.covariates import choose
-from pacsnode.learning.design import Design
+from pacsnode.learning.design_matrix import Design
 
 
 def usable(name, values, named=None):

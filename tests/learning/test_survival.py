@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from pacsnode.learning import survival
-from pacsnode.learning.design import Design
+from pacsnode.learning.design_matrix import Design
 from pacsnode.learning.novelty import Novelty
 from pacsnode.learning.splits import folds
 

@@ -11,8 +11,8 @@ from pacsnode.runs import deliveries
 from pacsnode.runs.context import Context
 from pacsnode.states import Status
 from pacsnode.store import queries
-from pacsnode.store.tables import Delivery, Release, ResultObject, Run, Slot, Study
-from pacsnode.store.tables.deliveries import Subscription
+from pacsnode.store.index.tables import Delivery, Release, ResultObject, Run, Slot, Study
+from pacsnode.store.index.tables.deliveries import Subscription
 from tests.support.studies import ct_study
 
 PATIENT = {"patient_id": "P4711", "patient_name": "Doe^Jo", "accession": "A4712"}

@@ -13,11 +13,11 @@ from pacsnode.delivery import commitment
 from pacsnode.imaging.writing import item
 from pacsnode.network import commitment as protocol
 from pacsnode.network.commitment import PUSH_MODEL, Report
-from pacsnode.network.listener import listening
+from pacsnode.network.storage_scp import listening
 from pacsnode.problems import Reason
 from pacsnode.runs import slots
 from pacsnode.states import Status
-from pacsnode.store.tables import Run
+from pacsnode.store.index.tables import Run
 from tests.links.sites import dicom_peer
 from tests.support.peers import bad_line, storescp
 from tests.support.tools import free_port, wait_for

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from pacsnode.config import NodeSettings, Peer
-from pacsnode.network.listener import listening
+from pacsnode.network.storage_scp import listening
 from pacsnode.problems import UsageError
 from tests.links.sites import dicom_peer
 from tests.support.certificates import dcmtk_options

@@ -4,7 +4,7 @@ import json
 
 import pydicom
 
-from pacsnode.network.sender import RESULT_CLASSES
+from pacsnode.network.storage_scu import RESULT_CLASSES
 from tests.support.studies import ct_study
 from tests.support.tools import wait_for
 

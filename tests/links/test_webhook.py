@@ -9,7 +9,7 @@ import pytest
 from pacsnode.delivery import webhook
 from pacsnode.problems import Reason
 from pacsnode.states import Status
-from pacsnode.store.tables import Run
+from pacsnode.store.index.tables import Run
 from tests.support.peers import bad_line
 from tests.support.tools import free_port
 

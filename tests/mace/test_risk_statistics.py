@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from statsmodels.duration.hazard_regression import PHReg
 
 from pacsnode.learning import classification, horizon, splits
-from pacsnode.learning.elastic import Penalty, Problem
+from pacsnode.learning.elastic_net import Penalty, Problem
 from pacsnode.learning.splits import Figures, folds
 
 

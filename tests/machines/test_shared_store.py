@@ -17,8 +17,8 @@ from pacsnode.config import NodeSettings
 from pacsnode.problems import Failed, UsageError
 from pacsnode.service.heartbeat import Member, Watch
 from pacsnode.store import Store, agenda, workers
-from pacsnode.store.tables import Study
-from pacsnode.store.tables.work import Worker
+from pacsnode.store.index.tables import Study
+from pacsnode.store.index.tables.workers import Worker
 from tests.support.tools import wait_for
 
 _HOLDS_A_NAME = """

@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import select
 
 from pacsnode.store import workers
-from pacsnode.store.tables import Run
+from pacsnode.store.index.tables import Run
 from tests.support import plugins
 from tests.support.processes import NodeProcess
 from tests.support.studies import ct_study

@@ -5,7 +5,7 @@ import pytest
 from statsmodels.discrete.discrete_model import Logit
 
 from pacsnode import sdk
-from pacsnode.learning import extras, modelfile, portable
+from pacsnode.learning import extras, modelfile, onnx_models
 from pacsnode_myocarditis import MYOCARDITIS, classifiers, clinical, reproducibility, training
 from pacsnode_myocarditis.cohort import EXTERNAL, INTERNAL, TRAINING, Settings, assemble
 from pacsnode_myocarditis.models import fit_models
@@ -109,7 +109,7 @@ def test_every_classifier_survives_export(name):
     rows[events, :2] += 1
     options = {"n_neighbors": 5} if name == "knn" else {}
     classifier = classifiers.fit(name, options, rows[:60], events[:60], 0)
-    predict = portable.predictor(portable.export(classifier, rows[:60]))
+    predict = onnx_models.predictor(onnx_models.export(classifier, rows[:60]))
     wanted = classifier.predict_proba(rows[60:].astype(np.float32))[:, 1]
     assert predict(rows[60:]) == pytest.approx(wanted, abs=1e-5)
 

@@ -12,9 +12,10 @@ from pynetdicom import AE, _config
 from sqlalchemy import select
 
 from pacsnode.config import NodeSettings, Peer
-from pacsnode.network.listener import listening
-from pacsnode.store import Store, tables
-from pacsnode.store.intake import Intake
+from pacsnode.network.storage_scp import listening
+from pacsnode.store import Store
+from pacsnode.store.index import tables
+from pacsnode.store.ingest.intake import Intake
 from tests.support.peers import storescu
 from tests.support.studies import ct_study
 from tests.support.tools import dcmtk, free_port

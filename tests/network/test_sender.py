@@ -3,8 +3,8 @@ import threading
 from pynetdicom.association import Association
 
 from pacsnode.config import NodeSettings, Peer
-from pacsnode.network.listener import listening
-from pacsnode.network.sender import send
+from pacsnode.network.storage_scp import listening
+from pacsnode.network.storage_scu import send
 from tests.support.studies import ct_study
 from tests.support.tools import free_port, wait_for
 

@@ -10,7 +10,7 @@ from pynetdicom import AE, evt
 from pynetdicom.dimse_messages import C_STORE_RQ
 
 from pacsnode.config import NodeSettings
-from pacsnode.network import listener, shortcut
+from pacsnode.network import shortcut, storage_scp
 from pacsnode.problems import Failed, Reason
 from tests.support.studies import ct_study
 from tests.support.tools import free_port, wait_for
@@ -25,7 +25,7 @@ def image():
 def associated(receive, handlers=(), **options):
     entity = AE()
     entity.add_requested_context(uid.CTImageStorage, uid.ExplicitVRLittleEndian)
-    with listener.listening(NodeSettings(port=free_port()), None, receive) as port:
+    with storage_scp.listening(NodeSettings(port=free_port()), None, receive) as port:
         association = entity.associate("127.0.0.1", port, evt_handlers=list(handlers), **options)
         yield association
         association.release()
@@ -75,7 +75,7 @@ def command_and_data(image):
 def test_files_and_answers_are_those_of_pynetdicom(image, monkeypatch, outcome, sop_uid):
     image.SOPInstanceUID = sop_uid
     with monkeypatch.context() as patch:
-        patch.setattr(listener, "_on_store", None)
+        patch.setattr(storage_scp, "_on_store", None)
         quick = exchange(image, outcome)
     monkeypatch.setattr(shortcut, "install", lambda *_: None)
     assert quick == exchange(image, outcome)
@@ -153,6 +153,6 @@ def test_a_pdu_past_the_limit_is_refused_unread(kind, caplog):
 
 
 def test_an_idle_association_is_still_timed_out(monkeypatch):
-    monkeypatch.setattr(listener, "IDLE_S", 0.5)
+    monkeypatch.setattr(storage_scp, "IDLE_S", 0.5)
     with associated(lambda *_: None) as association:
         wait_for(lambda: association.is_aborted, "the time-out", 10)

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from pacsnode.cli import app
 from pacsnode.store import queries
-from pacsnode.store.tables import Delivery, Task
+from pacsnode.store.index.tables import Delivery, Task
 from tests.support.processes import NodeProcess
 
 

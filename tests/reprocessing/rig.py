@@ -18,10 +18,11 @@ from pacsnode.delivery.sending import deliver
 from pacsnode.service import retention
 from pacsnode.service.heartbeat import Member
 from pacsnode.service.steps import Steps
-from pacsnode.store import Store, discards, queries, removal, workers
-from pacsnode.store.intake import Intake
-from pacsnode.store.tables import Study, Task
-from pacsnode.store.tables.batches import Batch
+from pacsnode.store import Store, queries, workers
+from pacsnode.store.deletion import images, pending
+from pacsnode.store.index.tables import Study, Task
+from pacsnode.store.index.tables.batches import Batch
+from pacsnode.store.ingest.intake import Intake
 from tests.support.tools import wait_for
 
 SETTINGS = """
@@ -139,8 +140,8 @@ class Rig:
         fingerprints = retention._fingerprints(list(self.store.root.glob("images/*/*")))
         with self.store.writing() as session:
             for study in session.scalars(select(Study)).all():
-                removal.remove_images(session, study, fingerprints, "age")
-        discards.carry_out(self.store)
+                images.remove_images(session, study, fingerprints, "age")
+        pending.carry_out(self.store)
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 from pacsnode.cli import app
 from pacsnode.problems import UsageError
-from pacsnode.store.tables import Study
-from pacsnode.store.tables.batches import Batch, Timer
+from pacsnode.store.index.tables import Study
+from pacsnode.store.index.tables.batches import Batch, Timer
 from tests.support import plugins
 from tests.support.studies import ct_study, value
 from tests.support.tools import wait_for

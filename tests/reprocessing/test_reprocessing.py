@@ -11,8 +11,8 @@ from pacsnode.problems import UsageError
 from pacsnode.review import decisions
 from pacsnode.service import node
 from pacsnode.store import workers
-from pacsnode.store.tables import Run
-from pacsnode.store.tables.batches import Timer
+from pacsnode.store.index.tables import Run
+from pacsnode.store.index.tables.batches import Timer
 from tests.support.studies import ct_study, pet_study
 
 

@@ -11,13 +11,14 @@ from sqlalchemy import func, select
 
 from pacsnode import sdk
 from pacsnode.batches import reprocessing, retrieval
-from pacsnode.network.listener import listening
 from pacsnode.network.query import Query
+from pacsnode.network.storage_scp import listening
 from pacsnode.review import decisions
-from pacsnode.store import purge, traces, workers
-from pacsnode.store.intake import Intake
-from pacsnode.store.tables import Instance
-from pacsnode.store.tables.batches import Batch
+from pacsnode.store import workers
+from pacsnode.store.deletion import patient_rows, purge
+from pacsnode.store.index.tables import Instance
+from pacsnode.store.index.tables.batches import Batch
+from pacsnode.store.ingest.intake import Intake
 from tests.reprocessing.rig import Rig, failing_line
 from tests.support.peers import DICOMWEB, Orthanc, web_server
 from tests.support.studies import ct_study, perfusion_study
@@ -278,7 +279,7 @@ def test_a_purge_finds_a_study_that_was_found_and_never_came(rig, pacs):
     link(rig, "move", pacs.port, node_port=pacs.node_port)
     batch = rig.ask(queries=FIRST)
     assert codes(rig.finish(batch)) == ["retrieval_refused"]
-    purge.purge(rig.store, traces.find(rig.store, study(0).instances[0].PatientID), "Ada")
+    purge.purge(rig.store, patient_rows.find(rig.store, study(0).instances[0].PatientID), "Ada")
     assert codes(rig.report(batch)) == []
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import func, select, update
 from pacsnode.batches import reprocessing, schedules
 from pacsnode.config.schedules import Schedule
 from pacsnode.problems import UsageError
-from pacsnode.store.tables.batches import Batch, Item, Timer
+from pacsnode.store.index.tables.batches import Batch, Item, Timer
 from tests.support.studies import pet_study
 
 NIGHTLY = '[schedules.nightly]\ncron = "0 2 * * *"\ntime_zone = "UTC"\n'

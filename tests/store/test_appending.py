@@ -7,9 +7,10 @@ from sqlalchemy import delete, select, update
 
 from pacsnode.config import NodeSettings
 from pacsnode.problems import Failed
-from pacsnode.store import Store, tables
-from pacsnode.store.appending import Appender
-from pacsnode.store.intake import Intake, Outcome
+from pacsnode.store import Store
+from pacsnode.store.index import tables
+from pacsnode.store.ingest.fast_path import Appender
+from pacsnode.store.ingest.intake import Intake, Outcome
 from tests.support.studies import ct_study
 
 FAR = 4e9

@@ -9,9 +9,10 @@ from sqlalchemy import select
 
 from pacsnode.config import NodeSettings
 from pacsnode.problems import Failed, UsageError
-from pacsnode.store import Store, migrations, queries, supplied, tables
-from pacsnode.store.intake import Intake, Outcome
-from pacsnode.store.rebuild import rebuild_catalogue
+from pacsnode.store import Store, queries, supplied
+from pacsnode.store.index import migrations, tables
+from pacsnode.store.ingest.intake import Intake, Outcome
+from pacsnode.store.ingest.reindex import rebuild_catalogue
 from pacsnode.tables.clinical import Row, Visit
 from tests.support.studies import ct_study
 from tests.support.tools import dcmtk

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from pacsnode.config import load_config
 from pacsnode.store import Store, queries
-from pacsnode.store.tables.work import Worker
+from pacsnode.store.index.tables.workers import Worker
 from tests.support.peers import storescu
 from tests.support.tools import VENV_BIN, free_port, pacsnode, wait_for
 

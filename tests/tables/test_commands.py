@@ -13,7 +13,7 @@ from pacsnode.console.api import studies
 from pacsnode.offline.cohorts import Member
 from pacsnode.problems import UsageError
 from pacsnode.store import Store, supplied
-from pacsnode.store.tables import ClinicalRow
+from pacsnode.store.index.tables import ClinicalRow
 from pacsnode.tables.clinical import Row, Visit
 
 PEER = '[peers.pacs]\nae_title = "PACS"\nhost = "127.0.0.1"\nport = 1\nretrieve = "get"\n'

@@ -14,8 +14,8 @@ from pacsnode.config.schedules import State
 from pacsnode.plugins.profiles import Profile
 from pacsnode.runs.staleness import Method, matching_key
 from pacsnode.states import Status
-from pacsnode.store.tables import Run, Slot, Study
-from pacsnode.store.tables.runs import NothingToDo
+from pacsnode.store.index.tables import Run, Slot, Study
+from pacsnode.store.index.tables.runs import NothingToDo
 
 Causes = dict[int, dict[str, str]]
 """By study, the profiles to run again, each with the cause in words."""

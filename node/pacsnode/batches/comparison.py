@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pacsnode.store import Store
+from pacsnode.store.index.tables import Run
 from pacsnode.store.queries import result_of
-from pacsnode.store.tables import Run
 
 _ROUNDING = 1e-9
 """Sums in another order differ by less, and that is no change."""

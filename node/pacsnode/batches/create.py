@@ -14,7 +14,7 @@ from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Reason, UsageError
 from pacsnode.runs.staleness import setup_key
 from pacsnode.store import audit
-from pacsnode.store.tables.batches import Batch, Item, Stage
+from pacsnode.store.index.tables.batches import Batch, Item, Stage
 
 _NOT_BEGUN = (Stage.TO_FIND, Stage.TO_FETCH, Stage.READY)
 

@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session
 from pacsnode.network.query import Query, Source, Transfer
 from pacsnode.problems import Failed, Reason
 from pacsnode.runs.context import Context
-from pacsnode.store.intake import Intake
-from pacsnode.store.tables import Delivery, Instance, ResultObject, Study
-from pacsnode.store.tables.batches import Item, Stage
+from pacsnode.store.index.tables import Delivery, Instance, ResultObject, Study
+from pacsnode.store.index.tables.batches import Item, Stage
+from pacsnode.store.ingest.intake import Intake
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from pacsnode.batches import comparison
 from pacsnode.batches.candidates import Causes
 from pacsnode.states import Status
 from pacsnode.store import Store
+from pacsnode.store.index.tables import Delivery, DeliveryState, Release, ResultObject, Run, Study
+from pacsnode.store.index.tables.batches import ENDED, Batch, Item, Replacement, Stage
 from pacsnode.store.queries import iso
-from pacsnode.store.tables import Delivery, DeliveryState, Release, ResultObject, Run, Study
-from pacsnode.store.tables.batches import ENDED, Batch, Item, Replacement, Stage
 
 
 def planned(session: Session, causes: Causes) -> Iterator[dict[str, Any]]:

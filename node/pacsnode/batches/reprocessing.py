@@ -15,10 +15,11 @@ from pacsnode.runs.context import Context
 from pacsnode.runs.send_policy import awaits_approval
 from pacsnode.runs.staleness import setup_key
 from pacsnode.states import Status
-from pacsnode.store import agenda, clock
+from pacsnode.store import agenda
+from pacsnode.store.index import clock
+from pacsnode.store.index.tables import Run, Study, Task
+from pacsnode.store.index.tables.batches import ENDED, OPEN, Batch, Item, Replacement, Stage
 from pacsnode.store.queries import find_run
-from pacsnode.store.tables import Run, Study, Task
-from pacsnode.store.tables.batches import ENDED, OPEN, Batch, Item, Replacement, Stage
 
 log = logging.getLogger(__name__)
 

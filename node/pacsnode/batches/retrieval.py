@@ -11,15 +11,15 @@ from sqlalchemy.orm import Session
 from pacsnode.batches import create, fetching, reprocessing
 from pacsnode.config import Config
 from pacsnode.config.schedules import source_named
-from pacsnode.network.dimse_source import DimseSource
+from pacsnode.network.dicomweb.qido_wado import WebSource
 from pacsnode.network.query import Query, Source
+from pacsnode.network.query_retrieve import DimseSource
 from pacsnode.network.search import search
-from pacsnode.network.web_source import WebSource
 from pacsnode.problems import Failed, Reason
 from pacsnode.runs.context import Context
 from pacsnode.store import Store
-from pacsnode.store.tables import Study
-from pacsnode.store.tables.batches import Batch, Item, Stage
+from pacsnode.store.index.tables import Study
+from pacsnode.store.index.tables.batches import Batch, Item, Stage
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from pacsnode.config import Config
 from pacsnode.config.schedules import Pull, Schedule
 from pacsnode.network.query import Query
 from pacsnode.runs.context import Context
+from pacsnode.store.index.tables.batches import Batch, Timer
 from pacsnode.store.queries import iso
-from pacsnode.store.tables.batches import Batch, Timer
 
 log = logging.getLogger(__name__)
 

@@ -25,17 +25,17 @@ def backup(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """Copy the node's data to a folder, or bring that copy up to date. The node may be running."""
-    from pacsnode.store import backup
+    from pacsnode.store.backup import create
 
     if check:
-        if damaged := backup.damaged(folder, partial(show.track, doing="Reading")):
+        if damaged := create.damaged(folder, partial(show.track, doing="Reading")):
             action = "Delete them, and the next backup copies them again."
             raise _lacking("bad_backup", "The backup has lost", [*map(str, damaged)], action)
         show.say(f"The backup in {folder} is whole.")
         return
     os.umask(0o077)
     with options.opened(config) as (_, store):
-        tally = backup.back_up(
+        tally = create.back_up(
             store, folder, options.actor(by), partial(show.track, doing="Copying")
         )
     show.say(
@@ -55,9 +55,9 @@ def restore(
 ) -> None:
     """Fill an empty data directory, or one with a damaged index, from a backup."""
     from pacsnode.config import load_config
-    from pacsnode.store import salvage
-    from pacsnode.store.restore import UNFINISHED, pending_deliveries, restore
-    from pacsnode.store.vault import Vault
+    from pacsnode.store.backup import salvage
+    from pacsnode.store.backup.folder import Vault
+    from pacsnode.store.backup.restore import UNFINISHED, pending_deliveries, restore
 
     os.umask(0o077)
     node = load_config(config).node
@@ -95,7 +95,8 @@ def verify(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """Check the index, and every stored file against its hash. The node may be running."""
-    from pacsnode.store import integrity, restore
+    from pacsnode.store import integrity
+    from pacsnode.store.backup import restore
 
     os.umask(0o077)
     with options.opened(config) as (_, store):
@@ -123,7 +124,7 @@ def verify(
 @commands.command()
 def resume(by: options.Person = None, config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
     """Let a restored node send results again."""
-    from pacsnode.store.restore import resume_sending
+    from pacsnode.store.backup.restore import resume_sending
 
     with options.opened(config) as (_, store):
         was_paused = resume_sending(store, options.actor(by))
@@ -134,8 +135,8 @@ def resume(by: options.Person = None, config: options.ConfigFile = options.DEFAU
 def reindex(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
     """Rebuild the image catalogue from the stored files. It starts no runs."""
     from pacsnode.config import load_config
-    from pacsnode.store import salvage
-    from pacsnode.store.rebuild import rebuild_catalogue
+    from pacsnode.store.backup import salvage
+    from pacsnode.store.ingest.reindex import rebuild_catalogue
 
     os.umask(0o077)
     node = load_config(config).node

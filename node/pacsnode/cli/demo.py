@@ -40,8 +40,8 @@ def demo(
 
     from pacsnode.config import Config, NodeSettings, Peer
     from pacsnode.config.console import ConsoleSettings
-    from pacsnode.network.listener import listening
-    from pacsnode.network.sender import send
+    from pacsnode.network.storage_scp import listening
+    from pacsnode.network.storage_scu import send
     from pacsnode.offline.phantoms import write_phantom
     from pacsnode.service.node import running
 

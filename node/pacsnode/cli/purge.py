@@ -8,7 +8,7 @@ from pacsnode.cli import options, show
 from pacsnode.problems import UsageError
 
 if TYPE_CHECKING:
-    from pacsnode.store.traces import Traces
+    from pacsnode.store.deletion.patient_rows import Traces
 
 commands = typer.Typer()
 
@@ -27,15 +27,15 @@ def purge(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """Remove one patient's images, values and results for good. It shows them and asks first."""
-    from pacsnode.store import discards, purge, traces
+    from pacsnode.store.deletion import patient_rows, pending, purge
 
     actor = options.actor(by)
     with options.opened(config) as (_, store):
         if was_unfinished := purge.is_unfinished(store):
-            with discards.lock(store):
+            with pending.lock(store):
                 purge.finish(store)
             show.say("Finished a purge that had been cut short.")
-        found = traces.find(store, patient_id, issuer)
+        found = patient_rows.find(store, patient_id, issuer)
         if found.is_empty:
             if was_unfinished:
                 return

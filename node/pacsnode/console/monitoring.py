@@ -15,7 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from pacsnode.console.access import Node, routes
 from pacsnode.problems import Failed
 from pacsnode.store import Store, health, integrity, workers
-from pacsnode.store.tables import Task
+from pacsnode.store.index.tables import Task
 
 probing = routes(None, tags=["Operations"])
 scraping = routes("viewer", tags=["Operations"])

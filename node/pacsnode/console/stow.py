@@ -17,7 +17,7 @@ from pacsnode.console.uploads import AS_BODY, Upload
 from pacsnode.imaging.writing import item
 from pacsnode.network.status import OUT_OF_RESOURCES
 from pacsnode.problems import Failed
-from pacsnode.store.intake import Intake
+from pacsnode.store.ingest.intake import Intake
 
 log = logging.getLogger(__name__)
 router = routes("sender", "/dicom-web", tags=["DICOMweb"])

@@ -13,8 +13,8 @@ from pacsnode.problems import Failed
 from pacsnode.runs.context import Context
 from pacsnode.states import Status
 from pacsnode.store import Store, agenda, audit
-from pacsnode.store.tables import Delivery, DeliveryState
-from pacsnode.store.tables.deliveries import Commitment
+from pacsnode.store.index.tables import Delivery, DeliveryState
+from pacsnode.store.index.tables.deliveries import Commitment
 
 log = logging.getLogger(__name__)
 

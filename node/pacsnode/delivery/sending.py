@@ -10,11 +10,12 @@ from itertools import groupby
 from sqlalchemy import func, select
 
 from pacsnode.config import Config, Peer
-from pacsnode.network import folders, sender, stow
+from pacsnode.network import folders, storage_scu
+from pacsnode.network.dicomweb import stow
 from pacsnode.network.parcels import Answer, Parcel
 from pacsnode.store import Store, agenda, audit, integrity
-from pacsnode.store.tables import Delivery, DeliveryState, ResultObject
-from pacsnode.store.tables.deliveries import Commitment
+from pacsnode.store.index.tables import Delivery, DeliveryState, ResultObject
+from pacsnode.store.index.tables.deliveries import Commitment
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ def _send(config: Config, peer: Peer, parcels: Sequence[Parcel]) -> Iterator[Ans
         return folders.send(peer.folder, parcels)
     if peer.url:
         return stow.send(peer, parcels)
-    return sender.send(config.node.ae_title, peer, [(e.sop_class, e.path) for e in parcels])
+    return storage_scu.send(config.node.ae_title, peer, [(e.sop_class, e.path) for e in parcels])
 
 
 def _log(destination: str, release: int, answers: Sequence[Answer]) -> None:

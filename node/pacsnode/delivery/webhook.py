@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from sqlalchemy import delete, select, update
 
 from pacsnode.config.links import Webhook, read_secret
-from pacsnode.network import web
+from pacsnode.network import http_client
 from pacsnode.problems import Problem
 from pacsnode.runs.context import Context
 from pacsnode.store import Store
-from pacsnode.store.tables import Run
-from pacsnode.store.tables.deliveries import Subscription
+from pacsnode.store.index.tables import Run
+from pacsnode.store.index.tables.deliveries import Subscription
 
 log = logging.getLogger(__name__)
 
@@ -93,9 +93,9 @@ def _post(settings: Webhook, run_id: int, body: bytes) -> None:
         secret = read_secret(settings.secret_file, "webhook.secret_file")
         headers[SIGNATURE] = f"sha256={hmac.new(secret.encode(), body, 'sha256').hexdigest()}"
     with (
-        web.session(settings, settings.url) as http,
+        http_client.session(settings, settings.url) as http,
         http.post(
-            settings.url, body, headers=headers, timeout=web.timeout(settings), stream=True
+            settings.url, body, headers=headers, timeout=http_client.timeout(settings), stream=True
         ) as response,
     ):
         if response.status_code in _NEVER_ACCEPTED:

@@ -10,7 +10,7 @@ from pydicom import Dataset
 
 from pacsnode.encoding import common
 from pacsnode.encoding.maps import encode_map
-from pacsnode.encoding.pages import draw_pages, encode_pages
+from pacsnode.encoding.pages.secondary_capture import draw_pages, encode_pages
 from pacsnode.encoding.report import Report
 from pacsnode.encoding.seg import encode_seg
 from pacsnode.encoding.sr import SegmentPlace, encode_sr

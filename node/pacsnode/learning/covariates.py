@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from pacsnode.learning.design import LEAST_PER_LEVEL, Row, level_of
+from pacsnode.learning.design_matrix import LEAST_PER_LEVEL, Row, level_of
 from pacsnode.sdk import Refused, suggest
 from pacsnode.sdk.cohort import Value
 from pacsnode.tables.cells import unit_in

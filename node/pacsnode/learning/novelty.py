@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from pacsnode.learning.design import Row
+from pacsnode.learning.design_matrix import Row
 from pacsnode.sdk import Floats
 
 _REFUSED = 0.01

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from pacsnode.learning.design import Design, Row
+from pacsnode.learning.design_matrix import Design, Row
 from pacsnode.learning.splits import Indices, folds
 from pacsnode.sdk import Floats, Mask, Refused
 

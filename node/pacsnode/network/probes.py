@@ -8,11 +8,11 @@ from pydicom.uid import UID, generate_uid
 from pynetdicom import build_context
 
 from pacsnode.config import Peer
-from pacsnode.network import folders, status, web
+from pacsnode.network import folders, http_client, status
 from pacsnode.network.associations import SYNTAXES, associated
 from pacsnode.network.commitment import PUSH_MODEL
-from pacsnode.network.dimse_source import FIND, GET, MOVE
-from pacsnode.network.sender import RESULT_CLASSES
+from pacsnode.network.query_retrieve import FIND, GET, MOVE
+from pacsnode.network.storage_scu import RESULT_CLASSES
 from pacsnode.problems import Failed
 
 VERIFICATION = UID("1.2.840.10008.1.1")
@@ -55,12 +55,12 @@ def _folder(folder: Path) -> Probe:
 
 def _web(peer: Peer, url: str) -> Probe:
     no_study = {"StudyInstanceUID": generate_uid(prefix=None)}
-    with web.session(peer, url) as http:
+    with http_client.session(peer, url) as http:
         response = http.get(
             f"{url.rstrip('/')}/studies",
             params=no_study,
             headers={"Accept": "application/dicom+json"},
-            timeout=web.timeout(peer),
+            timeout=http_client.timeout(peer),
         )
         if response.status_code in _NO_SEARCH:
             return Probe(True, "It answers, but takes no searches, so the login is untried.")

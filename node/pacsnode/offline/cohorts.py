@@ -22,7 +22,7 @@ from pacsnode.problems import Problem
 from pacsnode.sdk import MatrixInput
 from pacsnode.states import Status
 from pacsnode.store import Store, integrity, supplied
-from pacsnode.store.tables import Run, Slot
+from pacsnode.store.index.tables import Run, Slot
 from pacsnode.tables.clinical import Row, Values, Visit, assign
 
 

@@ -17,9 +17,10 @@ from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Failed, Reason, UsageError
 from pacsnode.runs import deliveries, holds, releases, removed, send_policy, slots
 from pacsnode.states import Status
-from pacsnode.store import Store, agenda, audit, integrity, removal
+from pacsnode.store import Store, agenda, audit, integrity
+from pacsnode.store.deletion import images
+from pacsnode.store.index.tables import DeliveryState, Instance, Run
 from pacsnode.store.queries import find_run, find_study
-from pacsnode.store.tables import DeliveryState, Instance, Run
 
 
 def approve(config: Config, store: Store, run_id: int, reviewer: str, login: str = "") -> str:
@@ -179,4 +180,4 @@ def choose(
         counts = {kind: len(each) for kind, each in study.choices.items()}
         audit.record(session, "choice_made", by, study, **counts)
         agenda.study_changed(session, study)
-        removal.clear_if_whole(store, session, study)  # what it lacked may now be ignored
+        images.clear_if_whole(store, session, study)  # what it lacked may now be ignored

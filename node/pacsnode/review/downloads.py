@@ -13,8 +13,8 @@ from pacsnode.problems import UsageError
 from pacsnode.states import Status
 from pacsnode.store import Store, audit, integrity
 from pacsnode.store.export import inert
+from pacsnode.store.index.tables import Run
 from pacsnode.store.queries import find_run
-from pacsnode.store.tables import Run
 
 Kind = Literal["zip", "csv", "pdf"]
 

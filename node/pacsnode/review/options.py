@@ -16,7 +16,7 @@ from pacsnode.sdk.inputs import (
     RegionInput,
     StackInput,
 )
-from pacsnode.store.tables import Study
+from pacsnode.store.index.tables import Study
 
 
 def of_profile(profile: Profile, study: Study) -> dict[str, Any]:

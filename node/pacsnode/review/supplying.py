@@ -23,7 +23,7 @@ from pacsnode.review import options, viewing
 from pacsnode.runs import releases
 from pacsnode.runs.context import Context
 from pacsnode.store import Store, queries, supplied
-from pacsnode.store.intake import Intake
+from pacsnode.store.ingest.intake import Intake
 
 
 @dataclass

@@ -24,7 +24,7 @@ from pacsnode.problems import UsageError
 from pacsnode.runs import studies
 from pacsnode.sdk import drawing
 from pacsnode.store import Store
-from pacsnode.store.tables import Instance, Run, Study
+from pacsnode.store.index.tables import Instance, Run, Study
 
 LIMITS = Limits(seconds=120)
 _SLAB_VOXELS = 2**23

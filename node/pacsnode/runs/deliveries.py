@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from sqlalchemy.orm import Session
 
-from pacsnode.store import agenda, clock
-from pacsnode.store.tables import Delivery, DeliveryState, Release, Run
+from pacsnode.store import agenda
+from pacsnode.store.index import clock
+from pacsnode.store.index.tables import Delivery, DeliveryState, Release, Run
 
 
 def publish(session: Session, release: Release, destinations: Sequence[str]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from pacsnode.matching.job import DrawingId, Job
 from pacsnode.problems import Reason
-from pacsnode.store.tables import Run, Study
+from pacsnode.store.index.tables import Run, Study
 
 Subject = DrawingId | str
 """A supplied region or landmark; or, by its ID, a stack that was contoured automatically."""

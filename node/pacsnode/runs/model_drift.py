@@ -9,8 +9,8 @@ from pacsnode.execution import results
 from pacsnode.learning import drift
 from pacsnode.sdk import Card
 from pacsnode.store import Store
+from pacsnode.store.index.tables import Run, StoredModel
 from pacsnode.store.queries import iso, result_of
-from pacsnode.store.tables import Run, StoredModel
 
 _RUNS = 100
 

@@ -13,8 +13,8 @@ from pacsnode.problems import UsageError
 from pacsnode.sdk import Card
 from pacsnode.states import Status
 from pacsnode.store import Store, agenda, audit, files, integrity
+from pacsnode.store.index.tables import Activation, Run, Slot, StoredModel
 from pacsnode.store.queries import iso
-from pacsnode.store.tables import Activation, Run, Slot, StoredModel
 
 _CAUSED_BY_A_MODEL = ("phantom_model", "other_preprocessing", "wrong_model")
 

@@ -15,7 +15,7 @@ from pacsnode.plugins.profiles import Review
 from pacsnode.runs import deliveries, holds
 from pacsnode.states import Status
 from pacsnode.store import Store, files, integrity
-from pacsnode.store.tables import Release, ResultObject, Run, StoredFile
+from pacsnode.store.index.tables import Release, ResultObject, Run, StoredFile
 
 
 def site_of(config: Config) -> Site:

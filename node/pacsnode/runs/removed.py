@@ -7,7 +7,7 @@ from pacsnode.matching.job import Job
 from pacsnode.problems import UsageError
 from pacsnode.runs import studies
 from pacsnode.store import Store
-from pacsnode.store.tables import Instance, Run, Study
+from pacsnode.store.index.tables import Instance, Run, Study
 
 
 def awaited(session: Session, study: Study) -> list[Study]:

@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session
 from pacsnode.matching.job import Job
 from pacsnode.states import Status
 from pacsnode.store import pulls
-from pacsnode.store.tables import Run, Slot
-from pacsnode.store.tables.batches import Batch
+from pacsnode.store.index.tables import Run, Slot
+from pacsnode.store.index.tables.batches import Batch
 
 
 def is_allowed(session: Session, slot: Slot, job: Job | None) -> bool:

@@ -15,9 +15,9 @@ from pacsnode.runs import deliveries, holds, removed, send_policy
 from pacsnode.runs.staleness import Method, matching_key
 from pacsnode.states import Status
 from pacsnode.store import agenda, audit
-from pacsnode.store.tables import DeliveryState, Run, Slot, Study
-from pacsnode.store.tables.batches import OPEN, Item, Replacement, Stage
-from pacsnode.store.tables.runs import NothingToDo
+from pacsnode.store.index.tables import DeliveryState, Run, Slot, Study
+from pacsnode.store.index.tables.batches import OPEN, Item, Replacement, Stage
+from pacsnode.store.index.tables.runs import NothingToDo
 
 _REPLACED = Reason("replaced", "The study's inputs changed, and another run took its place.")
 _REPROCESSED = Reason("reprocessed", "It was reprocessed, and another run took its place.")

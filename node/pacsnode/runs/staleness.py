@@ -11,7 +11,7 @@ from pacsnode.imaging import REVISION
 from pacsnode.matching.job import Job, digest
 from pacsnode.plugins.profiles import Profile
 from pacsnode.runs import models
-from pacsnode.store.tables import Run
+from pacsnode.store.index.tables import Run
 
 
 @dataclass(frozen=True)

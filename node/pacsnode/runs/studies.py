@@ -8,9 +8,10 @@ from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.stack import Role
 from pacsnode.matching.supplied import Supplied
 from pacsnode.runs import holds
-from pacsnode.store import Store, integrity, tables
+from pacsnode.store import Store, integrity
+from pacsnode.store.index import tables
+from pacsnode.store.index.tables import Instance, Matrix, Study
 from pacsnode.store.supplied import clinical_values
-from pacsnode.store.tables import Instance, Matrix, Study
 
 
 def stored(store: Store, session: Session, study: Study) -> StoredStudy:

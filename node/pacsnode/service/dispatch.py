@@ -13,10 +13,11 @@ from pacsnode.problems import Failed, is_disk_full
 from pacsnode.service.heartbeat import Member
 from pacsnode.service.jobs import Jobs, launched
 from pacsnode.states import Status
-from pacsnode.store import Store, agenda, clock, workers
-from pacsnode.store.sqlite import INDEX_DAMAGED
-from pacsnode.store.tables import Task
-from pacsnode.store.tables.work import Worker
+from pacsnode.store import Store, agenda, workers
+from pacsnode.store.index import clock
+from pacsnode.store.index.sqlite import INDEX_DAMAGED
+from pacsnode.store.index.tables import Task
+from pacsnode.store.index.tables.workers import Worker
 
 log = logging.getLogger(__name__)
 

@@ -21,13 +21,13 @@ from pacsnode.config.links import Remote, read_secret
 from pacsnode.config.values import is_loopback
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.learning.modelfile import check_fits, read_model
-from pacsnode.network import probes, tls, web
+from pacsnode.network import http_client, probes, tls
 from pacsnode.network.probes import Probe
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Failed, Problem, UsageError
 from pacsnode.runs import models
 from pacsnode.store import Store, integrity
-from pacsnode.store.tables.deliveries import Subscription
+from pacsnode.store.index.tables.deliveries import Subscription
 
 Verdict = Literal["ok", "warning", "failed"]
 Remarks = Iterator[tuple[Verdict, str]]
@@ -199,7 +199,7 @@ def _webhook(config: Config, store: Store | None) -> Remarks:
         return
     if webhook.secret_file:
         read_secret(webhook.secret_file, "webhook.secret_file")
-    with web.session(webhook, webhook.url):  # which reads its token and certificates
+    with http_client.session(webhook, webhook.url):  # which reads its token and certificates
         detail = None
     if store:
         with store.reading() as session:

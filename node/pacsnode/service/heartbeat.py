@@ -16,8 +16,9 @@ from sqlalchemy.orm import Session
 
 from pacsnode.config import NodeSettings
 from pacsnode.problems import Failed, Problem, UsageError
-from pacsnode.store import Store, clock, workers
-from pacsnode.store.tables.work import Worker
+from pacsnode.store import Store, workers
+from pacsnode.store.index import clock
+from pacsnode.store.index.tables.workers import Worker
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from dbos import error as dbos_error
 
 from pacsnode.service.heartbeat import Member
 from pacsnode.store import Store, agenda
-from pacsnode.store.tables import Task
+from pacsnode.store.index.tables import Task
 
 Attempt = Callable[[str, agenda.Kind, str], None]
 """Takes an entry's token, kind and subject."""

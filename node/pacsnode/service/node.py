@@ -14,7 +14,7 @@ from pacsnode.config import Config
 from pacsnode.delivery import commitment
 from pacsnode.delivery.sending import deliver
 from pacsnode.imaging.vendors import VendorProfiles
-from pacsnode.network.listener import listening
+from pacsnode.network.storage_scp import listening
 from pacsnode.plugins.profiles import Profile
 from pacsnode.runs.context import Context
 from pacsnode.service import dispatch, periodic
@@ -22,9 +22,10 @@ from pacsnode.service.fingerprints import fingerprints
 from pacsnode.service.heartbeat import Kind, Member
 from pacsnode.service.steps import Steps
 from pacsnode.states import Status
-from pacsnode.store import Store, agenda, clock
-from pacsnode.store.intake import Intake
-from pacsnode.store.tables import Delivery, DeliveryState, Run, Study, Task
+from pacsnode.store import Store, agenda
+from pacsnode.store.index import clock
+from pacsnode.store.index.tables import Delivery, DeliveryState, Run, Study, Task
+from pacsnode.store.ingest.intake import Intake
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,9 @@ from pacsnode.imaging.instances import read_instance
 from pacsnode.problems import Failed, Refused
 from pacsnode.runs.context import Context
 from pacsnode.states import Status
-from pacsnode.store import Store, discards, purge, removal
-from pacsnode.store.tables import (
+from pacsnode.store import Store
+from pacsnode.store.deletion import images, pending, purge
+from pacsnode.store.index.tables import (
     Delivery,
     DeliveryState,
     Instance,
@@ -28,7 +29,7 @@ from pacsnode.store.tables import (
     Study,
     batches,
 )
-from pacsnode.store.tables.deliveries import Commitment
+from pacsnode.store.index.tables.deliveries import Commitment
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +72,7 @@ def _expendable(before: float) -> Select[int]:
     return select(Study.id).where(
         before > _LAST_ARRIVAL,
         func.coalesce(Study.images_removed_at, 0) < _LAST_ARRIVAL,
-        select(Instance.id).where(Instance.study_id == Study.id, removal.REMOVABLE).exists(),
+        select(Instance.id).where(Instance.study_id == Study.id, images.REMOVABLE).exists(),
         ~_is_needed(Study),
         ~(Study.can_pair & is_lent),
     )
@@ -99,7 +100,7 @@ def _remove(context: Context, study_id: int, before: float, why: str) -> int:
     store = context.store
     with store.reading() as session:
         query = select(Instance.digest).filter_by(study_id=study_id, is_current=True)
-        digests = session.scalars(query.where(removal.REMOVABLE)).all()
+        digests = session.scalars(query.where(images.REMOVABLE)).all()
     reading = partial(_fingerprints, [store.root / store.image_path(each) for each in digests])
     try:  # a decoder may crash on a bad file
         fingerprints = isolated(reading, Limits(), should_stop=context.stopping.is_set)
@@ -109,7 +110,7 @@ def _remove(context: Context, study_id: int, before: float, why: str) -> int:
     with store.writing() as session:
         if session.scalar(_expendable(before).where(Study.id == study_id)) is None:
             return 0
-        freed = removal.remove_images(session, session.get_one(Study, study_id), fingerprints, why)
+        freed = images.remove_images(session, session.get_one(Study, study_id), fingerprints, why)
     log.info("images_removed study=%d why=%s bytes=%d", study_id, why, freed)
     _delete_files(store)
     return freed
@@ -125,7 +126,7 @@ def _fingerprints(paths: Sequence[Path]) -> dict[str, str]:
 
 
 def _delete_files(store: Store) -> None:
-    with store.exclusively(discards.LOCK) as is_mine:
+    with store.exclusively(pending.LOCK) as is_mine:
         if is_mine:
-            discards.carry_out(store)
+            pending.carry_out(store)
             purge.finish(store)

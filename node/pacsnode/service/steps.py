@@ -24,8 +24,9 @@ from pacsnode.runs import holds, models, releases, removed, slots, studies
 from pacsnode.runs.context import Context
 from pacsnode.service.heartbeat import Member
 from pacsnode.states import Status
-from pacsnode.store import agenda, discards, integrity, workers
-from pacsnode.store.tables import Run, Study
+from pacsnode.store import agenda, integrity, workers
+from pacsnode.store.deletion import pending
+from pacsnode.store.index.tables import Run, Study
 
 log = logging.getLogger(__name__)
 
@@ -195,7 +196,7 @@ class Steps(Context):
                     shutil.rmtree(self.store.root / unwanted.folder, ignore_errors=True)
                 return
             if own:
-                discards.enter(session, filter(None, [run.folder]))  # an earlier attempt's log
+                pending.enter(session, filter(None, [run.folder]))  # an earlier attempt's log
                 run.folder = own.folder
                 session.add_all(own.hashes)
             run.finished_at = time.time()

@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session
 from pacsnode.config import suggest
 from pacsnode.problems import UsageError
 from pacsnode.store import Store, audit
-from pacsnode.store.tables.accounts import Key, User
+from pacsnode.store.index.tables.accounts import Key, User
 
 Role = Literal["sender", "viewer", "reviewer", "administrator"]
 Kind = Literal["session", "token", "setup"]

@@ -11,8 +11,8 @@ from uuid import uuid4
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
-from pacsnode.store import clock
-from pacsnode.store.tables import Study, Task
+from pacsnode.store.index import clock
+from pacsnode.store.index.tables import Study, Task
 
 Kind = Literal["match", "run", "deliver"]
 

@@ -6,9 +6,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from pacsnode.store import Store
+from pacsnode.store.index.tables import Run, Study
+from pacsnode.store.index.tables.audit import AuditEntry
 from pacsnode.store.queries import iso
-from pacsnode.store.tables import Run, Study
-from pacsnode.store.tables.audit import AuditEntry
 
 
 def record(

@@ -16,10 +16,11 @@ from sqlalchemy.orm import Session
 
 from pacsnode.config import NodeSettings
 from pacsnode.problems import Failed, UsageError
-from pacsnode.store import clock, files, tables
-from pacsnode.store.database import Database
-from pacsnode.store.sqlite import DAMAGE_MARK, INDEX_DAMAGED, Sqlite
-from pacsnode.store.tables.work import Worker
+from pacsnode.store import files
+from pacsnode.store.index import clock, tables
+from pacsnode.store.index.database import Database
+from pacsnode.store.index.sqlite import DAMAGE_MARK, INDEX_DAMAGED, Sqlite
+from pacsnode.store.index.tables.workers import Worker
 
 _FOLDERS = ("set-aside", "images", "regions", "runs", "releases", "models", "scratch")
 _VOLUME = "volume-id"
@@ -58,7 +59,7 @@ class Store:
     def of(cls, settings: NodeSettings, repairs: bool = False) -> Self:
         if settings.database_url is None:
             return cls(settings.data_dir, None, repairs)
-        from pacsnode.store.postgres import Postgres  # one machine need not import psycopg
+        from pacsnode.store.index.postgres import Postgres  # one machine need not import psycopg
 
         return cls(settings.data_dir, Postgres(settings), repairs)
 
@@ -174,7 +175,7 @@ class Store:
                 f"{self.root} was written by a newer pacsnode (index revision {found}).",
                 "Upgrade pacsnode.",
             )
-        from pacsnode.store import migrations  # Alembic is slow to import and seldom needed
+        from pacsnode.store.index import migrations  # Alembic is slow to import and seldom needed
 
         with self.writing() as session:
             migrations.upgrade(session.connection())

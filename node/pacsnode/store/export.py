@@ -13,7 +13,7 @@ from sqlalchemy import select
 
 from pacsnode.states import Status
 from pacsnode.store import Store, audit, files, queries
-from pacsnode.store.tables import Run, Study
+from pacsnode.store.index.tables import Run, Study
 
 _BATCH = 50_000
 _LONG_LABEL = 32

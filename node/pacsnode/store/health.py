@@ -7,7 +7,15 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from pacsnode.store import Store
-from pacsnode.store.tables import Delivery, DeliveryState, Release, ResultObject, Run, Slot, Task
+from pacsnode.store.index.tables import (
+    Delivery,
+    DeliveryState,
+    Release,
+    ResultObject,
+    Run,
+    Slot,
+    Task,
+)
 
 _MOST_FAILING = 50
 

@@ -24,7 +24,7 @@ from pacsnode.imaging.instances import read_instance
 from pacsnode.problems import Needs, Reason, Refused
 from pacsnode.states import Status
 from pacsnode.store import Store, agenda, audit
-from pacsnode.store.tables import (
+from pacsnode.store.index.tables import (
     FormerRegionFile,
     Instance,
     RegionFile,

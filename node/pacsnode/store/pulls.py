@@ -3,8 +3,8 @@
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
-from pacsnode.store.tables import Study
-from pacsnode.store.tables.batches import Batch, Item, Stage
+from pacsnode.store.index.tables import Study
+from pacsnode.store.index.tables.batches import Batch, Item, Stage
 
 
 def began_with_pull(session: Session, study: Study) -> bool:

@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from pacsnode.problems import UsageError
 from pacsnode.states import Status
 from pacsnode.store import Store
-from pacsnode.store.tables import (
+from pacsnode.store.index.tables import (
     Delivery,
     DeliveryState,
     Instance,

@@ -12,7 +12,7 @@ from pacsnode.imaging.regions import marks
 from pacsnode.imaging.regions.masks import mask_suffix
 from pacsnode.problems import UsageError
 from pacsnode.store import Store, agenda, audit, files
-from pacsnode.store.tables import ClinicalRow, FormerRegionFile, Matrix, RegionFile, Study
+from pacsnode.store.index.tables import ClinicalRow, FormerRegionFile, Matrix, RegionFile, Study
 from pacsnode.tables.clinical import Row, Values, Visit, assign, check_agreement, check_told_apart
 from pacsnode.tables.matrices import Rows
 

@@ -10,11 +10,12 @@ from sqlalchemy import Integer, case, cast, select
 from sqlalchemy.orm import Session
 
 from pacsnode.states import Status
-from pacsnode.store import Store, agenda, clock
+from pacsnode.store import Store, agenda
+from pacsnode.store.index import clock
+from pacsnode.store.index.tables import Run, Slot, Task
+from pacsnode.store.index.tables.batches import Replacement
+from pacsnode.store.index.tables.workers import Worker
 from pacsnode.store.queries import iso
-from pacsnode.store.tables import Run, Slot, Task
-from pacsnode.store.tables.batches import Replacement
-from pacsnode.store.tables.work import Worker
 
 _UNFINISHED = Run.status.in_([Status.QUEUED, Status.RUNNING])
 

@@ -10,7 +10,7 @@ from jax import numpy as jnp
 from onnx import TensorProto, helper, numpy_helper
 
 from pacsnode import sdk
-from pacsnode.learning.portable import Graph
+from pacsnode.learning.onnx_models import Graph
 from pacsnode_mace.polar import ANGLES, RINGS
 from pacsnode_mace.risk.predictors import Network
 from pacsnode_mace.risk.recipes import Architecture

@@ -8,7 +8,7 @@ import numpy as np
 
 from pacsnode import sdk
 from pacsnode.learning.covariates import Covariates, choose, columns_of
-from pacsnode.learning.design import Row
+from pacsnode.learning.design_matrix import Row
 from pacsnode.learning.outcomes import LEAST_EVENTS, Followed, follow
 from pacsnode_mace.modelling.settings import Training
 from pacsnode_mace.polar import FlowMaps, Signal

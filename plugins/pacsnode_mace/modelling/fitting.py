@@ -3,8 +3,8 @@
 import numpy as np
 
 from pacsnode import sdk
-from pacsnode.learning import classification, elastic
-from pacsnode.learning.design import Design
+from pacsnode.learning import classification, elastic_net
+from pacsnode.learning.design_matrix import Design
 from pacsnode.learning.splits import Indices
 from pacsnode_mace.modelling.cohort import Cohort
 from pacsnode_mace.modelling.settings import Training
@@ -80,7 +80,7 @@ class Fold:
         means = values.mean(axis=0)
         scales = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1)
         times = self._cohort.times[self._train] if regression == "cox" else None
-        problem = elastic.Problem(
+        problem = elastic_net.Problem(
             (values - means) / scales, self._events, times, 1.0 * self._copies
         )
         rng = np.random.default_rng(self._settings.seed)

@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from pacsnode import sdk
-from pacsnode.learning import portable
-from pacsnode.learning.design import Design, Row
-from pacsnode.learning.portable import Graph
+from pacsnode.learning import onnx_models
+from pacsnode.learning.design_matrix import Design, Row
+from pacsnode.learning.onnx_models import Graph
 from pacsnode_mace.risk import features
 from pacsnode_mace.risk.recipes import Regression
 
@@ -39,7 +39,7 @@ class FeatureModel(BaseModel):
 
 class Network:
     def __init__(self, graph: Graph) -> None:
-        self.graph, self._run = graph, portable.runner(graph)
+        self.graph, self._run = graph, onnx_models.runner(graph)
 
     def predict(self, maps: sdk.Floats) -> sdk.Floats:
         """Log odds."""

@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from pacsnode import sdk
-from pacsnode.learning.design import Row
+from pacsnode.learning.design_matrix import Row
 from pacsnode.learning.horizon import RiskCurve
 from pacsnode.learning.novelty import Novelty, clinical_position
 from pacsnode_mace import polar

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pacsnode.config import Config
     from pacsnode.plugins.profiles import Profile
     from pacsnode.store import Store
-    from pacsnode.store.tables.batches import Batch
+    from pacsnode.store.index.tables.batches import Batch
 
 _POLL_S = 0.5
 _INTERRUPTED = 130

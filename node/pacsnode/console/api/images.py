@@ -12,7 +12,8 @@ from pacsnode.matching.job import BoundDrawing, BoundStack, Job
 from pacsnode.review import viewing
 from pacsnode.runs import releases
 from pacsnode.sdk import LandmarkInput
-from pacsnode.store import queries, tables
+from pacsnode.store import queries
+from pacsnode.store.index import tables
 
 reading = routes("viewer", "/api", tags=["Images"])
 

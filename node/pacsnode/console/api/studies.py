@@ -19,7 +19,8 @@ from pacsnode.matching import matrices
 from pacsnode.problems import Refused, UsageError
 from pacsnode.review import decisions, options, supplying
 from pacsnode.sdk import ClinicalInput
-from pacsnode.store import queries, search, supplied, tables
+from pacsnode.store import queries, search, supplied
+from pacsnode.store.index import tables
 from pacsnode.tables.clinical import read_clinical
 
 reading = routes("viewer", "/api", tags=["Studies"])

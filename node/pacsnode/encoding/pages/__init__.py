@@ -1,0 +1,1 @@
+"""The report pages: how they are laid out, drawn and encoded."""

@@ -1,0 +1,73 @@
+"""Report pages as RGB Secondary Capture, since many PACS show neither SEG nor SR."""
+
+from functools import partial
+
+import highdicom
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from pacsnode import __version__
+from pacsnode.encoding import common, sources
+from pacsnode.encoding.pages.overlays import SegmentView
+from pacsnode.encoding.pages.summary import summary_pages
+from pacsnode.encoding.pages.text_flow import wrap
+from pacsnode.encoding.report import RESEARCH_USE, Report
+from pacsnode.sdk import Page, drawing
+
+_WIDTH, _HEIGHT = 1440, 1080
+_MARGIN, _BANNER, _BODY_TOP = 40, 38, 128
+
+
+def draw_pages(report: Report) -> list[NDArray[np.uint8]]:
+    """The summary, the analysis' own pictures, then a page of slices for each segment."""
+    views = [SegmentView.of(report, each) for each in report.findings.segments if each.pictured]
+    pages = summary_pages(report, views[0] if views else None)
+    pages += [*report.findings.pages, *(view.page() for view in views)]
+    sheets = []
+    for number, page in enumerate(pages, start=1):
+        frame = partial(_frame, report, page, f"Page {number} of {len(pages)}")
+        sheet = drawing.render(frame, (_WIDTH, _HEIGHT))
+        rows, columns = page.pixels.shape[:2]
+        sheet[_BODY_TOP : _BODY_TOP + rows, _MARGIN : _MARGIN + columns] = page.pixels
+        sheets.append(np.ascontiguousarray(sheet))
+    return sheets
+
+
+def _frame(report: Report, page: Page, number: str, figure: Figure) -> None:
+    def write(x: int, y: int, text: str, size: int, most: int = 1, **style: object) -> None:
+        lines = wrap(text, _WIDTH - 2 * _MARGIN, size, "weight" in style, most)
+        for index, line in enumerate(lines):
+            figure.text(x / _WIDTH, 1 - (y + 21 * index) / _HEIGHT, line, style | {"size": size})
+
+    banner = _BANNER / _HEIGHT
+    figure.add_artist(Rectangle((0, 1 - banner), 1, banner, color=drawing.WARNING))
+    write(_WIDTH // 2, 26, RESEARCH_USE.upper(), 17, weight="bold", ha="center", c="black")
+    write(_MARGIN, 84, report.title, 30, weight="bold")
+    write(_MARGIN, 113, page.title, 19, color=drawing.MUTED)
+    write(_MARGIN, 1010, page.caption, 16, most=2)
+    versions = f"pacsnode {__version__} · {report.analysis} {report.version}"
+    write(_MARGIN, 1062, f"{versions} · profile {report.profile}", 15, color=drawing.MUTED)
+    write(_WIDTH - _MARGIN, 1062, number, 15, ha="right", color=drawing.MUTED)
+
+
+def encode_pages(report: Report, sheets: list[NDArray[np.uint8]]) -> list[Dataset]:
+    identity, datasets = common.identity(report, "report"), list[Dataset]()
+    for number, sheet in enumerate(sheets, start=1):
+        identity.update(sop_instance_uid=common.new_uid(), instance_number=number)
+        dataset: Dataset = highdicom.sc.SCImage(
+            pixel_array=sheet,
+            photometric_interpretation="RGB",
+            bits_allocated=8,
+            coordinate_system="PATIENT",
+            study_instance_uid=report.stack().tags.text("StudyInstanceUID"),
+            patient_orientation=("L", "F"),
+            **identity,
+        )
+        dataset["PatientOrientation"].clear()  # a page has none; viewers would draw letters on it
+        dataset.BurnedInAnnotation = "NO"  # no page names the patient or the date
+        sources.describe_body_part(dataset, report.stack())
+        datasets.append(dataset)
+    return datasets

@@ -1,0 +1,1 @@
+"""The DICOMweb clients (PS3.18)."""

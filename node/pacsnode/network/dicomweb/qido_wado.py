@@ -1,0 +1,110 @@
+"""A source that answers QIDO-RS and WADO-RS (PS3.18 10.6 and 10.4).
+
+dicomweb-client is not used: it escapes wildcards, gives no instance's own bytes, and takes a part
+that was cut off for a whole one.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from urllib.parse import quote, urlencode
+
+from pydicom import Dataset
+from python_multipart.multipart import MultipartParser, parse_options_header
+
+from pacsnode.config import Peer
+from pacsnode.network import http_client
+from pacsnode.network.query import RETURN_KEYS, Answer, Found, Query, Receive, Transfer
+from pacsnode.problems import Failed
+
+_PAGE = 200
+_CHUNK_BYTES = 2**18
+_JSON = {"Accept": "application/dicom+json"}
+_AS_STORED = {"Accept": 'multipart/related; type="application/dicom"; transfer-syntax=*'}
+
+
+@dataclass(frozen=True)
+class WebSource:
+    peer: Peer
+
+    def ask(self, query: Query) -> Answer:
+        keys = query.keys()
+        studies = self._search(keys)
+        # Orthanc 1.10 decodes no %-escape in a query, so try once more with wildcards for them.
+        plain = {key: re.sub(r"[^\w.*?/:-]+", "*", keys[key], flags=re.ASCII) for key in keys}
+        return Answer(studies or (self._search(plain) if plain != keys else []))
+
+    def _search(self, keys: dict[str, str]) -> list[Found]:
+        """Pages until one adds nothing, since a server may make them shorter than was asked."""
+        url, offset = self._url("studies"), 0
+        studies: dict[str, Found] = {}
+        with http_client.session(self.peer, url) as http:
+            while True:
+                paging = {"includefield": RETURN_KEYS, "limit": _PAGE, "offset": offset}
+                search = urlencode(keys | paging, doseq=True, safe="*?/:", quote_via=quote)
+                reply = http.get(
+                    f"{url}?{search}", headers=_JSON, timeout=http_client.timeout(self.peer)
+                )
+                reply.raise_for_status()
+                with _understood():
+                    page = json.loads(reply.content or "[]")
+                    found = [Found.read(Dataset.from_json(each)) for each in page]
+                new = {each.uid: each for each in found if each and each.uid not in studies}
+                studies |= new
+                offset += len(page)
+                if not new or "StudyInstanceUID" in keys:
+                    return list(studies.values())
+
+    def _url(self, path: str) -> str:
+        return f"{str(self.peer.url).rstrip('/')}/{path}"
+
+    def fetch(self, study: Found, receive: Receive) -> Transfer:
+        url, sent = self._url(f"studies/{study.uid}"), 0
+        with (
+            http_client.session(self.peer, url) as http,
+            http.get(
+                url, headers=_AS_STORED, stream=True, timeout=http_client.timeout(self.peer)
+            ) as reply,
+        ):
+            reply.raise_for_status()
+            kind = reply.headers.get("Content-Type", "")
+            for part in _parts(kind, reply.iter_content(_CHUNK_BYTES)):
+                receive(part)
+                sent += 1
+        return Transfer(sent, failed=int(reply.status_code == 206))
+
+
+def _parts(content_type: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Each part that a boundary has closed. A server may end its answer by merely hanging up."""
+    parts, is_over = [bytearray()], False
+
+    def end() -> None:
+        nonlocal is_over
+        is_over = True
+
+    with _understood():
+        parser = MultipartParser(
+            parse_options_header(content_type)[1][b"boundary"],
+            {
+                "on_part_data": lambda data, start, stop: parts[-1].extend(data[start:stop]),
+                "on_part_end": lambda: parts.append(bytearray()),
+                "on_end": end,
+            },
+        )
+    for chunk in chunks:
+        with _understood():
+            parser.write(chunk)
+        while len(parts) > 1:
+            yield bytes(parts.pop(0))
+    if not is_over:
+        raise Failed("broke_off", "The server broke off in the middle of the study.")
+
+
+@contextmanager
+def _understood() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError):
+        raise Failed("bad_answer", "The server's answer is not DICOMweb.", "Check url.") from None

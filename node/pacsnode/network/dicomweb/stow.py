@@ -1,0 +1,97 @@
+"""STOW-RS (PS3.18 10.5) as a destination, with one request and one answer for each object.
+
+dicomweb-client would encode each file anew, and drops the body of a 409, which holds the reason.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+from uuid import uuid4
+from xml.etree import ElementTree
+
+import requests
+
+from pacsnode.config import Peer
+from pacsnode.network import http_client, status
+from pacsnode.network.parcels import Answer, Parcel
+from pacsnode.problems import Failed
+
+ABOUT_THE_OBJECT = (400, 409, 413, 415, 422, 500)
+"""Any other HTTP error is taken to be about the server or the login."""
+
+_STORED, _FAILED = "00081199", "00081198"
+_SOP_UID, _WARNING, _FAILURE = "00081155", "00081196", "00081197"
+_CLASS_OR_SYNTAX_REFUSED = (0x0122, 0xC122)
+
+Items = list[dict[str, str]]
+
+
+def send(peer: Peer, parcels: Sequence[Parcel]) -> Iterator[Answer]:
+    assert peer.url is not None
+    remaining = list(parcels)
+    try:
+        with http_client.session(peer, peer.url) as http:
+            while remaining:
+                yield _store(http, f"{peer.url.rstrip('/')}/studies", peer, remaining[0])
+                remaining.pop(0)
+    except Failed as failure:
+        yield from [Answer.outage(failure)] * len(remaining)
+
+
+def _store(http: requests.Session, url: str, peer: Peer, parcel: Parcel) -> Answer:
+    try:
+        data = parcel.path.read_bytes()
+    except OSError as error:
+        return Answer.unreadable(error)
+    boundary = uuid4().hex
+    opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n"
+    body = b"".join([opening.encode(), data, f"\r\n--{boundary}--\r\n".encode()])
+    headers = {
+        "Content-Type": f'multipart/related; type="application/dicom"; boundary={boundary}',
+        "Accept": "application/dicom+json",
+    }
+    try:
+        response = http.post(url, body, headers=headers, timeout=http_client.timeout(peer))
+    except requests.Timeout:
+        raise  # the others would only wait as long
+    except requests.RequestException as error:  # a server may hang up on one large object
+        return Answer.outage(http_client.explain(error))
+    if response.status_code not in ABOUT_THE_OBJECT:
+        response.raise_for_status()
+    return _answer(response, parcel)
+
+
+def _answer(response: requests.Response, parcel: Parcel) -> Answer:
+    code = response.status_code
+    try:
+        stored, failed = _items(response, _STORED), _items(response, _FAILED)
+        reason = int(failed[0].get(_FAILURE, 0)) if failed else None
+        warning = int(stored[0].get(_WARNING, 0)) if stored else 0
+    except (ValueError, TypeError, AttributeError, LookupError, ElementTree.ParseError):
+        stored, reason, warning = [], None, 0
+    if reason is not None:
+        detail = f"failure reason 0x{reason:04X}", f"status_{reason:04X}"
+        if reason in _CLASS_OR_SYNTAX_REFUSED:
+            return Answer("unsupported", *detail)
+        return Answer("unavailable" if status.is_temporary(reason) else "failed", *detail)
+    if not response.ok:
+        return Answer("failed", f"HTTP {code}", f"http_{code}")
+    is_named = any(each.get(_SOP_UID) == parcel.sop_uid for each in stored)
+    if is_named or (code == 200 and not response.content):
+        return Answer("stored", f"stored with warning 0x{warning:04X}" if warning else "")
+    # A gateway's login page comes with a 200 too.
+    return Answer("unavailable", "the answer does not list the object; check url", "not_stow")
+
+
+def _items(response: requests.Response, tag: str) -> Items:
+    """The first value of each attribute, in each item of a sequence."""
+    if "xml" in response.headers.get("Content-Type", ""):
+        path = f"{{*}}DicomAttribute[@tag='{tag}']/{{*}}Item"
+        return [
+            {each.attrib["tag"]: value for each in item if (value := each.findtext("{*}Value"))}
+            for item in ElementTree.fromstring(response.content).iterfind(path)
+        ]
+    items: list[dict[str, Any]] = response.json().get(tag, {}).get("Value", [])
+    return [
+        {key: str(each["Value"][0]) for key, each in item.items() if each.get("Value")}
+        for item in items
+    ]

@@ -1,0 +1,125 @@
+"""Filling an empty store from a backup, and letting it send again."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from sqlalchemy import Connection, Row, func, select, text
+
+from pacsnode.problems import Failed, UsageError
+from pacsnode.store import Store, agenda, audit, files, integrity
+from pacsnode.store.backup import index_copy
+from pacsnode.store.backup.create import Tally, Track
+from pacsnode.store.backup.folder import CONTENTS, Vault, connected, copy_into
+from pacsnode.store.index import migrations, tables
+from pacsnode.store.index.tables import Delivery, DeliveryState
+
+UNFINISHED = "restoring"
+"""While this file exists, the data directory may hold files that its empty index does not name."""
+
+
+def restore(store: Store, folder: Path, by: str, track: Track = iter) -> Tally:
+    """The index comes last and at once, so a restore that was cut short can be run again."""
+    vault, tally, unfinished = Vault(folder), Tally(), store.root / UNFINISHED
+    with vault.reading(), store.serving(), store.workspace() as workspace:
+        _check_is_empty(store, may_have_files=unfinished.exists())
+        latest = vault.latest_index()
+        with connected(copy_into(workspace, latest)[0]) as index:
+            _bring_up_to_date(index, folder)
+            for flag in (store.sending_paused, unfinished):
+                files.put(files.write_temporary(workspace, b""), flag)
+            for entry in track(index.execute(select(CONTENTS))):
+                tally.files += 1
+                if _put_back(store, vault, entry, workspace):
+                    tally.copied += 1
+                else:
+                    tally.lacking.append(entry.path)
+            with store.writing() as session:
+                index_copy.copy_index(index, session.connection())
+                lacking = len(tally.lacking)
+                audit.record(session, "restored", by, backup=latest.name, lacking=lacking)
+        unfinished.unlink()
+    return tally
+
+
+def mend(store: Store, folder: Path, damaged: Iterable[str]) -> None:
+    """Replace damaged files by a backup's copies, where those have the right hash."""
+    vault = Vault(folder)
+    with (
+        vault.reading(),
+        connected(vault.latest_index(), read_only=True) as index,
+        store.workspace() as workspace,
+    ):
+        for path in damaged:
+            within = (CONTENTS.c.path == path) | CONTENTS.c.path.between(f"{path}/", f"{path}0")
+            for entry in index.execute(select(CONTENTS).where(within)):
+                with store.writing() as session:  # so that no purge comes between
+                    wanted = integrity.expected(session, entry.path) or ""
+                    is_wanted = path in integrity.known_damaged(session)
+                    if entry.sha256.startswith(wanted) and is_wanted:
+                        _put_back(store, vault, entry, workspace)
+            if (store.root / path).is_dir():  # the whole folder was lost
+                with store.writing() as session:
+                    integrity.forget(session, path)
+
+
+def _check_is_empty(store: Store, may_have_files: bool) -> None:
+    with store.reading() as session:
+        has_rows = not index_copy.is_empty(session.connection())
+    stored = (each for each in store.root.glob("*/**/*") if each.is_file())
+    kept = (each for each in stored if not each.is_relative_to(store.scratch))
+    if has_rows or (not may_have_files and any(kept)):
+        raise UsageError(
+            "not_empty",
+            "The node's index has entries." if has_rows else f"{store.root} has stored files.",
+            "Restore needs an empty data directory and database. Name new ones in [node].",
+        )
+
+
+def _bring_up_to_date(index: Connection, folder: Path) -> None:
+    revision = index.scalar(text("SELECT version_num FROM alembic_version"))
+    if revision > tables.REVISION:
+        raise Failed(
+            "newer_index",
+            f"{folder} was written by a newer pacsnode (index revision {revision}).",
+            "Upgrade pacsnode.",
+        )
+    migrations.upgrade(index)
+
+
+def _put_back(store: Store, vault: Vault, entry: Row[Any], workspace: Path) -> bool:
+    name = PurePosixPath(entry.path)
+    if name.is_absolute() or ".." in name.parts:
+        raise Failed("bad_backup", f"The backup names {name}, outside the data directory.")
+    if not (source := vault.file(entry.sha256)).is_file():
+        return False
+    copy, sha256 = copy_into(workspace, source)
+    if sha256 != entry.sha256:
+        return False
+    os.utime(copy, ns=(entry.mtime_ns, entry.mtime_ns))  # `reindex` orders versions by it
+    for parent in (store.root / each for each in reversed(name.parents)):
+        if not parent.is_dir():
+            parent.mkdir()
+            files.sync(parent.parent)
+    files.put(copy, store.root / name)
+    return True
+
+
+def pending_deliveries(store: Store) -> dict[str, int]:
+    query = select(Delivery.destination, func.count()).filter_by(state=DeliveryState.PENDING)
+    with store.reading() as session:
+        return dict(session.execute(query.group_by(Delivery.destination)).all())
+
+
+def resume_sending(store: Store, by: str) -> bool:
+    """Returns whether sending was paused."""
+    with store.writing() as session:
+        if was_paused := store.sending_paused.exists():
+            store.sending_paused.unlink()
+            files.sync(store.root)
+            audit.record(session, "sending_resumed", by)
+        waiting = select(Delivery.destination).filter_by(state=DeliveryState.PENDING).distinct()
+        for destination in session.scalars(waiting).all():
+            agenda.schedule(session, "deliver", destination)
+    return was_paused

@@ -1,0 +1,41 @@
+"""Taking a study's images away, and noticing that they are back."""
+
+import time
+from collections.abc import Mapping
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from pacsnode.store import Store, agenda, audit
+from pacsnode.store.deletion import pending
+from pacsnode.store.index.tables import Instance, Study
+
+REMOVABLE = Instance.is_image & ~Instance.is_removed
+
+
+def remove_images(session: Session, study: Study, fingerprints: Mapping[str, str], why: str) -> int:
+    """Returns the bytes that are freed once the discards are carried out."""
+    rows = session.scalars(select(Instance).filter_by(study_id=study.id).where(REMOVABLE)).all()
+    for row in rows:
+        row.is_removed, row.fingerprint = True, fingerprints.get(row.digest)
+    pending.enter(session, (Store.image_path(row.digest) for row in rows))
+    study.images_removed_at, size = time.time(), sum(row.size for row in rows)
+    audit.record(session, "images_removed", "node", study, why=why, files=len(rows), bytes=size)
+    return size
+
+
+def clear_if_whole(store: Store, session: Session, study: Study, quiet_s: float = 0) -> None:
+    """Lift the mark once every instance that matching would read is there."""
+    if study.images_removed_at is None:
+        return
+    used = select(Instance.digest).filter_by(study_id=study.id, is_current=True)
+    used = used.where(Instance.series_uid.not_in(study.choices.get("ignored", [])))
+    if session.scalar(used.where(Instance.is_removed).limit(1)) or not all(
+        (store.root / store.image_path(digest)).exists() for digest in session.scalars(used).all()
+    ):
+        return
+    study.images_removed_at = None
+    audit.record(session, "images_restored", "node", study)
+    # The mere return of the images is no news, and must not start profiles added since.
+    if study.is_match_deferred:
+        agenda.study_changed(session, study, quiet_s)

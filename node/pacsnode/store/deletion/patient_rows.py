@@ -1,0 +1,182 @@
+"""Finding all that the index holds about one patient."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Column, select
+from sqlalchemy.orm import Session
+
+from pacsnode.problems import UsageError
+from pacsnode.store import Store, supplied
+from pacsnode.store.deletion import orphans
+from pacsnode.store.deletion.orphans import Patient
+from pacsnode.store.index.tables import Base, ClinicalRow, Instance, Run, SetAside, Slot, Study
+from pacsnode.store.index.tables.batches import Item
+from pacsnode.tables.clinical import Visit
+
+_CHUNK = 5000
+
+
+@dataclass(frozen=True)
+class Traces:
+    patient: Patient
+    studies: list[dict[str, str]]
+    """For a person to check."""
+    shared: list[str]
+    """The UIDs of those studies in which another patient has instances too."""
+    rows: dict[str, set[int]]
+    """IDs by table."""
+    paths: set[str]
+    strays: Collection[str]
+    """Those of the paths that were recognised by their content."""
+    doubtful_rows: int
+    """Clinical rows that stay, as they may be about a patient with the same ID."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.paths or any(self.rows.values()))
+
+
+def find(store: Store, patient_id: str, issuer: str | None = None) -> Traces:
+    """`issuer` may be left out if the ID has only one."""
+    if not (patient_id := patient_id.strip()):
+        raise UsageError("bad_option", "The patient ID is empty.")
+    with store.reading() as session:
+        if issuer is None:
+            issuer = _only_issuer(session, patient_id)
+        patient = Patient(patient_id, issuer.strip())
+        uids = [each["uid"] for each in in_index(session, patient).studies]
+    unindexed = orphans.find(store, patient, uids)
+    with store.reading() as session:
+        return in_index(session, patient, unindexed)
+
+
+def _only_issuer(session: Session, patient_id: str) -> str:
+    issuers = set(session.scalars(select(Study.issuer).filter_by(patient_id=patient_id)))
+    if not issuers:
+        issuers = set(session.scalars(select(Instance.issuer).filter_by(patient_id=patient_id)))
+    if len(issuers) > 1:
+        names = ", ".join(map(repr, sorted(issuers)))
+        raise UsageError(
+            "several_patients",
+            f"The ID {patient_id} is known under the issuers {names}.",
+            "Name one with --issuer.",
+        )
+    return issuers.pop() if issuers else ""
+
+
+def in_index(session: Session, patient: Patient, unindexed: Collection[str] = ()) -> Traces:
+    rows = {name: set[int]() for name in Base.metadata.tables}
+    own = select(Study).filter_by(patient_id=patient.id, issuer=patient.issuer)
+    studies = {each.id: each for each in session.scalars(own)}
+    # An instance that names no issuer has that of its study, if their IDs agree.
+    elsewhere = select(Instance).filter_by(patient_id=patient.id, issuer=patient.issuer).join(Study)
+    elsewhere = elsewhere.where((Study.patient_id != patient.id) | (Instance.issuer != ""))
+    misfiled = session.scalars(elsewhere.where(Study.id.not_in(studies))).all()
+    studies |= {each.study_id: each.study for each in misfiled if each.is_current}
+    visits = [supplied.visit_of(each) for each in studies.values()]
+    uids = [each.study_uid for each in visits]
+
+    rows["studies"] = set(studies)
+    rows["instances"] = {each.id for each in misfiled}
+    rows["runs"] = _runs_on(session, misfiled)
+    is_theirs = SetAside.study_uid.in_(uids) | SetAside.path.in_(unindexed)
+    rows["set_aside"] = set(session.scalars(select(SetAside.id).where(is_theirs)))
+    rows["clinical_rows"], doubtful = _clinical_rows(session, patient, visits)
+    rows["batch_items"] = _searches(session, patient, visits)
+    _add_dependents(session, rows)
+
+    another = Instance.patient_id.not_in(["", patient.id]) | Instance.issuer.not_in(
+        ["", patient.issuer]
+    )
+    shared = select(Study.uid).join(Instance).where(Study.id.in_(studies), Instance.is_current)
+    columns = "uid", "accession", "patient_name", "date", "description"
+    return Traces(
+        patient,
+        [{name: getattr(each, name) for name in columns} for each in studies.values()],
+        sorted(session.scalars(shared.where(another).distinct())),
+        rows,
+        {*unindexed, *_paths(session, rows)},
+        unindexed,
+        doubtful,
+    )
+
+
+def _runs_on(session: Session, instances: Sequence[Instance]) -> set[int]:
+    """What was computed before a study was corrected to another patient names this one."""
+    runs = select(Run.id, Run.job).join(Slot)
+    runs = runs.where(Slot.study_id.in_({each.study_id for each in instances}))
+    jobs = {run_id: json.dumps(job) for run_id, job in session.execute(runs)}
+    return {run for run, job in jobs.items() if any(each.digest in job for each in instances)}
+
+
+def _clinical_rows(
+    session: Session, patient: Patient, visits: Sequence[Visit]
+) -> tuple[set[int], int]:
+    """Rows name no issuer, and accession numbers are not unique between issuers either."""
+    uids = {each.study_uid for each in visits}
+    accessions = {each.accession for each in visits} - {""}
+    alike = (Study.patient_id == patient.id) | Study.accession.in_(accessions)
+    others = session.scalars(select(Study).where(alike, Study.uid.not_in(uids)))
+    staying = [supplied.visit_of(each) for each in others]
+    has_namesake = any(each.patient_id == patient.id for each in staying)
+    query = select(ClinicalRow).where(
+        ClinicalRow.study_uid.in_(uids)
+        | (ClinicalRow.patient_id == patient.id)
+        | (ClinicalRow.accession.in_(accessions) & (ClinicalRow.patient_id == ""))
+    )
+    going, doubtful = set(), 0
+    for row in session.scalars(query):
+        visit = Visit(row.accession, row.study_uid, row.patient_id, row.date)
+        fits = row.study_uid in uids or any(map(visit.describes, visits))
+        if any(map(visit.describes, staying)):
+            doubtful += fits
+        elif fits or not has_namesake:
+            going.add(row.id)
+        else:
+            doubtful += 1
+    return going, doubtful
+
+
+def _searches(session: Session, patient: Patient, visits: Sequence[Visit]) -> set[int]:
+    """Items of batches that name the patient or a study, and are not linked to one."""
+    uids = {each.study_uid for each in visits}
+    others = select(Instance.other_accession).join(Study).where(Study.uid.in_(uids))
+    accessions = {*(each.accession for each in visits), *session.scalars(others)} - {"", None}
+
+    def is_theirs(item: Item) -> bool:
+        if item.query.get("patient_id") == patient.id:
+            return True
+        if uid := item.study_uid or item.query.get("uid"):
+            return uid in uids
+        return (item.accession or item.query.get("accession")) in accessions
+
+    unlinked = session.scalars(select(Item).filter_by(study_id=None))
+    return {each.id for each in unlinked if is_theirs(each)}
+
+
+def _add_dependents(session: Session, rows: dict[str, set[int]]) -> None:
+    for table in Base.metadata.sorted_tables:  # each after those that it refers to
+        for key in table.foreign_keys:
+            for ids in in_chunks(rows[key.column.table.name]):
+                rows[table.name].update(
+                    session.scalars(select(table.c.id).where(key.parent.in_(ids)))
+                )
+
+
+def _paths(session: Session, rows: dict[str, set[int]]) -> Iterator[str]:
+    def values(column: Column[Any]) -> Iterator[str]:
+        for ids in in_chunks(rows[column.table.name]):
+            yield from session.scalars(select(column).where(column.table.c.id.in_(ids)))
+
+    yield from map(Store.image_path, values(Base.metadata.tables["instances"].c.digest))
+    for column in orphans.PATH_COLUMNS:
+        yield from filter(None, values(column))
+
+
+def in_chunks(ids: Collection[int]) -> Iterator[list[int]]:
+    """A statement can have only so many parameters."""
+    ordered = sorted(ids, reverse=True)
+    return (ordered[start : start + _CHUNK] for start in range(0, len(ordered), _CHUNK))

@@ -1,0 +1,96 @@
+"""Removing one patient from the node for good."""
+
+from sqlalchemy import delete, func, select, text
+from sqlalchemy.orm import Session
+
+from pacsnode.problems import Failed, UsageError
+from pacsnode.states import Status
+from pacsnode.store import Store, audit
+from pacsnode.store.deletion import patient_rows, pending
+from pacsnode.store.deletion.patient_rows import Traces
+from pacsnode.store.index.tables import Base, Run, Study, Task
+from pacsnode.store.index.tables.audit import AuditEntry
+
+
+def purge(store: Store, shown: Traces, by: str, mixed: bool = False) -> Traces:
+    """Remove what was shown to a person, and what has been added to the same studies since."""
+    with pending.lock(store):
+        with store.writing() as session:
+            found = patient_rows.in_index(session, shown.patient, shown.strays)
+            _check(session, found, shown, mixed)
+            for study_id in found.rows["studies"]:
+                audit.record(session, "study_purged", by, session.get_one(Study, study_id))
+            counts = {name: len(ids) for name, ids in found.rows.items() if ids}
+            audit.record(session, "purge_started", by, rows=counts, paths=len(found.paths))
+            _delete_rows(session, found)
+            pending.enter(session, found.paths)
+        finish(store)
+    return found
+
+
+def check_is_unshared(found: Traces, mixed: bool) -> None:
+    if found.shared and not mixed:
+        raise UsageError(
+            "mixed_patients",
+            f"Study {', '.join(found.shared)} also holds instances of another patient.",
+            "Send it again corrected, or pass --mixed to remove it whole.",
+        )
+
+
+def _check(session: Session, found: Traces, shown: Traces, mixed: bool) -> None:
+    if (found.rows["studies"], found.shared) != (shown.rows["studies"], shown.shared):
+        raise Failed("purge_changed", "The patient's studies changed meanwhile.", "Look again.")
+    check_is_unshared(found, mixed)
+    running = session.scalars(select(Run.id).filter_by(status=Status.RUNNING))
+    if busy := found.rows["runs"].intersection(running):  # its child would write files afterwards
+        raise Failed(
+            "busy",
+            f"Run {min(busy)} of this patient is running.",
+            "Try again when it has ended. After a crash, start the node first.",
+        )
+
+
+def _delete_rows(session: Session, found: Traces) -> None:
+    for kind, name in (("match", "studies"), ("run", "runs")):
+        for ids in patient_rows.in_chunks(found.rows[name]):
+            session.execute(
+                delete(Task).filter_by(kind=kind).where(Task.subject.in_(map(str, ids)))
+            )
+    for table in reversed(Base.metadata.sorted_tables):
+        for ids in patient_rows.in_chunks(found.rows[table.name]):
+            session.execute(delete(table).where(table.c.id.in_(ids)))
+
+
+def is_unfinished(store: Store) -> bool:
+    with store.reading() as session:
+        started, finished = (
+            session.scalar(select(func.max(AuditEntry.id)).filter_by(action=action)) or 0
+            for action in ("purge_started", "purge_finished")
+        )
+    return started > finished
+
+
+def finish(store: Store) -> None:
+    """Do what is left to do after a purge's commit. The caller holds `discards.LOCK`."""
+    if is_unfinished(store):
+        pending.carry_out(store)
+        _scrub(store)
+        for path in store.root.glob("damaged-index-*"):  # it may name the patient too
+            path.unlink()
+        with store.writing() as session:
+            audit.record(session, "purge_finished", "node")
+
+
+def _scrub(store: Store) -> None:
+    """SQLite keeps deleted rows in free pages, in the slack of used ones, and in its log."""
+    with store.reading() as session:
+        if session.get_bind().dialect.name != "sqlite":
+            return
+        connection = session.connection(execution_options={"isolation_level": "AUTOCOMMIT"})
+        connection.execute(text("VACUUM"))
+        if connection.execute(text("PRAGMA wal_checkpoint(TRUNCATE)")).one().busy:
+            raise Failed(
+                "purge_unfinished",
+                "The patient is removed, but a long read keeps old pages in the index's log.",
+                "Run the command again. A running node also tries every ten minutes.",
+            )

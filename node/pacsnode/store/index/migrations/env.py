@@ -1,0 +1,12 @@
+"""Run by Alembic, within the transaction of whoever opens the store."""
+
+from alembic import context
+
+from pacsnode.store.index.tables import Base
+
+context.configure(
+    connection=context.config.attributes["connection"],
+    target_metadata=Base.metadata,
+    render_as_batch=True,
+)
+context.run_migrations()

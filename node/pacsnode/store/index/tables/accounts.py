@@ -1,0 +1,35 @@
+"""Who may use the console."""
+
+import time
+
+from sqlalchemy import ForeignKey
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from pacsnode.store.index.tables.base import Base
+
+
+class User(Base):
+    __tablename__ = "users"
+
+    login: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str]
+    """As it stands in the reports that they approve."""
+    role: Mapped[str]
+    password_hash: Mapped[str | None]
+    """None for a program, which has only tokens."""
+
+    keys: Mapped[list["Key"]] = relationship(back_populates="user", cascade="all, delete-orphan")
+
+
+class Key(Base):
+    """A browser's session, an API token or the set-up link. Only its hash is kept."""
+
+    __tablename__ = "keys"
+
+    digest: Mapped[str] = mapped_column(unique=True)
+    kind: Mapped[str]
+    user_id: Mapped[int | None] = mapped_column(ForeignKey("users.id"), index=True)
+    created_at: Mapped[float] = mapped_column(default=time.time)
+    expires_at: Mapped[float | None]
+
+    user: Mapped[User | None] = relationship(back_populates="keys")

@@ -1,0 +1,157 @@
+"""Studies, and what arrived of them."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import JSON, BigInteger, ForeignKey, Index, Text, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from pacsnode.store.index.tables.base import Base
+
+if TYPE_CHECKING:
+    from pacsnode.store.index.tables.runs import Slot
+
+
+class Study(Base):
+    __tablename__ = "studies"
+    # A search reads this alone, and so none of the rows with their long overviews.
+    __table_args__ = (
+        Index(
+            "ix_studies_search",
+            "received_at",
+            "id",
+            "date",
+            "accession",
+            "patient_id",
+            "patient_name",
+        ),
+    )
+
+    uid: Mapped[str] = mapped_column(unique=True)
+    accession: Mapped[str] = mapped_column(index=True, default="")
+    patient_id: Mapped[str] = mapped_column(index=True, default="")
+    issuer: Mapped[str] = mapped_column(default="")
+    patient_name: Mapped[str] = mapped_column(default="")
+    date: Mapped[str] = mapped_column(default="")
+    description: Mapped[str] = mapped_column(default="")
+    received_at: Mapped[float] = mapped_column(default=time.time)
+    revision: Mapped[int] = mapped_column(default=0)
+    """Counts changes, so that a match of an earlier state is not committed."""
+    matched_revision: Mapped[int] = mapped_column(default=0)
+    changed_revision: Mapped[int] = mapped_column(default=0)
+    """That of its last own change, of which other studies of the day must hear."""
+    can_pair: Mapped[bool] = mapped_column(default=False)
+    """Whether it has series that a profile may join with another study's."""
+    images_removed_at: Mapped[float | None]
+    """Set while retention has taken its images. Their rows stay, and its results."""
+    resent_at: Mapped[float | None]
+    """When a known instance last came again, if that was after `received_at`."""
+    is_match_deferred: Mapped[bool] = mapped_column(default=False)
+    """Whether a match waits for removed images, its own or a partner's."""
+    choices: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    overview: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
+    """What the last match saw: stacks, regions, skipped files, and profiles with no run."""
+
+    slots: Mapped[list["Slot"]] = relationship(back_populates="study", order_by="Slot.id")
+
+
+class Instance(Base):
+    __tablename__ = "instances"
+
+    digest: Mapped[str] = mapped_column(unique=True)
+    """The SHA-256 of the bytes that came first. A restored file may be another encoding of them."""
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
+    series_uid: Mapped[str] = mapped_column(index=True)
+    sop_uid: Mapped[str] = mapped_column(index=True)
+    other_accession: Mapped[str | None] = mapped_column(index=True)
+    """Set if it is not the study's, as happens when a study is put together from several."""
+    size: Mapped[int] = mapped_column(BigInteger)
+    sender: Mapped[str]
+    received_at: Mapped[float] = mapped_column(default=time.time)
+    is_current: Mapped[bool] = mapped_column(default=True)
+    """False once another version of the same SOP instance is used instead."""
+    patient_id: Mapped[str] = mapped_column(default="")
+    issuer: Mapped[str] = mapped_column(default="")
+    is_lossy: Mapped[bool] = mapped_column(default=False)
+    is_image: Mapped[bool] = mapped_column(default=True)
+    """Retention spares the others: contours are small, and often in no PACS."""
+    is_removed: Mapped[bool] = mapped_column(default=False)
+    fingerprint: Mapped[str | None]
+    """Taken on removal, to know the image again in another encoding."""
+
+    study: Mapped[Study] = relationship()
+
+
+class RegionFile(Base):
+    __tablename__ = "region_files"
+    __table_args__ = (UniqueConstraint("study_id", "name"),)
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"))
+    name: Mapped[str]
+    path: Mapped[str]
+
+
+class FormerRegionFile(Base):
+    """One that was replaced or removed. Runs still name it, so a backup and a purge must too."""
+
+    __tablename__ = "former_region_files"
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
+    path: Mapped[str]
+
+
+class Matrix(Base):
+    __tablename__ = "matrices"
+    __table_args__ = (UniqueConstraint("study_id", "name"),)
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"))
+    name: Mapped[str]
+    rows: Mapped[list[list[float]]] = mapped_column(JSON)
+
+
+class SetAside(Base):
+    """Bytes that were received and are not a whole DICOM instance."""
+
+    __tablename__ = "set_aside"
+
+    path: Mapped[str] = mapped_column(unique=True)
+    study_uid: Mapped[str] = mapped_column(index=True)
+    """Empty if not even that could be read."""
+    sender: Mapped[str]
+    code: Mapped[str]
+    message: Mapped[str]
+    received_at: Mapped[float] = mapped_column(default=time.time)
+
+
+class StoredFile(Base):
+    """A file whose name is not its hash, or one that has been found damaged."""
+
+    __tablename__ = "stored_files"
+
+    path: Mapped[str] = mapped_column(
+        Text().with_variant(Text(collation="C"), "postgresql"), unique=True
+    )
+    """Ordered byte by byte, so that a folder's files are a range."""
+    sha256: Mapped[str]
+    """Empty if the file was lost before it was ever hashed."""
+    damaged_at: Mapped[float | None] = mapped_column(index=True)
+
+
+class Discard(Base):
+    """A file or folder that is to be deleted."""
+
+    __tablename__ = "discards"
+
+    path: Mapped[str]
+
+
+class ClinicalRow(Base):
+    """Kept apart from the studies, since values may come before their study does."""
+
+    __tablename__ = "clinical_rows"
+
+    accession: Mapped[str] = mapped_column(index=True)
+    study_uid: Mapped[str] = mapped_column(index=True)
+    patient_id: Mapped[str] = mapped_column(index=True)
+    date: Mapped[str]
+    values: Mapped[dict[str, Any]]

@@ -1,0 +1,48 @@
+"""Work that is due, and who does it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sqlalchemy import ColumnElement, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column
+
+from pacsnode.store.index.tables.base import Base
+
+
+class Task(Base):
+    """An entry of the agenda."""
+
+    __tablename__ = "agenda"
+    __table_args__ = (UniqueConstraint("kind", "subject"),)
+
+    kind: Mapped[str]
+    subject: Mapped[str]
+    due_at: Mapped[float] = mapped_column(index=True)
+    """By `clock.now`."""
+    token: Mapped[str]
+    """New with each change, and the ID of the job that the entry becomes."""
+
+
+class Worker(Base):
+    """A running node or worker. Its times are by `clock.now`."""
+
+    __tablename__ = "workers"
+
+    name: Mapped[str] = mapped_column(unique=True)
+    """New with each start."""
+    kind: Mapped[str]
+    """node or worker."""
+    capacity: Mapped[int]
+    volume: Mapped[str]
+    profiles: Mapped[dict[str, Any]]
+    """A fingerprint of each."""
+    started_at: Mapped[float]
+    seen_at: Mapped[float]
+    timeout_s: Mapped[float]
+
+    @classmethod
+    def is_alive(cls, now: float) -> ColumnElement[bool]:
+        return cls.seen_at + cls.timeout_s > now
+
+    def differences(self, profiles: Mapping[str, str]) -> set[str]:
+        return {name for name, _ in self.profiles.items() ^ profiles.items()}

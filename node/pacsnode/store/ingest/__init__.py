@@ -1,0 +1,1 @@
+"""Receiving instances: each is stored as a file and entered in the index."""

@@ -1,0 +1,64 @@
+"""Entering a stored file in the index."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.regions import seg
+from pacsnode.store.index import tables
+
+STUDY_COLUMNS = {
+    "accession": "AccessionNumber",
+    "issuer": "IssuerOfPatientID",
+    "date": "StudyDate",
+    "description": "StudyDescription",
+}
+
+
+def catalogue(
+    session: Session, instance: Instance, sender: str, is_current: bool
+) -> list[tables.Study]:
+    """Index a stored file. Returns the studies that it changes: its own, and any that it left."""
+    tags, digest = instance.tags, instance.path.stem
+    study = session.scalar(select(tables.Study).filter_by(uid=instance.study_uid))
+    if study is None:
+        session.add(study := tables.Study(uid=instance.study_uid, revision=0))
+    others = list(session.scalars(select(tables.Instance).filter_by(sop_uid=instance.uid)))
+    row = next((each for each in others if each.digest == digest), None)
+    if row is None:
+        row = tables.Instance(**instance_columns(instance, sender), study=study, is_current=False)
+        session.add(row)
+    row.received_at, row.is_removed = instance.path.stat().st_mtime, False
+    if not is_current:
+        study.resent_at = row.received_at
+        return []
+    changed = [study, *(each.study for each in others if each.is_current)]
+    for each in (*others, row):
+        each.is_current = each is row
+    study.received_at, study.resent_at = row.received_at, None
+    study.patient_id, study.patient_name = tags.text("PatientID"), tags.text("PatientName")
+    # A study's objects can disagree. The first to say counts, until a correction comes.
+    for column, keyword in STUDY_COLUMNS.items():
+        if tags.text(keyword) and (others or not getattr(study, column)):
+            setattr(study, column, tags.text(keyword))
+    if (accession := tags.text("AccessionNumber")) not in ("", study.accession):
+        row.other_accession = accession
+    session.flush()
+    return list(dict.fromkeys(changed))
+
+
+def instance_columns(instance: Instance, sender: str) -> dict[str, object]:
+    """What a stored file's row says of it, whatever else the index holds."""
+    stat = instance.path.stat()
+    return {
+        "digest": instance.path.stem,
+        "series_uid": instance.series_uid,
+        "sop_uid": instance.uid,
+        "size": stat.st_size,
+        "sender": sender,
+        "received_at": stat.st_mtime,
+        "patient_id": instance.tags.text("PatientID"),
+        "issuer": instance.tags.text("IssuerOfPatientID"),
+        "is_lossy": instance.is_lossy,
+        "is_image": instance.has_pixels and instance.sop_class not in seg.SOP_CLASSES,
+    }

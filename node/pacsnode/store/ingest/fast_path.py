@@ -1,0 +1,96 @@
+"""Indexing the usual instance: one not seen before, of a study about which it says nothing new.
+
+SQLAlchemy would cost more than all else that receiving takes. So on SQLite these statements do for
+that case what `catalogue`, `agenda.study_changed` and `audit.record` do for any.
+"""
+
+import json
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from sqlite3 import Connection
+from uuid import uuid4
+
+from pacsnode.imaging.instances import Instance
+from pacsnode.store.index.sqlite import Sqlite
+from pacsnode.store.ingest.catalogue import STUDY_COLUMNS, instance_columns
+from pacsnode.store.ingest.group_commit import GroupCommit
+
+_WAS_SEEN = """
+    SELECT 1 FROM instances WHERE sop_uid = :sop_uid
+    UNION ALL SELECT 1 FROM result_objects WHERE sop_uid = :sop_uid
+"""
+_FILLS_NO_GAP = " AND ".join(f"({column} != '' OR :{column} = '')" for column in STUDY_COLUMNS)
+_TOUCH_STUDY = f"""
+    UPDATE studies
+    SET received_at = :received_at, resent_at = NULL,
+        revision = revision + 1, changed_revision = revision + 1
+    WHERE uid = :study_uid AND patient_id = :patient_id AND patient_name = :patient_name
+        AND {_FILLS_NO_GAP} AND images_removed_at IS NULL AND NOT EXISTS ({_WAS_SEEN})
+    RETURNING id, accession
+"""
+_ADD_INSTANCE = """
+    INSERT INTO instances (
+        digest, study_id, series_uid, sop_uid, other_accession, size, sender, received_at,
+        patient_id, issuer, is_lossy, is_image, is_current, is_removed
+    ) VALUES (
+        :digest, :study_id, :series_uid, :sop_uid, :other_accession, :size, :sender, :received_at,
+        :patient_id, :issuer, :is_lossy, :is_image, TRUE, FALSE
+    )
+"""
+_SCHEDULE_MATCH = """
+    INSERT INTO agenda (kind, subject, due_at, token) VALUES ('match', :study_id, :due_at, :token)
+    ON CONFLICT (kind, subject) DO UPDATE SET due_at = max(due_at, :due_at), token = :token
+"""
+_RECORD = """
+    INSERT INTO audit (at, action, actor, study_id, detail)
+    VALUES (:now, 'received', :sender, :study_id, :detail)
+"""
+
+
+class Appender:
+    def __init__(self, index: Sqlite, quiet_s: float) -> None:
+        self._index, self._quiet_s = index, quiet_s
+        self._group = GroupCommit(self._append_all)
+
+    def was_seen(self, instance: Instance) -> bool:
+        """Whether the index has its UID, as something received or as a result."""
+        with (
+            self._index.noticing_damage(),
+            closing(self._index.engine.raw_connection()) as connection,
+        ):
+            cursor = connection.cursor()
+            cursor.execute(_WAS_SEEN, {"sop_uid": instance.uid})
+            return bool(cursor.fetchall())
+
+    def append(self, instance: Instance, sender: str) -> bool:
+        """Index a stored file, durably, if it is the usual case. If not, change nothing."""
+        return self._group.submit((instance, sender))
+
+    def _append_all(self, arrivals: Sequence[tuple[Instance, str]]) -> list[bool]:
+        with self._index.writing_directly() as connection:
+            return [_append(connection, *each, self._quiet_s) for each in arrivals]
+
+
+def _append(connection: Connection, instance: Instance, sender: str, quiet_s: float) -> bool:
+    try:
+        values = instance_columns(instance, sender)
+    except FileNotFoundError:  # a purge of the same bytes has just deleted it
+        return False
+    values |= {column: instance.tags.text(keyword) for column, keyword in STUDY_COLUMNS.items()}
+    values |= {"study_uid": instance.study_uid, "patient_name": instance.tags.text("PatientName")}
+    if not (study := connection.execute(_TOUCH_STUDY, values).fetchone()):
+        return False
+    (study_id, accession), now = study, time.time()
+    own_accession = values["accession"]
+    values |= {
+        "study_id": study_id,
+        "other_accession": None if own_accession in ("", accession) else own_accession,
+        "now": now,
+        "due_at": now + quiet_s,
+        "token": uuid4().hex,
+        "detail": json.dumps({"sha256": values["digest"], "outcome": "new"}),
+    }
+    for statement in (_ADD_INSTANCE, _SCHEDULE_MATCH, _RECORD):
+        connection.execute(statement, values)
+    return True

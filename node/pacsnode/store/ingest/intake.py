@@ -1,0 +1,229 @@
+"""Taking instances in. When `add` returns, the bytes and their index entry are on the disk."""
+
+import hashlib
+import logging
+import shutil
+import sqlite3
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+
+from pydicom import dcmread
+from sqlalchemy import select, update
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
+
+from pacsnode.config import NodeSettings
+from pacsnode.imaging import versions
+from pacsnode.imaging.instances import Instance, read_instance
+from pacsnode.problems import Failed, Reason, Refused
+from pacsnode.store import Store, agenda, audit, files, integrity, pulls
+from pacsnode.store.deletion import images, pending
+from pacsnode.store.index import tables
+from pacsnode.store.index.sqlite import Sqlite
+from pacsnode.store.ingest.catalogue import catalogue
+from pacsnode.store.ingest.fast_path import Appender
+
+log = logging.getLogger(__name__)
+
+
+class Outcome(StrEnum):
+    NEW = "new"
+    CHANGED = "changed"
+    DUPLICATE = "duplicate"
+    RESTORED = "restored"
+    MENDED = "mended"
+    LOSSY_COPY = "lossy copy"
+    OWN_RESULT = "own result"
+    SET_ASIDE = "set aside"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    outcome: Outcome
+    study_uid: str = ""
+    reason: Reason | None = None
+
+
+class Intake:
+    def __init__(self, store: Store, settings: NodeSettings) -> None:
+        self._store = store
+        self._settings = settings
+        index, quiet_s = store.database, settings.quiet_seconds
+        self._appender = Appender(index, quiet_s) if isinstance(index, Sqlite) else None
+
+    def add(self, data: bytes, sender: str) -> Receipt:
+        """Store the bytes of a DICOM file. Raises `Failed` if they could not be made safe."""
+        free_mb = (shutil.disk_usage(self._store.root).free - len(data)) / 2**20
+        if free_mb < self._settings.min_free_mb:
+            raise Failed(
+                "disk_full",
+                f"The data directory has {max(free_mb, 0):,.0f} MB free, under node.min_free_mb.",
+                "Make room on its disk.",
+            )
+        try:
+            with files.writing_temporary(self._store.scratch, data) as path:
+                digest, found = hashlib.sha256(data).hexdigest(), _read(path, data)
+            try:
+                if isinstance(found, Reason):
+                    return self._set_aside(path, digest, sender, found)
+                return self._file(found, data, digest, sender)
+            finally:
+                path.unlink(missing_ok=True)
+        except (OSError, OperationalError, sqlite3.OperationalError) as error:
+            cause = error.strerror if isinstance(error, OSError) else getattr(error, "orig", error)
+            raise Failed(
+                "cannot_write", f"The data directory cannot be written: {cause}."
+            ) from error
+
+    def _file(self, instance: Instance, data: bytes, digest: str, sender: str) -> Receipt:
+        while True:
+            outcome, known = self._compare(instance, digest)
+            if outcome is Outcome.OWN_RESULT:
+                with self._store.writing() as session:
+                    own = update(tables.ResultObject).filter_by(sop_uid=instance.uid)
+                    session.execute(own.values(returned_at=time.time()))
+                return Receipt(outcome, instance.study_uid)
+            if outcome is Outcome.NEW:  # the usual case stays outside the write lock
+                stored = replace(instance, path=self._image(digest))
+                files.put(instance.path, stored.path)
+                if self._appender and self._appender.append(stored, sender):
+                    return Receipt(outcome, instance.study_uid)
+            with self._store.writing() as session:
+                row = known and session.get(tables.Instance, known.id)
+                if known and not (row and row.is_current and row.is_removed == known.is_removed):
+                    continue  # retention, a purge or another sender was quicker
+                if row and outcome in (Outcome.RESTORED, Outcome.MENDED):
+                    study = self._put_back(session, row, instance.path, digest)
+                elif row and outcome is Outcome.DUPLICATE:
+                    study = self._recognise(session, row)
+                else:
+                    study = self._enter(session, instance, data, digest, sender, outcome)
+                    if row and not row.is_current:
+                        self._drop_if_damaged(session, row)
+                audit.record(session, "received", sender, study, sha256=digest, outcome=outcome)
+            if outcome is Outcome.CHANGED:
+                log.warning("instance_changed study=%d sender=%r", study.id, sender)
+            return Receipt(outcome, instance.study_uid)
+
+    def _enter(
+        self,
+        session: Session,
+        instance: Instance,
+        data: bytes,
+        digest: str,
+        sender: str,
+        outcome: Outcome,
+    ) -> tables.Study:
+        target, quiet_s = self._image(digest), self._settings.quiet_seconds
+        if outcome is not Outcome.NEW:
+            files.put(instance.path, target)
+        elif not target.exists():  # a purge of the same bytes has just deleted it
+            files.put(files.write_temporary(self._store.scratch, data), target)
+        if outcome is not Outcome.NEW:  # an earlier copy under this name may have been another
+            integrity.replaced(self._store, session, self._store.image_path(digest), digest)
+        is_current = outcome is not Outcome.LOSSY_COPY
+        for study in catalogue(session, replace(instance, path=target), sender, is_current):
+            agenda.study_changed(session, study, quiet_s)
+            images.clear_if_whole(self._store, session, study, quiet_s)
+        return session.scalars(select(tables.Study).filter_by(uid=instance.study_uid)).one()
+
+    def _put_back(
+        self, session: Session, row: tables.Instance, path: Path, sha256: str
+    ) -> tables.Study:
+        """Store it under its old name even if it was re-encoded: runs know their inputs by name."""
+        row.study.resent_at = time.time()
+        row.is_removed, row.size = False, path.stat().st_size
+        files.put(path, self._image(row.digest))
+        integrity.replaced(self._store, session, self._store.image_path(row.digest), sha256)
+        images.clear_if_whole(self._store, session, row.study, self._settings.quiet_seconds)
+        return row.study
+
+    def _recognise(self, session: Session, row: tables.Instance) -> tables.Study:
+        row.study.resent_at = time.time()  # so that retention does not cut into a re-sent study
+        if row.is_image and pulls.overtook_sender(session, row.study):
+            row.study.received_at, row.study.resent_at = time.time(), None
+            agenda.study_changed(session, row.study, self._settings.quiet_seconds)
+        return row.study
+
+    def _drop_if_damaged(self, session: Session, replaced: tables.Instance) -> None:
+        path = self._store.image_path(replaced.digest)
+        if not (replaced.is_removed or integrity.judge(self._store, session, path)):
+            replaced.is_removed = True
+            pending.enter(session, [path])
+            integrity.forget(session, path)
+
+    def _image(self, digest: str) -> Path:
+        return self._store.root / self._store.image_path(digest)
+
+    def _compare(self, instance: Instance, digest: str) -> tuple[Outcome, tables.Instance | None]:
+        """What an instance is to the store, and the version of it that is in use."""
+        if self._appender and not self._appender.was_seen(instance):
+            return Outcome.NEW, None
+        with self._store.reading() as session:
+            own = session.scalar(select(tables.ResultObject).filter_by(sop_uid=instance.uid))
+            released = own and self._store.root / own.path
+            query = select(tables.Instance).filter_by(sop_uid=instance.uid, is_current=True)
+            known = session.scalar(query)
+        if released and not versions.is_corrected(instance, released):
+            return Outcome.OWN_RESULT, known
+        if known is None:
+            return Outcome.NEW, None
+        path = self._store.image_path(known.digest)
+        if known.is_removed or integrity.check(self._store, [path]):
+            return self._compare_to_lost(instance, digest, known), known
+        return self._compare_to_stored(instance, digest, known), known
+
+    def _compare_to_stored(
+        self, instance: Instance, digest: str, known: tables.Instance
+    ) -> Outcome:
+        if known.digest == digest:
+            return Outcome.DUPLICATE
+        try:
+            stored = read_instance(self._image(known.digest))
+        except FileNotFoundError:  # retention was quicker, which the caller will notice
+            return Outcome.CHANGED
+        if versions.same_content(instance, stored):
+            return Outcome.DUPLICATE
+        return Outcome.LOSSY_COPY if versions.is_lossy_copy(instance, stored) else Outcome.CHANGED
+
+    def _compare_to_lost(self, instance: Instance, digest: str, known: tables.Instance) -> Outcome:
+        """Compare with what the index remembers of a file that is removed or damaged."""
+        with self._store.reading() as session:
+            last = integrity.expected(session, self._store.image_path(known.digest))
+        if digest in (known.digest, last) or (
+            known.fingerprint and known.fingerprint == versions.fingerprint(instance)
+        ):
+            return Outcome.RESTORED if known.is_removed else Outcome.MENDED
+        return Outcome.LOSSY_COPY if instance.is_lossy and not known.is_lossy else Outcome.CHANGED
+
+    def _set_aside(self, path: Path, digest: str, sender: str, reason: Reason) -> Receipt:
+        study_uid = ""
+        with suppress(Exception):  # enough of a damaged file may be left to say whose it is
+            header = dcmread(path, stop_before_pixels=True, specific_tags=["StudyInstanceUID"])
+            study_uid = str(header.StudyInstanceUID) if reason.code != "too_large" else ""
+        name = f"set-aside/{digest}"
+        with self._store.writing() as session:
+            files.put(path, self._store.root / name)
+            audit.record(session, "received", sender, sha256=digest, outcome=Outcome.SET_ASIDE)
+            if session.scalar(select(tables.SetAside).filter_by(path=name)) is None:
+                session.add(
+                    tables.SetAside(
+                        path=name,
+                        study_uid=study_uid,
+                        sender=sender,
+                        code=reason.code,
+                        message=reason.message,
+                    )
+                )
+        log.warning("set_aside reason=%s sender=%r file=%s", reason.code, sender, name)
+        return Receipt(Outcome.SET_ASIDE, study_uid, reason)
+
+
+def _read(path: Path, data: bytes) -> Instance | Reason:
+    try:
+        return read_instance(path, data)
+    except Refused as refusal:
+        return refusal.reason

@@ -1,0 +1,63 @@
+"""Rebuilding the image catalogue from the files."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlalchemy import delete, select
+
+from pacsnode.imaging import versions
+from pacsnode.imaging.instances import read_instance
+from pacsnode.problems import Reason, Refused
+from pacsnode.store import Store, integrity
+from pacsnode.store.index.tables import Instance, Study
+from pacsnode.store.index.tables.catalogue import Discard
+from pacsnode.store.ingest.catalogue import catalogue
+
+
+@dataclass
+class Rebuilt:
+    indexed: int = 0
+    damaged: dict[Path, Reason] = field(default_factory=dict)
+
+
+def rebuild_catalogue(
+    store: Store, track: Callable[[list[Path]], Iterable[Path]] = iter
+) -> Rebuilt:
+    """Index every stored image afresh, in the order of arrival. It starts no runs."""
+    paths = sorted(store.root.glob("images/*/*.dcm"), key=lambda path: path.stat().st_mtime_ns)
+    result = Rebuilt()
+    with store.serving(), store.writing() as session:
+        # The entry of a damaged file stays, or the rest of its series could pass for the whole.
+        for digest in session.scalars(select(Instance.digest).where(~Instance.is_removed)).all():
+            if not integrity.judge(store, session, name := store.image_path(digest)):
+                result.damaged[store.root / name] = integrity.reason([name])
+        sound = Instance.digest.not_in([path.stem for path in result.damaged])
+        senders = dict(session.execute(select(Instance.digest, Instance.sender)).all())
+        # No file can bring back what the index knows of studies whose images were removed.
+        whole = select(Study.id).where(Study.images_removed_at.is_(None))
+        stored = Instance.study_id.in_(whole) & ~Instance.is_removed
+        session.execute(delete(Instance).where(stored, sound))
+        purged = {Path(each).stem for each in session.scalars(select(Discard.path))} - {*senders}
+        passed_over = {*session.scalars(select(Instance.digest)), *purged}
+        for path in track([each for each in paths if each.stem not in passed_over]):
+            name = store.image_path(path.stem)
+            if path.stem not in senders and not integrity.judge(store, session, name):
+                result.damaged[path] = integrity.reason([name])  # its header cannot be trusted
+                continue
+            try:
+                instance = read_instance(path)
+            except Refused as refusal:
+                result.damaged[path] = refusal.reason
+                continue
+            query = select(Instance).filter_by(sop_uid=instance.uid, is_current=True)
+            earlier = session.scalar(query) if instance.is_lossy else None
+            is_copy = earlier is not None and (
+                earlier.is_removed
+                or versions.is_lossy_copy(
+                    instance, read_instance(store.root / store.image_path(earlier.digest))
+                )
+            )
+            catalogue(session, instance, senders.get(path.stem, "unknown"), not is_copy)
+            result.indexed += 1
+    return result
