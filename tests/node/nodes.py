@@ -4,12 +4,12 @@ import os
 from contextlib import chdir
 from types import SimpleNamespace
 
-from sqlalchemy import update
+from sqlalchemy import text, update
 from typer.testing import CliRunner
 
 from pacsnode.cli import app
 from pacsnode.store import queries
-from pacsnode.store.index.tables import Delivery, Task
+from pacsnode.store.index.tables import Delivery
 from tests.support.processes import NodeProcess
 
 
@@ -44,7 +44,7 @@ class QuickNode(NodeProcess):
             def is_idle(_):
                 with store.writing() as session:
                     session.execute(update(Delivery).values(due_at=1))
-                    session.execute(update(Task).filter_by(kind="deliver").values(due_at=1))
+                    session.execute(text("UPDATE workflow_status SET delay_until_epoch_ms = 1"))
                 return queries.is_idle(store)
 
             return self.wait_until(is_idle)

@@ -14,7 +14,7 @@ from pacsnode.config.schedules import State
 from pacsnode.plugins.profiles import Profile
 from pacsnode.runs.staleness import Method, matching_key
 from pacsnode.states import Status
-from pacsnode.store.index.tables import Run, Slot, Study
+from pacsnode.store.index.tables import Run, Sending, Slot, Study
 from pacsnode.store.index.tables.runs import NothingToDo
 
 Causes = dict[int, dict[str, str]]
@@ -41,7 +41,7 @@ def find(session: Session, profiles: Iterable[Profile], selection: Selection) ->
         for state in dict.fromkeys(selection.states):
             bounds = _bounds(selection)
             if selection.spares_held and state == State.STALE:
-                bounds.append(~((Run.status == Status.HELD) & Run.may_send))
+                bounds.append(~((Run.status == Status.HELD) & (Run.sending != Sending.NEVER)))
             for study_id, cause in _FINDERS[state](session, profile, bounds):
                 if only is None or study_id in only:
                     earlier = found[study_id].setdefault(profile.name, cause)
@@ -112,8 +112,8 @@ def _failed(session: Session, profile: Profile, bounds: _Bounds) -> _Found:
 
 def _unsent(session: Session, profile: Profile, bounds: _Bounds) -> _Found:
     has_result = Run.status.in_([Status.COMPLETE, Status.HELD])
-    query = _current(profile, bounds).where(has_result, ~Run.may_send)
-    return ((study_id, "not sent yet") for study_id in session.scalars(query))
+    query = _current(profile, bounds, Run).where(has_result, Run.sending != Sending.NOW)
+    return ((study, "not sent yet") for study, run in session.execute(query) if not run.may_send)
 
 
 def _never(session: Session, profile: Profile, bounds: _Bounds) -> _Found:

@@ -13,8 +13,9 @@ from pacsnode.network.query import Query
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Reason, UsageError
 from pacsnode.runs.staleness import setup_key
-from pacsnode.store import audit
+from pacsnode.store import audit, queues
 from pacsnode.store.index.tables.batches import Batch, Item, Stage
+from pacsnode.store.queues import Priority, Workflow
 
 _NOT_BEGUN = (Stage.TO_FIND, Stage.TO_FETCH, Stage.READY)
 
@@ -25,6 +26,7 @@ class Request:
     profiles: Collection[Profile]
     states: Collection[State] = ()
     send: bool = False
+    sends_on_approval: bool = False
     schedule: str | None = None
     source: str | None = None
     studies_per_minute: float = STUDIES_PER_MINUTE
@@ -39,6 +41,7 @@ def create(
         by=request.by,
         states=list(request.states),
         send=request.send,
+        sends_on_approval=request.sends_on_approval,
         methods={each.name: setup_key(each) for each in request.profiles},
         source=request.source,
         studies_per_minute=request.studies_per_minute,
@@ -67,6 +70,7 @@ def create(
         queries=len(sought),
         send=request.send,
     )
+    queues.enqueue(session, Workflow.BATCH, batch.id)
     return batch
 
 
@@ -78,11 +82,9 @@ def find(session: Session, batch_id: int) -> Batch:
     return batch
 
 
-def unfinished(session: Session, only: int | None = None) -> list[Batch]:
-    """Those of people first: somebody is waiting for them."""
-    query = select(Batch).filter_by(finished_at=None).order_by(Batch.id)
-    found = session.scalars(query if only is None else query.filter_by(id=only))
-    return sorted(found, key=lambda batch: batch.schedule is not None)
+def priority_of(batch: Batch) -> Priority:
+    """Live studies go before any batch, and a person's batch goes before a schedule's."""
+    return Priority.SCHEDULED if batch.schedule else Priority.BULK
 
 
 def cancel(session: Session, batch_id: int, by: str) -> None:
@@ -92,6 +94,7 @@ def cancel(session: Session, batch_id: int, by: str) -> None:
         raise UsageError("batch_finished", f"Batch {batch_id} has finished already.")
     end_rest(session, batch, Stage.SKIPPED, Reason("cancelled", "The batch was cancelled."))
     audit.record(session, "batch_cancelled", by, batch=batch_id)
+    queues.enqueue(session, Workflow.BATCH, batch_id)
 
 
 def end_rest(

@@ -1,4 +1,4 @@
-"""Feeding the studies of batches to the pipeline, a few at a time and behind live work."""
+"""Admitting the studies of a batch to the match, a few at a time."""
 
 import logging
 import time
@@ -10,20 +10,22 @@ from pacsnode.batches import candidates, create
 from pacsnode.config import Config
 from pacsnode.config.schedules import State
 from pacsnode.problems import Reason, UsageError
-from pacsnode.runs import removed, slots
+from pacsnode.runs import removed
 from pacsnode.runs.context import Context
-from pacsnode.runs.send_policy import awaits_approval
 from pacsnode.runs.staleness import setup_key
 from pacsnode.states import Status
-from pacsnode.store import agenda
-from pacsnode.store.index import clock
-from pacsnode.store.index.tables import Run, Study, Task
+from pacsnode.store import queues
+from pacsnode.store.index.tables import Run, Study
 from pacsnode.store.index.tables.batches import ENDED, OPEN, Batch, Item, Replacement, Stage
 from pacsnode.store.queries import find_run
+from pacsnode.store.queues import Workflow
 
 log = logging.getLogger(__name__)
 
+WITH_SOURCE = (Stage.TO_FIND, Stage.TO_FETCH, Stage.FETCHING)
 _MOST_MATCHING = 2
+_MOST_WAITING = 4
+_ROUND_S, _ROUND_OUTSIDE_WINDOW_S = 2, 60
 _MOST_TURNS = 50
 _POSTPONE_S = 1
 _OTHER_SETUP = Reason(
@@ -38,26 +40,42 @@ _IMAGES_AWAY = Reason(
 )
 
 
-def advance(context: Context, only: int | None = None) -> None:
-    with context.store.reading() as session:
-        if not create.unfinished(session, only):
-            return
+def admit_studies(context: Context, batch_id: int) -> float | None:
+    """Move a batch's studies along. Return the seconds until the next round, if it has one."""
     with context.store.writing() as session:
+        batch = session.get(Batch, batch_id)
+        if batch is None or batch.finished_at:
+            return None
         _note_progress(session)
-        for batch in create.unfinished(session, only):
-            _check_setup(context, session, batch)
-            # What has been fetched had its turn when the fetch began.
-            while item := create.next_item(session, batch, Stage.FETCHED):
-                _admit(session, item)
-            for _ in range(_MOST_TURNS):
-                item = create.next_item(session, batch, Stage.READY)
-                if not (item and is_in_window(context.config, batch) and has_room(session)):
-                    break
-                _admit(session, item)
-            rest = select(Item.id).filter_by(batch_id=batch.id).where(Item.stage.in_(OPEN))
-            if not session.scalar(rest.limit(1)):
-                batch.finished_at = time.time()
-                log.info("batch_finished batch=%d", batch.id)
+        _check_setup(context, session, batch)
+        # What has been fetched had its turn when the fetch began.
+        while item := create.next_item(session, batch, Stage.FETCHED):
+            _admit(session, item)
+        is_open = is_in_window(context.config, batch)
+        for _ in range(_MOST_TURNS if is_open else 0):
+            item = create.next_item(session, batch, Stage.READY)
+            if not (item and has_room(session, batch)):
+                break
+            _admit(session, item)
+        items = select(Item.id).filter_by(batch_id=batch_id).limit(1)
+        if session.scalar(items.where(Item.stage.in_(WITH_SOURCE))):
+            priority, delay_s = create.priority_of(batch), batch.ask_at - time.time()
+            queues.enqueue(session, Workflow.RETRIEVE, batch_id, priority, delay_s=delay_s)
+        if session.scalar(items.where(Item.stage.in_(OPEN))):
+            return _ROUND_S if is_open else _ROUND_OUTSIDE_WINDOW_S
+        batch.finished_at = time.time()
+    log.info("batch_finished batch=%d", batch_id)
+    return None
+
+
+def wake_batches(context: Context, _subject: int) -> None:
+    """Have the batches with studies under way look at once, since one of those may have ended."""
+    under_way = select(Item.batch_id).where(Item.stage.in_([Stage.MATCHING, Stage.RUNNING]))
+    with context.store.reading() as session:
+        batch_ids = set(session.scalars(under_way))
+    for batch_id in batch_ids:
+        with context.store.writing() as session:
+            queues.enqueue(session, Workflow.BATCH, batch_id)
 
 
 def is_in_window(config: Config, batch: Batch) -> bool:
@@ -65,14 +83,13 @@ def is_in_window(config: Config, batch: Batch) -> bool:
     return schedule is None or schedule.is_open(time.time())
 
 
-def has_room(session: Session) -> bool:
-    """A queued run means that every worker is busy, however many machines there are."""
-    due = select(Task.id).filter_by(kind="match").where(Task.due_at <= clock.now(session))
-    queued = select(Run.id).filter_by(status=Status.QUEUED)
-    matching = select(func.count()).select_from(Item).filter_by(stage=Stage.MATCHING)
-    count = session.scalar(matching) or 0
-    is_awaited = (session.scalar(select(func.count()).select_from(due.subquery())) or 0) > count
-    return count < _MOST_MATCHING and not is_awaited and not session.scalar(queued.limit(1))
+def has_room(session: Session, batch: Batch) -> bool:
+    """Tell whether a batch may begin another study. It keeps few in the queues, to stop soon."""
+    items = select(func.count()).select_from(Item).filter_by(batch_id=batch.id)
+    matching = session.scalar(items.filter_by(stage=Stage.MATCHING)) or 0
+    runs = items.filter_by(stage=Stage.RUNNING).join(Replacement).join(Replacement.new)
+    queued = session.scalar(runs.where(Run.status == Status.QUEUED)) or 0
+    return matching < _MOST_MATCHING and matching + queued < _MOST_WAITING
 
 
 def _check_setup(context: Context, session: Session, batch: Batch) -> None:
@@ -88,7 +105,8 @@ def _check_setup(context: Context, session: Session, batch: Batch) -> None:
 
 def _note_progress(session: Session) -> None:
     busy = select(Replacement.id).join(Replacement.new).where(Replacement.item_id == Item.id)
-    busy = busy.where(Run.status.in_([Status.QUEUED, Status.RUNNING]))
+    is_releasing = Run.is_release_due & Run.reason_code.is_(None)
+    busy = busy.where(Run.status.in_([Status.QUEUED, Status.RUNNING]) | is_releasing)
     for item in session.scalars(select(Item).filter_by(stage=Stage.RUNNING).where(~busy.exists())):
         item.set(Stage.DONE)
     passed_over = select(Item).filter_by(stage=Stage.MATCHING).join(Study)
@@ -112,8 +130,8 @@ def _admit(session: Session, item: Item) -> None:
     if is_live or session.scalar(at_work.where(Item.stage.in_([Stage.MATCHING, Stage.RUNNING]))):
         item.due_at = time.time() + _POSTPONE_S
         return
-    agenda.partner_changed(session, study)
-    agenda.schedule(session, "match", study.id)  # at once: a fetch needs no quiet period
+    queues.match_again(session, study)
+    study.priority = create.priority_of(item.batch)
     item.revision = None if study.is_match_deferred else study.revision
     item.is_holding = False
     item.set(Stage.MATCHING)
@@ -134,7 +152,7 @@ def _fetch_first(session: Session, item: Item, lacking: list[Study]) -> None:
 
 
 def rerun(context: Context, run_id: int, by: str) -> str:
-    """Run one run again, if that can change anything. Returns a sentence on what will happen."""
+    """Run a result again if it is stale. Return a sentence on what will happen."""
     with context.store.writing() as session:
         run = find_run(session, run_id)
         profile = context.profiles.get(run.slot.profile)
@@ -142,16 +160,17 @@ def rerun(context: Context, run_id: int, by: str) -> str:
             raise UsageError("not_current", f"Run {run_id} is {run.status}, and no longer in use.")
         if profile is None or profile.problem:
             raise UsageError("profile_off", f"The profile {run.slot.profile} is off or broken.")
-        if run.status in (Status.QUEUED, Status.RUNNING, Status.REJECTED):
+        if run.status not in (Status.HELD, Status.COMPLETE):
             return f"Run {run_id} is {run.status}, so it is not run again."
-        if not run.has_result:
-            return slots.try_again(session, run, by)
         selection = candidates.Selection([State.STALE], study_ids=[run.slot.study_id])
-        if not (causes := candidates.find(session, [profile], selection)):
+        causes = candidates.find(session, [profile], selection)
+        if not causes:
             return f"Run {run_id} is up to date: it would give the same result."
-        request = create.Request(by=by, profiles=[profile], states=selection.states)
-        batch = create.create(session, request, causes)
-        cause = causes[run.slot.study_id][profile.name]
-        is_due = (run.status == Status.HELD and run.may_send) or awaits_approval(run.slot)
-        onward = "be sent once it is approved" if is_due else "not be sent"
-        return f"Batch {batch.id} runs it again ({cause}). The new result will {onward}."
+        request = create.Request(
+            by=by, profiles=[profile], states=selection.states, sends_on_approval=True
+        )
+        batch, cause = create.create(session, request, causes), causes[run.slot.study_id]
+        return (
+            f"Batch {batch.id} runs it again ({cause[profile.name]}). "
+            "The new result will be sent once it is approved."
+        )

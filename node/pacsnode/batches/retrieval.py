@@ -17,7 +17,7 @@ from pacsnode.network.query_retrieve import DimseSource
 from pacsnode.network.search import search
 from pacsnode.problems import Failed, Reason
 from pacsnode.runs.context import Context
-from pacsnode.store import Store
+from pacsnode.store import Store, queues
 from pacsnode.store.index.tables import Study
 from pacsnode.store.index.tables.batches import Batch, Item, Stage
 
@@ -31,7 +31,6 @@ CUT_SHORT = Reason(
 _LONGEST_PAUSE_S = 300
 _MOST_OUTAGES_OF_A_COMMAND = 4
 _MOST_OUTAGES_OF_A_SCHEDULE = 30
-_WITH_SOURCE = (Stage.TO_FIND, Stage.TO_FETCH, Stage.FETCHING)
 
 
 def open_source(config: Config, name: str) -> Source:
@@ -62,44 +61,49 @@ def preview(config: Config, store: Store, name: str, queries: Iterable[Query]) -
     return {"studies": list(studies.values()), "stopped": stopped}
 
 
-def advance(context: Context, only: int | None = None) -> None:
-    while not context.stopping.is_set():
-        with context.store.reading() as session:
-            if (item := _next(context.config, session, only)) is None:
-                return
-            batch = item.batch
-        try:
-            name = source_named(context.config.peers, batch.source)
-        except ValueError as error:
-            reason = Reason("no_source", f"Its images are not stored, and {error}.")
-            with context.store.writing() as session:
-                create.end_rest(session, batch, Stage.FAILED, reason, _WITH_SOURCE)
-            continue
-        source = open_source(context.config, name)
-        try:
-            if item.stage == Stage.TO_FIND:
-                _find(context, source, name, item)
-            else:
-                fetching.fetch(context, source, name, item.id)
-        except Failed as failure:
-            _back_off(context, item, name, failure.reason)
+def retrieve_next(context: Context, batch_id: int) -> float | None:
+    """Find or fetch one item of a batch. Return the seconds until its source may be asked again."""
+    with context.store.reading() as session:
+        batch = session.get_one(Batch, batch_id)
+        item = _next(context.config, session, batch)
+    if item is None:
+        return None
+    try:
+        name = source_named(context.config.peers, batch.source)
+    except ValueError as error:
+        reason = Reason("no_source", f"Its images are not stored, and {error}.")
+        with context.store.writing() as session:
+            create.end_rest(session, batch, Stage.FAILED, reason, reprocessing.WITH_SOURCE)
+    else:
+        _ask(context, name, item)
+    with context.store.writing() as session:
+        queues.enqueue(session, queues.Workflow.BATCH, batch_id)
+        return max(session.get_one(Batch, batch_id).ask_at - time.time(), 0)
 
 
-def _next(config: Config, session: Session, only: int | None) -> Item | None:
-    for batch in create.unfinished(session, only):
-        if not batch.started_at or batch.ask_at > time.time():
-            continue
-        # Only one machine fetches at a time, so this was left by one that died.
-        if item := create.next_item(session, batch, Stage.FETCHING):
-            return item
-        if reprocessing.is_in_window(config, batch):
-            if item := create.next_item(session, batch, Stage.TO_FIND):
-                return item
-            is_admitted = not create.next_item(session, batch, Stage.FETCHED)
-            item = create.next_item(session, batch, Stage.TO_FETCH)
-            if item and is_admitted and reprocessing.has_room(session):
-                return item
-    return None
+def _next(config: Config, session: Session, batch: Batch) -> Item | None:
+    if not batch.started_at or batch.ask_at > time.time():
+        return None
+    # Only one study is fetched at a time, so this one was left by a process that died.
+    interrupted = create.next_item(session, batch, Stage.FETCHING)
+    if interrupted or not reprocessing.is_in_window(config, batch):
+        return interrupted
+    sought = create.next_item(session, batch, Stage.TO_FIND)
+    if sought or create.next_item(session, batch, Stage.FETCHED):
+        return sought
+    has_room = reprocessing.has_room(session, batch)
+    return create.next_item(session, batch, Stage.TO_FETCH) if has_room else None
+
+
+def _ask(context: Context, name: str, item: Item) -> None:
+    source = open_source(context.config, name)
+    try:
+        if item.stage == Stage.TO_FIND:
+            _find(context, source, name, item)
+        else:
+            fetching.fetch(context, source, name, item.id)
+    except Failed as failure:
+        _back_off(context, item, name, failure.reason)
 
 
 def _find(context: Context, source: Source, name: str, sought: Item) -> None:
@@ -148,5 +152,5 @@ def _back_off(context: Context, asked: Item, source: str, reason: Reason) -> Non
         patience = _MOST_OUTAGES_OF_A_SCHEDULE if batch.schedule else _MOST_OUTAGES_OF_A_COMMAND
         if batch.outages >= patience:
             session.flush()
-            create.end_rest(session, batch, Stage.FAILED, reason, _WITH_SOURCE)
+            create.end_rest(session, batch, Stage.FAILED, reason, reprocessing.WITH_SOURCE)
             batch.outages = batch.ask_at = 0

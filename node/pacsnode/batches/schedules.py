@@ -14,22 +14,22 @@ from pacsnode.config import Config
 from pacsnode.config.schedules import Pull, Schedule
 from pacsnode.network.query import Query
 from pacsnode.runs.context import Context
+from pacsnode.store import queues
 from pacsnode.store.index.tables.batches import Batch, Timer
 from pacsnode.store.queries import iso
+from pacsnode.store.queues import Workflow
 
 log = logging.getLogger(__name__)
 
 
-def fire(context: Context) -> None:
-    schedules = context.config.schedules
-    with context.store.reading() as session:
-        timers = {each.schedule: each for each in session.scalars(select(Timer))}
-    if {name: each.rule for name, each in timers.items()} != dict(_rules(context.config)):
-        _set_timers(context)
-        return
-    for name, timer in timers.items():
-        if timer.due_at <= time.time():
-            _fire(context, name, schedules[name], timer.due_at)
+def fire_due(context: Context, _subject: object = None) -> None:
+    """Enqueue a firing of each schedule that is due. One whose last batch goes on stays due."""
+    with context.store.writing() as session:
+        for timer in session.scalars(select(Timer).where(Timer.due_at <= time.time())).all():
+            last = _last(session, timer.schedule)
+            if last is None or last.finished_at:
+                moment = int(timer.due_at)
+                queues.enqueue(session, Workflow.SCHEDULE, f"{timer.id}@{moment}", once_for=moment)
 
 
 def _rules(config: Config) -> Iterator[tuple[str, str]]:
@@ -37,19 +37,28 @@ def _rules(config: Config) -> Iterator[tuple[str, str]]:
         yield name, f"{schedule.cron} {schedule.time_zone or 'local'}"
 
 
-def _set_timers(context: Context) -> None:
-    """A schedule that is new, or has new times, has missed nothing."""
+def set_timers(context: Context) -> None:
+    """Follow the configuration. A schedule that is new, or has new times, has missed nothing."""
     rules = dict(_rules(context.config))
     with context.store.writing() as session:
-        for timer in session.scalars(select(Timer)).all():
-            if rules.get(timer.schedule) == timer.rule:
-                del rules[timer.schedule]
-            else:
-                session.delete(timer)
+        earlier = {(t.schedule, t.rule): t for t in session.scalars(select(Timer))}
+        for key in earlier.keys() - rules.items():
+            session.delete(earlier[key])
         session.flush()
         for name, rule in rules.items():
-            due_at = context.config.schedules[name].next_time(time.time())
-            session.add(Timer(schedule=name, rule=rule, due_at=due_at))
+            next_time = context.config.schedules[name].next_time(time.time())
+            timer = earlier.get((name, rule)) or Timer(schedule=name, rule=rule, due_at=next_time)
+            timer.due_at = min(timer.due_at, next_time)  # a clock that was ahead set it too late
+            session.add(timer)
+
+
+def create_batch(context: Context, firing: str) -> None:
+    """Make the batch of one firing, which is named by its timer and its time."""
+    timer_id, moment = map(int, firing.split("@"))
+    with context.store.reading() as session:
+        timer = session.get(Timer, timer_id)
+    if timer and int(timer.due_at) == moment and timer.schedule in context.config.schedules:
+        _fire(context, timer.schedule, context.config.schedules[timer.schedule], timer.due_at)
 
 
 def _fire(context: Context, name: str, schedule: Schedule, due_at: float) -> None:
@@ -57,8 +66,6 @@ def _fire(context: Context, name: str, schedule: Schedule, due_at: float) -> Non
     since = schedule.first_day(datetime.fromtimestamp(due_at, schedule.time_zone).date())
     profiles = [context.profiles[each] for each in schedule.profiles or context.profiles]
     with context.store.reading() as session:
-        if (last := _last(session, name)) and not last.finished_at:
-            return  # it stays due, and fires when that one ends
         selection = candidates.Selection(
             schedule.states, since, schedule.until, spares_held=not schedule.send
         )
@@ -77,7 +84,7 @@ def _fire(context: Context, name: str, schedule: Schedule, due_at: float) -> Non
     )
     with context.store.writing() as session:
         if timer := session.scalar(select(Timer).filter_by(schedule=name, due_at=due_at)):
-            timer.due_at = schedule.next_time(time.time())
+            timer.due_at = schedule.next_time(max(time.time(), due_at))
             batch = create.create(session, request, causes, [query] if schedule.pull else [])
             log.info("schedule_fired schedule=%r batch=%d studies=%d", name, batch.id, len(causes))
 

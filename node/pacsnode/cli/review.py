@@ -1,59 +1,91 @@
 """A person's decisions: on a result, on a failure, on a series."""
 
-import os
+import time
 from typing import Annotated
 
 import typer
 
 from pacsnode.cli import options, show
 from pacsnode.problems import UsageError
+from pacsnode.states import Status
 
 commands = typer.Typer()
 
 RunId = Annotated[int, typer.Argument(metavar="RUN", help="As `pacsnode runs` lists it.")]
+Seen = Annotated[
+    str | None,
+    typer.Option(metavar="EDITION", help="Act only if the run still has this `edition`."),
+]
 
 
 @commands.command()
 def approve(
-    run: RunId, by: options.Person = None, config: options.ConfigFile = options.DEFAULT_CONFIG
+    run: RunId,
+    seen: Seen = None,
+    by: options.Person = None,
+    config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """Verify a result in your name, and release it."""
-    os.umask(0o077)
-    options.warm_up()
-    from pacsnode.review import decisions
+    began_at = time.time()
+    from pacsnode.review import verdicts
 
-    name = options.person(by)
+    reviewer = verdicts.Reviewer(options.person(by), seen=seen, began_at=began_at)
     with options.opened(config) as (settings, store):
-        onward = decisions.approve(settings, store, run, name)
-    show.say(f"{name} approved run {run}. {onward}")
+        onward = verdicts.approve(settings, store, run, reviewer)
+    show.say(f"{reviewer.name} approved run {run}. {onward}")
 
 
 @commands.command()
 def reject(
     run: RunId,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")] = "",
+    seen: Seen = None,
     by: options.Person = None,
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """Turn a result down, so that it is not sent."""
-    from pacsnode.review import decisions
+    from pacsnode.review import verdicts
 
-    with options.opened(config) as (_, store):
-        sent = decisions.reject(store, run, options.person(by), reason)
+    reviewer = verdicts.Reviewer(options.person(by), seen=seen)
+    with options.opened(config) as (settings, store):
+        effects = verdicts.reject(settings, store, run, reviewer, reason)
     show.say(f"Run {run} is rejected.")
-    if sent:
-        show.warn(f"{show.count(sent, 'object')} had been sent. Remove them in the PACS.")
+    if effects:
+        show.warn(effects)
 
 
 @commands.command()
 def retry(
     run: RunId, by: options.Person = None, config: options.ConfigFile = options.DEFAULT_CONFIG
 ) -> None:
-    """Try a failed, refused or waiting run again, or send what a PACS did not take."""
-    from pacsnode.review import decisions
+    """Try a failed, refused, waiting or cancelled run again, or send what a PACS did not take."""
+    from pacsnode.review import actions
 
     with options.opened(config) as (settings, store):
-        show.say(decisions.retry(settings, store, run, options.actor(by)))
+        show.say(actions.retry(settings, store, run, options.actor(by)))
+
+
+@commands.command()
+def cancel(
+    runs: Annotated[list[int] | None, typer.Argument(metavar="RUN...")] = None,
+    status: Annotated[Status | None, typer.Option(help="All runs in this state.")] = None,
+    profile: Annotated[
+        str | None, typer.Option(help="All waiting runs of this profile, or those in --status.")
+    ] = None,
+    by: options.Person = None,
+    config: options.ConfigFile = options.DEFAULT_CONFIG,
+) -> None:
+    """Dismiss runs that have no result: waiting, queued, running, refused or failed ones."""
+    if bool(runs) == bool(status or profile):
+        action = "Give their numbers, or else --status or --profile."
+        raise UsageError("bad_option", "Say which runs to cancel.", action)
+
+    from pacsnode.review import actions
+
+    with options.opened(config) as (_, store):
+        cancelled = actions.cancel(store, options.actor(by), runs or (), status, profile)
+    numbers = f": {show.some([*map(str, cancelled)], 20)}" if cancelled else ""
+    show.say(f"Cancelled {show.count(len(cancelled), 'run')}{numbers}.")
 
 
 @commands.command()
@@ -76,10 +108,10 @@ def choose(
         )
     profiles = options.load_profiles(config)[1].values() if uses else ()
 
-    from pacsnode.review import decisions
+    from pacsnode.review import choices
 
     with options.opened(config) as (_, store):
-        decisions.choose(
+        choices.choose(
             store, name, roles, uses, profiles, ignore or (), forget, by=options.actor(by)
         )
     show.say("The choice is stored, and the study will be matched again.")

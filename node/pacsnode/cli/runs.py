@@ -121,8 +121,18 @@ def _show_study(study: Mapping[str, Any]) -> None:
 
 
 def _deliveries(run: Mapping[str, Any]) -> list[str]:
+    if run.get("queue_place"):
+        return [f"Place {run['queue_place']:,} in the queue"]
+    if run["is_release_due"]:
+        return ["A running node issues its objects anew"]
+    if (
+        run["status"] in ("held", "complete")
+        and run["sending"] == "on_approval"
+        and not run["may_send"]
+    ):
+        return ["It is sent once it is approved"]
     if run["status"] == "held" and not run["may_send"]:
-        return ["Made without --send: approval sends it only if it replaces a held result"]
+        return ["Made without --send, so approval does not send it"]
     if run["status"] == "complete" and not run["may_send"]:
         only = f"{run['study_uid']} --profile {run['profile']}"
         return [f"Kept from the PACS until `pacsnode reprocess --state unsent --send {only}`"]

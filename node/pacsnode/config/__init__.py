@@ -65,7 +65,8 @@ class Config(Table):
         return self
 
     def destinations(self, profile: str) -> list[str]:
-        names = self.profiles[profile].get("send_to", [])
+        """Return the peers that get a profile's results. One that is switched off has none."""
+        names = self.profiles.get(profile, {}).get("send_to", [])
         if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
             raise ValueError(f'profiles.{profile}.send_to should be a list, as in ["pacs"]')
         return names

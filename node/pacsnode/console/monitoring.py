@@ -15,7 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from pacsnode.console.access import Node, routes
 from pacsnode.problems import Failed
 from pacsnode.store import Store, health, integrity, workers
-from pacsnode.store.index.tables import Task
+from pacsnode.store.index.tables import Study
 
 probing = routes(None, tags=["Operations"])
 scraping = routes("viewer", tags=["Operations"])
@@ -27,7 +27,7 @@ def get_health(node: Node) -> JSONResponse:
     status = "ok"
     try:
         with node.store.reading() as session:
-            session.execute(select(Task.id).limit(1))
+            session.execute(select(Study.id).limit(1))
     except (SQLAlchemyError, Failed):
         status = "database_unavailable"
     if node.store.is_index_damaged:

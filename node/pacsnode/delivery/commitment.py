@@ -5,14 +5,14 @@ import time
 from functools import partial
 
 from pydicom.uid import generate_uid
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
 from pacsnode.network.commitment import Report, request
 from pacsnode.problems import Failed
+from pacsnode.runs import send_policy
 from pacsnode.runs.context import Context
-from pacsnode.states import Status
-from pacsnode.store import Store, agenda, audit
+from pacsnode.store import Store, audit, queues
 from pacsnode.store.index.tables import Delivery, DeliveryState
 from pacsnode.store.index.tables.deliveries import Commitment
 
@@ -25,13 +25,17 @@ _UNASKED = "cannot ask: "
 _AWAITED = (Delivery.commitment == Commitment.AWAITED) & (Delivery.state == DeliveryState.SENT)
 
 
-def advance(context: Context) -> None:
-    """Make one request of each peer that one is due to."""
-    if context.store.sending_paused.exists():
-        return
-    for name, peer in context.config.peers.items():
-        if peer.commitment and (root := _open_transaction(context.store, name)):
-            _ask(context, name, root)
+def request_due(context: Context, destination: str) -> float | None:
+    """Ask a peer to commit, if that is due. Return the seconds until it is to be asked again."""
+    peer = context.config.peers.get(destination)
+    if context.store.sending_paused.exists() or not (peer and peer.commitment):
+        return None
+    if root := _open_transaction(context.store, destination):
+        _ask(context, destination, root)
+    with context.store.reading() as session:
+        query = select(func.min(Delivery.due_at)).where(_AWAITED).filter_by(destination=destination)
+        next_at = session.scalar(query)
+    return None if next_at is None else max(next_at - time.time(), 0)
 
 
 def record(store: Store, report: Report) -> None:
@@ -111,16 +115,14 @@ def _note(delivery: Delivery, obstacle: str) -> None:
 
 
 def _fail(session: Session, delivery: Delivery, reason: str) -> None:
-    release = delivery.object.release
-    run = release.run
     delivery.commitment, delivery.detail = Commitment.FAILED, f"not committed: {reason}"
     delivery.failed_commitments += 1
     _audit(session, "not_committed", delivery)
-    if not (run.status == Status.COMPLETE and run.slot.published[-1] is release):
+    if not send_policy.is_in_force(delivery.object.release):
         return  # only a slot's current release is ever sent
     if delivery.failed_commitments < MOST_SENDINGS:
         delivery.state, delivery.due_at = DeliveryState.PENDING, time.time()
-        agenda.schedule(session, "deliver", delivery.destination)
+        queues.enqueue(session, queues.Workflow.DELIVER, delivery.destination)
     else:
         delivery.state, delivery.failed_commitments = DeliveryState.REFUSED, 0
 

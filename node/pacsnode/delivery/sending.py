@@ -1,7 +1,6 @@
 """Sending what is due to one destination, and deciding when to try the rest again."""
 
 import logging
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,9 +12,11 @@ from pacsnode.config import Config, Peer
 from pacsnode.network import folders, storage_scu
 from pacsnode.network.dicomweb import stow
 from pacsnode.network.parcels import Answer, Parcel
-from pacsnode.store import Store, agenda, audit, integrity
+from pacsnode.runs.context import Context
+from pacsnode.store import Store, audit, integrity, queues
 from pacsnode.store.index.tables import Delivery, DeliveryState, ResultObject
 from pacsnode.store.index.tables.deliveries import Commitment
+from pacsnode.store.queues import Workflow
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +26,15 @@ _MOST_FAILURES = 20
 """Of one object, by a peer that is up. A peer that is down or full is tried for ever."""
 
 
-def deliver(config: Config, store: Store, destination: str, stopping: threading.Event) -> None:
-    if store.sending_paused.exists():  # `resume` enters the work again
-        return
+def deliver(context: Context, destination: str) -> float | None:
+    """Send what is due to a destination. Return the seconds until the rest is due."""
+    config, store = context.config, context.store
+    if store.sending_paused.exists():  # `resume` enqueues the work again
+        return None
     peer = config.peers.get(destination)
     if peer is None or not peer.can_receive:  # they wait until the configuration has it again
         log.warning("delivery_paused reason=unknown_peer destination=%s", destination)
-        return
+        return None
     pending = (Delivery.destination == destination) & (Delivery.state == DeliveryState.PENDING)
     with store.reading() as session:
         query = select(Delivery).where(pending, Delivery.due_at <= time.time())
@@ -41,7 +44,7 @@ def deliver(config: Config, store: Store, destination: str, stopping: threading.
         ]
     outage: Answer | None = None
     for release, members in groupby(due, key=lambda each: each[0]):
-        if stopping.is_set():
+        if context.stopping.is_set():
             break
         batch = {each: parcel for _, each, parcel in members if _is_pending(store, each)}
         paths = [str(parcel.path.relative_to(store.root)) for parcel in batch.values()]
@@ -59,8 +62,10 @@ def deliver(config: Config, store: Store, destination: str, stopping: threading.
             outage = answers[0]  # no need to wait out a time-out for each release
         _log(destination, release, answers)
     with store.writing() as session:
-        if next_at := session.scalar(select(func.min(Delivery.due_at)).where(pending)):
-            agenda.schedule(session, "deliver", destination, next_at - time.time())
+        if peer.commitment:
+            queues.enqueue(session, Workflow.COMMIT, destination)
+        next_at = session.scalar(select(func.min(Delivery.due_at)).where(pending))
+    return None if next_at is None else max(next_at - time.time(), 0)
 
 
 def _parcel(store: Store, result: ResultObject) -> Parcel:

@@ -7,6 +7,7 @@ import time
 from datetime import UTC, datetime
 
 from sqlalchemy import delete, select, update
+from sqlalchemy.orm import Session
 
 from pacsnode.config.links import Webhook, read_secret
 from pacsnode.network import http_client
@@ -26,51 +27,42 @@ _NEVER_ACCEPTED = (400, 409, 413, 422)
 """Answers about one event. Trying it again would hold up all that follow."""
 
 
-def announce(context: Context) -> None:
+def subscribe(session: Session, settings: Webhook | None) -> None:
+    """Follow the settings at a node's start. What came before the webhook was on is not told."""
+    is_on = session.scalar(select(Subscription.id)) is not None
+    if settings is None:
+        session.execute(delete(Subscription))
+    elif not is_on:
+        session.execute(update(Run).filter_by(is_announced=False).values(is_announced=True))
+        session.add(Subscription())
+
+
+def announce(context: Context, _subject: str = "") -> float | None:
+    """Post an event for each run that has changed. Return the seconds until the rest is due."""
     store, settings = context.store, context.config.webhook
-    is_due = _follow_switch(store, is_on=settings is not None)
-    if not (settings and is_due) or store.sending_paused.exists():
-        return
-    _pass_over_other_states(store, settings)
-    untold = select(Run).filter_by(is_announced=False).where(Run.status.in_(settings.states))
-    with store.reading() as session:
-        runs = session.scalars(untold.order_by(Run.changed_at).limit(_BATCH))
-        events = [(run.id, run.changed_at, _event(context, run)) for run in runs]
+    if settings is None or store.sending_paused.exists():
+        return None
+    with store.writing() as session:
+        # Or adding a state to the settings would replay its history.
+        others = ~Run.is_announced & Run.status.not_in(settings.states)
+        session.execute(update(Run).where(others).values(is_announced=True))
+        pause_s = (session.scalar(select(Subscription.due_at)) or 0) - time.time()
+        untold = select(Run).filter_by(is_announced=False).order_by(Run.changed_at).limit(_BATCH)
+        events = [(run.id, run.changed_at, _event(context, run)) for run in session.scalars(untold)]
+    if events and pause_s > 0:
+        return pause_s
     for run_id, changed_at, body in events:
         if context.stopping.is_set():
-            return
+            break
         try:
             _post(settings, run_id, body)
         except Problem as problem:
-            _back_off(store, problem)
-            return
+            return _back_off(store, problem)
         with store.writing() as session:
             unchanged = (Run.id == run_id) & (Run.changed_at == changed_at)
             session.execute(update(Run).where(unchanged).values(is_announced=True))
             session.execute(update(Subscription).values(failures=0, detail=""))
-
-
-def _follow_switch(store: Store, is_on: bool) -> bool:
-    """Note that the webhook was switched on or off. Returns whether it may be called now."""
-    with store.reading() as session:
-        due_at = session.scalar(select(Subscription.due_at))
-    if is_on != (due_at is not None):
-        with store.writing() as session:
-            session.execute(delete(Subscription))
-            if is_on:  # what came before is history
-                session.execute(update(Run).filter_by(is_announced=False).values(is_announced=True))
-                session.add(Subscription())
-    return due_at is not None and due_at <= time.time()
-
-
-def _pass_over_other_states(store: Store, settings: Webhook) -> None:
-    """Or adding a state to the settings would replay its history."""
-    others = ~Run.is_announced & Run.status.not_in(settings.states)
-    with store.reading() as session:
-        is_any = session.scalar(select(Run.id).where(others).limit(1))
-    if is_any:
-        with store.writing() as session:
-            session.execute(update(Run).where(others).values(is_announced=True))
+    return 0 if len(events) == _BATCH else None
 
 
 def _event(context: Context, run: Run) -> bytes:
@@ -104,10 +96,13 @@ def _post(settings: Webhook, run_id: int, body: bytes) -> None:
             response.raise_for_status()
 
 
-def _back_off(store: Store, problem: Problem) -> None:
+def _back_off(store: Store, problem: Problem) -> float | None:
     log.warning("webhook_failed reason=%s", problem.reason.code)
     with store.writing() as session:
-        for subscription in session.scalars(select(Subscription)):
-            subscription.failures += 1
-            pause_s = min(2 ** min(subscription.failures, 10), _LONGEST_PAUSE_S)
-            subscription.due_at, subscription.detail = time.time() + pause_s, str(problem)
+        subscription = session.scalar(select(Subscription))
+        if subscription is None:
+            return None
+        subscription.failures += 1
+        pause_s: float = min(2 ** min(subscription.failures, 10), _LONGEST_PAUSE_S)
+        subscription.due_at, subscription.detail = time.time() + pause_s, str(problem)
+        return pause_s

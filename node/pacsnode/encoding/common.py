@@ -1,6 +1,9 @@
 """What every result object shares: its patient and study, its equipment and its text."""
 
 import hashlib
+import json
+import os
+import re
 import uuid
 from typing import Any
 
@@ -50,6 +53,20 @@ _PROCESSING_ALGORITHM = Code("109102", "DCM", "Processing Equipment")
 
 def new_uid() -> UID:
     return generate_uid(prefix=None)
+
+
+def marked_uid(report: Report) -> UID:
+    """Make a new UID whose first half is a hash of the findings. A PACS changes no UID."""
+    values = [(m.name, m.region, f"{m.value:.6g}") for m in report.findings.measurements]
+    sizes = [(segment.label, int(segment.mask.sum())) for segment in report.findings.segments]
+    method = report.profile, report.target, report.analysis, report.version, report.parameters
+    mark = hashlib.sha256(json.dumps([method, values, sizes], sort_keys=True).encode()).digest()
+    return UID(f"2.25.{uuid.UUID(bytes=mark[:8] + os.urandom(8), version=4).int}")
+
+
+def mark_in(uid: str) -> int | None:
+    """Return the half of a UID that `marked_uid` fills with its hash."""
+    return int(uid[5:]) >> 64 if re.fullmatch(r"2\.25\.[0-9]{1,39}", uid) else None
 
 
 def stable_uid(*parts: str) -> UID:
@@ -124,7 +141,7 @@ def identity(
         "series_instance_uid": new_uid(),
         "series_number": SERIES_NUMBERS[kind],
         "series_description": long_string(description),
-        "sop_instance_uid": new_uid(),
+        "sop_instance_uid": marked_uid(report) if kind == "SR" and report.is_marked else new_uid(),
         "instance_number": 1,
         "manufacturer": MANUFACTURER,
         "manufacturer_model_name": MANUFACTURER,

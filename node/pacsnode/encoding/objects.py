@@ -1,12 +1,13 @@
 """One release: every object of a result, written to a folder."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import Dataset
+from pydicom import Dataset, FileDataset, dcmread
 
 from pacsnode.encoding import common
 from pacsnode.encoding.maps import encode_map
@@ -29,28 +30,45 @@ class Encoded:
     study_uid: str
 
 
-def write_objects(report: Report, folder: Path) -> list[Encoded]:
-    """Write the DICOM objects, each before those that refer to it, and the pages as PNG too."""
+def write_objects(report: Report, folder: Path, earlier: Path | None = None) -> list[Encoded]:
+    """Write the DICOM objects, each before those that refer to it, and the pages as PNG too.
+
+    The SEGs and maps of an `earlier` release of the same findings are kept, with their UIDs.
+    """
     folder.mkdir(parents=True, exist_ok=True)
+    for path in [*earlier.glob("seg-*.dcm"), *earlier.glob("map-*.dcm")] if earlier else []:
+        shutil.copyfile(path, folder / path.name)
     sheets = draw_pages(report)
     with ThreadPoolExecutor(1) as pool:  # compressing does not hold the interpreter's lock
         pictures = pool.map(drawing.png, sheets)
-        written = _write(report, _encode(report, sheets), folder)
+        written = _write(report, _encode(report, sheets, folder if earlier else None), folder)
     for number, picture in enumerate(pictures, start=1):
         (folder / f"page-{number:02}.png").write_bytes(picture)
     return written
 
 
-def _encode(report: Report, sheets: list[NDArray[np.uint8]]) -> dict[str, list[Dataset]]:
+def _file_name(kind: str, number: int) -> str:
+    return f"{kind}-{number:02}.dcm"
+
+
+def _encode(
+    report: Report, sheets: list[NDArray[np.uint8]], kept: Path | None
+) -> dict[str, list[Dataset]]:
+    def read(kind: str, number: int) -> Dataset | None:
+        return dcmread(kept / _file_name(kind, number), stop_before_pixels=True) if kept else None
+
     segs: list[Dataset] = []
     places: dict[str, SegmentPlace] = {}
     for stack in dict.fromkeys(report.stacks.values()):
         if segments := [
             each for each in report.findings.segments if report.stack(each.on) is stack
         ]:
-            segs.append(encode_seg(report, stack, segments))
+            segs.append(read("seg", len(segs) + 1) or encode_seg(report, stack, segments))
             places |= {each.label: (each, segs[-1], n) for n, each in enumerate(segments, start=1)}
-    maps = [encode_map(report, each) for each in report.findings.maps]
+    maps = [
+        read("map", number) or encode_map(report, found)
+        for number, found in enumerate(report.findings.maps, start=1)
+    ]
     return {
         "seg": segs,
         "map": maps,
@@ -65,10 +83,11 @@ def _write(report: Report, datasets: dict[str, list[Dataset]], folder: Path) -> 
     written = []
     for kind, members in datasets.items():
         for number, dataset in enumerate(members, start=1):
-            source = homes.get(dataset.StudyInstanceUID, report.stack()).instances[0].header()
-            common.finish(dataset, report, source, seal_of(dataset) if kind == "seg" else "")
-            name = f"{kind}-{number:02}.dcm"
-            dataset.save_as(folder / name, enforce_file_format=True)
+            name = _file_name(kind, number)
+            if not isinstance(dataset, FileDataset):  # one that was read is in the folder already
+                source = homes.get(dataset.StudyInstanceUID, report.stack()).instances[0].header()
+                common.finish(dataset, report, source, seal_of(dataset) if kind == "seg" else "")
+                dataset.save_as(folder / name, enforce_file_format=True)
             uids = dataset.SOPClassUID, dataset.SOPInstanceUID, dataset.SeriesInstanceUID
             written.append(Encoded(kind, name, *map(str, (*uids, dataset.StudyInstanceUID))))
     return written

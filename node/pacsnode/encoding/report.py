@@ -49,6 +49,8 @@ class Report:
     predecessor: SopReference | None = None
     """The SR that this release replaces."""
     revision: int = 1
+    is_marked: bool = False
+    """Whether the UID of the SR carries a mark of the findings."""
 
     def stack(self, name: str | None = None) -> Stack:
         return self.stacks[name] if name else next(iter(self.stacks.values()))

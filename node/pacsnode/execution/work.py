@@ -1,5 +1,6 @@
 """Analysing and encoding one run, in a child. No database is touched here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,11 @@ from typing import Any
 from pacsnode.encoding import Encoded, Report, SopReference, write_objects
 from pacsnode.execution import results, scoring, validation
 from pacsnode.execution.cases import open_case
+from pacsnode.execution.contours import Facts, facts_of
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.learning.modelfile import read_model
 from pacsnode.matching.job import Job
 from pacsnode.plugins.discovery import load_analysis
-from pacsnode.plugins.profiles import DEFAULT_REVIEW, Review
 from pacsnode.problems import Failed, Reason
 from pacsnode.sdk import Analysis, Case, Findings
 
@@ -29,19 +30,22 @@ class Site:
 class Terms:
     """The circumstances of a release."""
 
-    review: Review = DEFAULT_REVIEW
+    hold: Callable[[Facts], Reason | None] | None = None
+    """It says why a new result is held, so that its pages can say so too."""
     approved_by: str | None = None
     predecessor: SopReference | None = None
     revision: int = 1
-    doubt: Reason | None = None
-    """A reason to hold the result that lies outside its findings."""
+    is_marked: bool = False
+    """Whether the SR's UID is marked, so that a node knows the result if it comes back."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """A release that has been written, and what its result's review depends on."""
+
     objects: list[Encoded]
+    facts: Facts
     hold: Reason | None
-    """Why the result awaits review, if it does."""
 
 
 def run_job(
@@ -97,17 +101,25 @@ def _measure(analysis: Analysis[Any], case: Case, job: Job) -> Findings:
     return validation.vetted(analysis.measure(case, parameters), case)
 
 
-def release_again(site: Site, job: Job, terms: Terms, findings: Path, release: Path) -> Outcome:
-    """Encode findings that were computed before. It needs no plugin."""
+def release_again(
+    site: Site, job: Job, terms: Terms, findings: Path, release: Path, earlier: Path | None
+) -> Outcome:
+    """Encode stored findings, with the SEGs and maps of an `earlier` release and no plugin."""
     case = open_case(job, site.root, VendorProfiles(site.vendor_profiles))
-    stored = validation.with_automatic(results.load(findings, case), case)
-    return _release(site, job, terms, case, stored, release)
+    return _release(site, job, terms, case, results.load(findings, case), release, earlier)
 
 
 def _release(
-    site: Site, job: Job, terms: Terms, case: Case, findings: Findings, folder: Path
+    site: Site,
+    job: Job,
+    terms: Terms,
+    case: Case,
+    findings: Findings,
+    folder: Path,
+    earlier: Path | None = None,
 ) -> Outcome:
-    hold = None if terms.approved_by else terms.doubt or _hold(findings, terms.review)
+    facts = facts_of(findings, case, job)
+    hold = terms.hold(facts) if terms.hold else None
     sources = [each.source for found in case.regions.values() for each in found]
     sources += [each.source for found in case.landmarks.values() for each in found]
     report = Report(
@@ -126,19 +138,6 @@ def _release(
         institution=site.institution,
         predecessor=terms.predecessor,
         revision=terms.revision,
+        is_marked=terms.is_marked,
     )
-    return Outcome(write_objects(report, folder), hold)
-
-
-def _hold(findings: Findings, review: Review) -> Reason | None:
-    action = "Look at its pages, then run `pacsnode approve` or `pacsnode reject`."
-    if failed := findings.failed_checks:
-        return Reason("quality_check", " ".join(each.message for each in failed), action)
-    if review == "when_automatic" and findings.automatic:
-        names = " and the ".join(findings.automatic[:3])
-        more = f", and on {len(findings.automatic) - 3} more" if findings.automatic[3:] else ""
-        message = f"It rests on an automatic contour of the {names}{more}."
-        return Reason("automatic_contour", message, action)
-    if review == "always":
-        return Reason("review_required", "The profile holds every result for review.", action)
-    return None
+    return Outcome(write_objects(report, folder, earlier), facts, hold)

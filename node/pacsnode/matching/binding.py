@@ -8,7 +8,7 @@ from pacsnode.imaging.stack import Stack
 from pacsnode.learning.modelfile import check_fits
 from pacsnode.matching import placing
 from pacsnode.matching.checks import check_complete, check_distinct
-from pacsnode.matching.job import Binding, BoundDrawing, BoundStack, Job
+from pacsnode.matching.job import Binding, BoundDrawing, BoundStack, Job, drawing_id
 from pacsnode.matching.offer import Offer
 from pacsnode.matching.selection import Drawn, Picked, notes_on, pick, with_carried
 from pacsnode.matching.supplied import Supplied
@@ -110,7 +110,9 @@ def _pick(
     offer: Offer, spec: DrawnInput, stack: Stack, root: Path
 ) -> tuple[list[Picked], list[Drawn]]:
     available, turned_down = offer.drawn_for(spec, stack), offer.supplied.rejected
-    rejected = [e for e in available if (_name(e.source.path, root), e.number) in turned_down]
+    rejected = [
+        e for e in available if drawing_id(_name(e.source.path, root), e.number) in turned_down
+    ]
     if spec.any_series and offer.stack_input(spec.on).each:
         picked, left = _pick_by_series(offer, spec, stack, available, rejected)
     else:

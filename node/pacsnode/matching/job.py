@@ -11,8 +11,10 @@ from pydantic import TypeAdapter
 from pacsnode.imaging import REVISION
 from pacsnode.imaging.stack import Role
 
-DrawingId = tuple[str, int]
-"""A region or landmark, by its file and its number there."""
+
+def drawing_id(file: str, number: int) -> str:
+    """Name a region or landmark by its stored file and its number there."""
+    return f"{file}#{number}"
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,6 @@ class Binding:
     def __contains__(self, name: str) -> bool:
         kinds = self.stacks, self.regions, self.landmarks, self.clinical, self.matrices
         return any(name in each for each in kinds)
-
-    @property
-    def drawings(self) -> set[DrawingId]:
-        found = (*self.regions.values(), *self.landmarks.values())
-        return {(each.file, each.number) for drawings in found for each in drawings}
 
     def renamed(self, new_name: Callable[[str], str]) -> "Binding":
         """The same, with other names for the files."""

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from pacsnode.imaging.stack import Role
-from pacsnode.matching.job import DrawingId
 from pacsnode.tables.matrices import Rows
 
 
@@ -15,7 +14,8 @@ class Supplied:
     """By stack ID."""
     uses: Mapping[str, str] = field(default_factory=dict)
     """The ID of the stack to use, by "profile.input"."""
-    rejected: frozenset[DrawingId] = frozenset()
+    rejected: frozenset[str] = frozenset()
+    """The IDs of the contours that stand rejected."""
     matrices: Mapping[str, Rows] = field(default_factory=dict)
 
     @property

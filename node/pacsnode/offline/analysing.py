@@ -25,6 +25,7 @@ from pacsnode.matching.plans import Match, Plan, match, status_of
 from pacsnode.matching.supplied import Supplied
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Problem, Reason, Refused, UsageError
+from pacsnode.runs import holds
 from pacsnode.states import Status
 from pacsnode.tables.clinical import Row, Visit, assign, check_agreement
 
@@ -159,6 +160,11 @@ def _several_studies(what: str, count: int) -> UsageError:
     return UsageError("several_studies", message, "Give the files of one study.")
 
 
+def terms_of(profile: Profile) -> work.Terms:
+    """Give the terms of a first release, in a study without earlier results or verdicts."""
+    return work.Terms(partial(holds.hold_of_new, holds.History(), profile.settings.review, ()))
+
+
 def carry_out(
     site: work.Site, profile: Profile, plan: Plan, out: Path, prefix: str
 ) -> dict[str, Any]:
@@ -168,7 +174,7 @@ def carry_out(
         findings, release = Path(scratch), Path(scratch, "release")
         written = []
         if plan.job:
-            terms = work.Terms(profile.settings.review)
+            terms = terms_of(profile)
             task = partial(work.run_job, site, plan.job, terms, findings, release)
             try:
                 reason = isolated(task, profile.limits, findings / "log.txt").hold

@@ -106,7 +106,7 @@ def members_of_node(store: Store, profile: Profile) -> Iterator[Member]:
                 job.measure_key,
                 supplied.clinical_values(session, run.slot.study),
                 results.measured_in(store.root / str(run.folder)) if stands else None,
-                is_approved=stands and run.verdict == "approved",
+                is_approved=stands and run.approver is not None,
             )
 
 

@@ -15,3 +15,5 @@ class Context:
     store: Store
     profiles: Mapping[str, Profile]
     stopping: threading.Event
+    executor: str = ""
+    """The name under which this process holds runs and workflows."""

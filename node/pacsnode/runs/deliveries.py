@@ -1,49 +1,71 @@
-"""Entering a release's objects for delivery, and taking them back."""
+"""Entering a release's objects for delivery, and withdrawing them."""
 
 import time
 from collections.abc import Sequence
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from pacsnode.store import agenda
+from pacsnode.encoding.common import mark_in
+from pacsnode.store import queues
 from pacsnode.store.index import clock
-from pacsnode.store.index.tables import Delivery, DeliveryState, Release, Run
+from pacsnode.store.index.tables import Delivery, DeliveryState, Instance, Release, Slot
+from pacsnode.store.queues import Workflow
+
+_RETURNED = "not sent again, since an earlier copy of this result came back with the study"
 
 
 def publish(session: Session, release: Release, destinations: Sequence[str]) -> None:
-    """Make a release the slot's current one, which alone is delivered."""
-    withdraw(release.run)
+    """Give a release out, and enter each object for the destinations that it is new to."""
     release.is_published = True
-    address(session, release, destinations)
+    due_at = min(time.time(), clock.now(session))  # a worker's clock may be ahead
+    for destination in dict.fromkeys(destinations):
+        for result in release.objects:
+            if all(delivery.destination != destination for delivery in result.deliveries):
+                session.add(Delivery(object=result, destination=destination, due_at=due_at))
+        queues.enqueue(session, Workflow.DELIVER, destination)
+    session.flush()
 
 
-def address(session: Session, release: Release, destinations: Sequence[str]) -> None:
-    """Queue a published release for those of the destinations that it has not been queued for."""
-    if not release.is_published:
-        return
-    for destination in set(destinations) - {each.destination for each in release.deliveries}:
-        due_at = min(time.time(), clock.now(session))  # a worker's clock may be ahead
-        for each in release.objects:
-            session.add(Delivery(object=each, destination=destination, due_at=due_at))
-        agenda.schedule(session, "deliver", destination)
-
-
-def withdraw(run: Run) -> None:
-    """Stop all that is unsent in a run's slot, for an earlier result may be on its way too."""
-    withdraw_releases(run.slot.published)
-
-
-def withdraw_releases(releases: Sequence[Release]) -> None:
-    for release in releases:
-        for delivery in release.deliveries:
+def follow(session: Session, slot: Slot, outgoing: Release | None) -> None:
+    """Withdraw what is unsent of a slot's other releases, and let the outgoing one go."""
+    for release in slot.published:
+        for delivery in release.deliveries if release is not outgoing else []:
             if delivery.state == DeliveryState.PENDING:
                 delivery.state = DeliveryState.WITHDRAWN
+    if outgoing and outgoing.run.is_current:
+        resend(session, outgoing, DeliveryState.WITHDRAWN)
+        if _is_second_copy(session, outgoing):
+            for delivery in outgoing.deliveries:
+                delivery.state, delivery.detail = DeliveryState.SENT, _RETURNED
 
 
 def resend(session: Session, release: Release, *states: DeliveryState) -> int:
-    deliveries = [each for each in release.deliveries if each.state in states]
-    for delivery in deliveries:
+    """Enter a release's deliveries that are in these states again, and return their number."""
+    chosen = [delivery for delivery in release.deliveries if delivery.state in states]
+    for delivery in chosen:
         delivery.state, delivery.due_at = DeliveryState.PENDING, time.time()
         delivery.attempts = delivery.failures = 0
-        agenda.schedule(session, "deliver", delivery.destination)
-    return len(deliveries)
+        queues.enqueue(session, Workflow.DELIVER, delivery.destination)
+    return len(chosen)
+
+
+def returned_copy(session: Session, release: Release) -> Instance | None:
+    """Find the SR of the same findings that this node sent before it lost the record of it.
+
+    That happens after a restore or a purge, when the PACS sends the study with its results.
+    """
+    if any(delivery.sent_at for delivery in release.deliveries):
+        return None
+    marks = {mark_in(result.sop_uid) for result in release.objects if result.kind == "sr"} - {None}
+    query = select(Instance).filter_by(study_id=release.run.slot.study_id, is_image=False)
+    return next((row for row in session.scalars(query) if mark_in(row.sop_uid) in marks), None)
+
+
+def _is_second_copy(session: Session, release: Release) -> bool:
+    """An approval is a new signature and always goes, and so does what a person sends again."""
+    if release.approved_by or any(delivery.detail == _RETURNED for delivery in release.deliveries):
+        return False
+    copy = returned_copy(session, release)
+    sent = (d.sent_at or 0 for earlier in release.run.slot.published for d in earlier.deliveries)
+    return copy is not None and max(sent, default=0) < copy.received_at

@@ -1,43 +1,143 @@
-"""A rejection is of the contours that a run used, and so outlasts the run."""
+"""Whether a result is held for review. This is a pure function of a study's history.
 
-from collections.abc import Iterable
+A verdict is on a run and on the content of its contours. So a contour is reviewed once, however
+many runs use it, and the latest verdict on it counts.
+"""
 
-from pacsnode.matching.job import DrawingId, Job
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from pacsnode.execution.contours import Contour, Facts
+from pacsnode.plugins.profiles import Review
 from pacsnode.problems import Reason
-from pacsnode.store.index.tables import Run, Study
 
-Subject = DrawingId | str
-"""A supplied region or landmark; or, by its ID, a stack that was contoured automatically."""
+_LOOK = "Look at its pages, then run `pacsnode approve` or `pacsnode reject`."
 
 
-def _subjects(run: Run) -> Iterable[Subject]:
-    binding = Job.from_json(run.job).binding
-    return [
-        *binding.drawings,
-        *(each.id for each in binding.stacks.values() if not binding.regions),
-    ]
+@dataclass(frozen=True)
+class Result:
+    """All that decides one result's hold, apart from the verdicts."""
+
+    facts: Facts
+    review: Review
+    replaces: Sequence[int] = ()
+    """The runs that were held or rejected when it took their place."""
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Read a result as `dataclasses.asdict` wrote it."""
+        contours = [Contour(**contour) for contour in stored["facts"]["contours"]]
+        facts = Facts(stored["facts"]["failed_checks"], contours)
+        return cls(facts, stored["review"], stored["replaces"])
+
+    @property
+    def contour_ids(self) -> list[str]:
+        """The IDs of all its contours."""
+        return [key for contour in self.facts.contours for key in contour.ids]
 
 
-def rejections(study: Study) -> dict[Subject, int]:
-    """What stands rejected, with the run that it was rejected in. A later approval lifts it."""
-    reviewed = (run for slot in study.slots for run in slot.runs if run.verdict)
-    rejected: dict[Subject, int] = {}
-    for run in sorted(reviewed, key=lambda run: run.reviewed_at or 0):
-        for subject in _subjects(run):
-            rejected.pop(subject, None)
-            if run.verdict == "rejected":
-                rejected[subject] = run.id
-    return rejected
+@dataclass(frozen=True)
+class Verdict:
+    """A person's approval or rejection of a run and its contours."""
+
+    run: int
+    is_approval: bool
+    contour_ids: Collection[str]
 
 
-def doubt(run: Run) -> Reason | None:
-    """Why a result must wait for review, if it rests on something that a person turned down."""
-    rejected = rejections(run.slot.study)
-    earlier = [rejected[each] for each in _subjects(run) if each in rejected] if rejected else []
-    if not earlier:
+@dataclass(frozen=True)
+class History:
+    """The results of one study by their runs' IDs, and its verdicts from the oldest."""
+
+    results: Mapping[int, Result] = field(default_factory=dict)
+    verdicts: Sequence[Verdict] = ()
+
+    def on_run(self, run: int) -> Verdict | None:
+        """Return the verdict that stands on a run."""
+        return next((verdict for verdict in self.verdicts[::-1] if verdict.run == run), None)
+
+    @property
+    def rejected_ids(self) -> frozenset[str]:
+        """The IDs of the contours that stand rejected."""
+        latest = {key: verdict for verdict in self.verdicts for key in verdict.contour_ids}
+        return frozenset(key for key, verdict in latest.items() if not verdict.is_approval)
+
+    def on_contour(self, ids: Collection[str]) -> Verdict | None:
+        """Return the verdict that stands on a contour, in whichever run it was given."""
+        return next((v for v in self.verdicts[::-1] if set(ids) & set(v.contour_ids)), None)
+
+
+def hold(history: History, run: int) -> Reason | None:
+    """Say why a result waits for a person, or return None if it does not."""
+    if reason := _own_hold(history, run):
+        return reason
+    earlier = _unapproved_predecessor(history, run)
+    if earlier is None:
         return None
-    return Reason(
-        "rejected_before",
-        f"Run {earlier[0]} was rejected, and this one has the same contours.",
-        "Send corrected ones, or look at its pages and run `pacsnode approve`.",
+    return Reason("replaces_held", f"It replaces run {earlier}, which was held or rejected.", _LOOK)
+
+
+def hold_of_new(
+    history: History, review: Review, replaces: Sequence[int], facts: Facts
+) -> Reason | None:
+    """Say why a result that is not in the history yet will be held."""
+    results = {**history.results, 0: Result(facts, review, replaces)}
+    return hold(replace(history, results=results), 0)
+
+
+def is_stopped(history: History, run: int) -> bool:
+    """Tell whether a result is held or rejected."""
+    verdict = history.on_run(run)
+    return bool((verdict and not verdict.is_approval) or hold(history, run))
+
+
+def _own_hold(history: History, run: int) -> Reason | None:
+    result = history.results[run]
+    judged = [(contour, history.on_contour(contour.ids)) for contour in result.facts.contours]
+    for contour, verdict in judged:
+        if verdict and not verdict.is_approval:
+            return Reason(
+                "rejected_before",
+                f"Run {verdict.run} was rejected, and this one has the same {contour.label}.",
+                "Send a corrected contour, or look at its pages and run `pacsnode approve`.",
+            )
+    own = history.on_run(run)
+    if own and own.is_approval:
+        return None
+    if result.facts.failed_checks:
+        return Reason("quality_check", " ".join(result.facts.failed_checks), _LOOK)
+    if result.review == "always":
+        return Reason("review_required", "The profile holds every result for review.", _LOOK)
+    drafts = [c.label for c, verdict in judged if verdict is None and _is_automatic(history, c)]
+    if result.review == "when_automatic" and drafts:
+        more = f", and on {len(drafts) - 3} more" if drafts[3:] else ""
+        message = f"It rests on an automatic contour of the {' and the '.join(drafts[:3])}{more}."
+        return Reason("automatic_contour", message, _LOOK)
+    return None
+
+
+def _is_automatic(history: History, contour: Contour) -> bool:
+    """A contour stays automatic until its voxels change, whatever a later file says of it."""
+    return contour.is_automatic or any(
+        other.is_automatic and set(other.ids) & set(contour.ids)
+        for result in history.results.values()
+        for other in result.facts.contours
     )
+
+
+def _unapproved_predecessor(history: History, run: int) -> int | None:
+    """Follow the replaced results back, as far as an approval, to one that is still stopped."""
+    seen, waiting = set[int](), [run]
+    while waiting:
+        current = waiting.pop()
+        if current in seen or current not in history.results:  # a result can come back
+            continue
+        seen.add(current)
+        verdict = history.on_run(current)
+        is_rejected = verdict is not None and not verdict.is_approval
+        if current != run and (is_rejected or _own_hold(history, current)):
+            return current
+        if verdict is None:
+            waiting += history.results[current].replaces
+    return None

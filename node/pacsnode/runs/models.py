@@ -12,7 +12,7 @@ from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import UsageError
 from pacsnode.sdk import Card
 from pacsnode.states import Status
-from pacsnode.store import Store, agenda, audit, files, integrity
+from pacsnode.store import Store, audit, files, integrity, queues
 from pacsnode.store.index.tables import Activation, Run, Slot, StoredModel
 from pacsnode.store.queries import iso
 
@@ -109,7 +109,7 @@ def _switch(
         select(Run).filter_by(status=Status.REFUSED).where(Run.reason_code.in_(_CAUSED_BY_A_MODEL))
     )
     for run in session.scalars(stopped.join(Slot).where(Slot.profile == profile.name)).all():
-        agenda.study_changed(session, run.slot.study)
+        queues.study_changed(session, run.slot.study)
 
 
 def _history(session: Session, profile: str) -> list[Activation]:

@@ -1,6 +1,5 @@
 """The bookkeeping of a release, before and after a child encodes it."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from uuid import uuid4
@@ -11,27 +10,31 @@ from pacsnode.config import Config
 from pacsnode.encoding import SopReference
 from pacsnode.execution.work import Outcome, Site, Terms
 from pacsnode.matching.job import Job
-from pacsnode.plugins.profiles import Review
-from pacsnode.runs import deliveries, holds
-from pacsnode.states import Status
+from pacsnode.runs import deliveries, send_policy
 from pacsnode.store import Store, files, integrity
 from pacsnode.store.index.tables import Release, ResultObject, Run, StoredFile
 
 
 def site_of(config: Config) -> Site:
+    """Collect what a child must know of the node."""
     return Site(config.node.data_dir, config.node.vendor_profiles, config.node.institution)
 
 
-def terms_for(run: Run, review: Review) -> Terms:
-    published = run.slot.published
-    reports = [each for release in published[-1:] for each in release.objects if each.kind == "sr"]
-    return Terms(
-        review,
-        run.reviewer if run.verdict == "approved" else None,
-        SopReference(reports[0].series_uid, reports[0].sop_uid) if reports else None,
-        len(published) + 1,
-        holds.doubt(run),
-    )
+def terms_for(session: Session, run: Run) -> Terms:
+    """Work out the approver, the predecessor and the number of a run's next release."""
+    published, predecessor = run.slot.published, None
+    for last in published[-1:]:
+        own = next((result for result in last.objects if result.kind == "sr"), None)
+        report = deliveries.returned_copy(session, last) or own
+        predecessor = SopReference(report.series_uid, report.sop_uid) if report else None
+    return Terms(None, run.approver, predecessor, len(published) + 1, is_marked=True)
+
+
+def reusable_folder(session: Session, run: Run) -> str | None:
+    """Return the folder whose SEGs and maps the next release keeps, so that they go only once."""
+    last = run.releases[-1]
+    is_unusable = send_policy.is_behind(last) or deliveries.returned_copy(session, last)
+    return None if is_unusable else last.folder
 
 
 @dataclass(frozen=True)
@@ -50,19 +53,23 @@ def keep(store: Store, folder: Path, shelf: str) -> Kept:
     return Kept(kept, integrity.hash_folder(store, kept))
 
 
-def require_sound(store: Store, job: Job, findings: str | None) -> None:
+def require_sound(store: Store, job: Job, findings: str | None = None) -> None:
     """Raise `Needs` unless a job's inputs, and any stored findings that it uses, are sound."""
     stored = integrity.files_of(store, findings) if findings else []
     integrity.require(store, [*job.files, *stored])
 
 
-def record(
-    session: Session, run: Run, kept: Kept, outcome: Outcome, destinations: Sequence[str]
-) -> None:
-    objects = [ResultObject(**asdict(each)) for each in outcome.objects]
-    release = Release(run=run, folder=kept.folder, is_published=False, objects=objects)
+def record(session: Session, run: Run, kept: Kept, terms: Terms, outcome: Outcome) -> None:
+    """Enter a release. An object that it shares with the one before brings its deliveries along."""
+    earlier = {result.sop_uid: result for last in run.releases[-1:] for result in last.objects}
+    release = Release(
+        run=run,
+        folder=kept.folder,
+        is_published=False,
+        is_draft=outcome.hold is not None,
+        approved_by=terms.approved_by,
+        revision=terms.revision,
+    )
     session.add_all([release, *kept.hashes])
-    run.has_result = True
-    run.set(Status.HELD if outcome.hold else Status.COMPLETE, outcome.hold)
-    if run.may_send and not outcome.hold:
-        deliveries.publish(session, release, destinations)
+    for encoded in outcome.objects:
+        release.objects.append(earlier.get(encoded.sop_uid) or ResultObject(**asdict(encoded)))

@@ -1,65 +1,128 @@
-"""Whether a run that no batch asked for may be sent.
+"""Which release of a slot goes to the peers, and which runs may be sent at all.
 
-Nearly all may. But what a batch kept from the PACS must not get there through a retry, an upgrade
-or an imported table.
+Nearly all runs may. But what a batch kept from the PACS must not get there through a retry, an
+upgrade or an imported table.
 """
 
 from sqlalchemy.orm import Session
 
 from pacsnode.matching.job import Job
+from pacsnode.runs import holds
 from pacsnode.states import Status
 from pacsnode.store import pulls
-from pacsnode.store.index.tables import Run, Slot
+from pacsnode.store.index.tables import DeliveryState, Release, Run, Sending, Slot
 from pacsnode.store.index.tables.batches import Batch
 
+REPROCESSED = "reprocessed"
+"""The reason code of a result that a batch has replaced, although its inputs still stand."""
 
-def is_allowed(session: Session, slot: Slot, job: Job | None) -> bool:
+
+def outgoing(slot: Slot, history: holds.History) -> Release | None:
+    """Return the one release of a slot that may be delivered now, if there is one."""
+    if not slot.published:
+        return None
+    release = slot.published[-1]
+    if release.run.is_current:
+        return release if is_in_force(release) else None
+    # A live result that is on its way outlasts a reprocessed one that is not sent.
+    is_turned_down = slot.current is not None and slot.current.status == Status.REJECTED
+    goes_on = release.run.reason_code == REPROCESSED and not is_turned_down
+    return release if goes_on and not holds.is_stopped(history, release.run_id) else None
+
+
+def is_in_force(release: Release) -> bool:
+    """Tell whether a release is the published form of its slot's complete result."""
+    run = release.run
+    return release.is_published and release is run.releases[-1] and _is_ready(run)
+
+
+def is_ready_to_publish(run: Run) -> bool:
+    """Tell whether a run's last release can be given out as it is."""
+    return _is_ready(run) and not run.releases[-1].is_published
+
+
+def _is_ready(run: Run) -> bool:
+    return run.status == Status.COMPLETE and run.may_send and not needs_release(run)
+
+
+def needs_release(run: Run) -> bool:
+    """Tell whether a complete result must be encoded again, since its objects say otherwise."""
+    last = run.releases[-1]
+    return last.is_draft or last.approved_by != run.approver or (run.may_send and is_behind(last))
+
+
+def is_behind(release: Release) -> bool:
+    """Tell whether another release has been given out since this one was encoded."""
+    published = release.run.slot.published
+    if release.is_published:
+        return release is not published[-1]
+    return release.revision != len(published) + 1
+
+
+def for_live_change(session: Session, slot: Slot, job: Job | None) -> Sending:
+    """Decide when the result of a run that no batch asked for is sent."""
     last = slot.current or (slot.runs[-1] if slot.runs else None)
-    was_withheld = any(job and each.key == job.key and not each.may_send for each in slot.runs)
+    was_withheld = any(job and run.key == job.key and not run.may_send for run in slot.runs)
     if last and last.may_send and not was_withheld:
-        return True
-    if slot.published:
-        return job is not None and outdates_published(slot, job)
-    if pulls.is_only_pulled(session, slot.study):
-        return False
-    return last is None or slot.study.received_at > last.created_at
+        is_allowed = True
+    elif slot.published:
+        is_allowed = job is not None and outdates_published(slot, job)
+    else:
+        is_news = last is None or slot.study.received_at > last.created_at
+        is_allowed = is_news and not pulls.is_only_pulled(session, slot.study)
+    return Sending.NOW if is_allowed else _inherited(slot)
+
+
+def for_batch(batch: Batch, slot: Slot) -> Sending:
+    """Decide when the result of a run that a batch asked for is sent."""
+    if batch.send:
+        return Sending.NOW
+    return Sending.ON_APPROVAL if batch.sends_on_approval else _inherited(slot)
+
+
+def for_revived(run: Run, sending: Sending) -> Sending:
+    """Decide it for a result that comes back. If the peers still have it, it counts as sent."""
+    last = run.releases[-1]
+    is_whole = all(delivery.state != DeliveryState.WITHDRAWN for delivery in last.deliveries)
+    return Sending.NOW if last.is_published and not is_behind(last) and is_whole else sending
+
+
+def _inherited(slot: Slot) -> Sending:
+    """A result is sent on approval if it replaces one whose approval would have sent it."""
+    last = max((release.id for release in slot.published), default=0)
+    allowed = (run for run in slot.runs if run.sending != Sending.NEVER)
+    is_awaited = any(release.id > last for run in allowed for release in run.releases) or any(
+        run.sending == Sending.ON_APPROVAL and not run.releases for run in slot.runs[-1:]
+    )
+    return Sending.ON_APPROVAL if is_awaited else Sending.NEVER
 
 
 def outdates_published(slot: Slot, job: Job | None) -> bool:
-    """Whether the result that was last given out rests on other inputs than the job."""
-    return any(job is None or not has_inputs_of(each.run, job) for each in slot.published[-1:])
+    """Tell whether the result that was last given out rests on other inputs than a job."""
+    return any(job is None or not has_inputs_of(last.run, job) for last in slot.published[-1:])
 
 
 def has_inputs_of(run: Run, job: Job) -> bool:
+    """Tell whether a run had the same images, regions and clinical values as a job."""
     before = Job.from_json(run.job)
     same_values = before.model != job.model or before.covariates == job.covariates
     return before.inputs_key == job.inputs_key and same_values
 
 
 def has_sender_caught_up(session: Session, run: Run) -> bool:
-    """Whether the run stayed back only because a pull was quicker than the study's sender."""
+    """Tell whether a run stayed back only because a pull was quicker than the study's sender."""
     study = run.slot.study
     if run.may_send or run.slot.published or study.received_at <= run.created_at:
         return False
     return pulls.began_with_pull(session, study) and not pulls.is_only_pulled(session, study)
 
 
-def awaits_approval(slot: Slot) -> bool:
-    """Whether a held result that was to be sent has been replaced, with nothing given out since.
-
-    The approval of what took its place is then the one that the PACS has been waiting for.
-    """
-    last = max((each.id for each in slot.published), default=0)
-    replaced = (run for run in slot.runs if run.may_send and run.status == Status.SUPERSEDED)
-    return any(release.id > last for run in replaced for release in run.releases)
-
-
 def would_lose(batch: Batch, run: Run) -> bool:
-    """Whether replacing a live run would, unnoticed, leave the PACS with no result at all.
+    """Tell whether replacing a live run would, unnoticed, leave the PACS with no result at all.
 
     A person may replace a held result, since the command tells them to approve the new one.
     """
     if batch.send or not run.may_send:
         return False
     is_unattended = batch.schedule is not None and run.status == Status.HELD
-    return is_unattended or run.status in (Status.QUEUED, Status.RUNNING)
+    return is_unattended or run.is_release_due or run.status in (Status.QUEUED, Status.RUNNING)

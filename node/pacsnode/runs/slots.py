@@ -1,4 +1,4 @@
-"""Bringing a study's slots in line with its plans."""
+"""Bringing a study's slots in line with the plans that matching made."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,20 +7,24 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from pacsnode.config.schedules import State
+from pacsnode.matching.job import Job
 from pacsnode.matching.plans import Plan
 from pacsnode.matching.same_day import OTHER_STUDY
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Reason
-from pacsnode.runs import deliveries, holds, removed, send_policy
+from pacsnode.runs import lifecycle, send_policy
 from pacsnode.runs.staleness import Method, matching_key
 from pacsnode.states import Status
-from pacsnode.store import agenda, audit
-from pacsnode.store.index.tables import DeliveryState, Run, Slot, Study
+from pacsnode.store import integrity, queues
+from pacsnode.store.index.tables import Run, Sending, Slot, Study
 from pacsnode.store.index.tables.batches import OPEN, Item, Replacement, Stage
 from pacsnode.store.index.tables.runs import NothingToDo
+from pacsnode.store.queues import Workflow
 
 _REPLACED = Reason("replaced", "The study's inputs changed, and another run took its place.")
-_REPROCESSED = Reason("reprocessed", "It was reprocessed, and another run took its place.")
+_REPROCESSED = Reason(
+    send_policy.REPROCESSED, "It was reprocessed, and another run took its place."
+)
 _GONE = Reason("inputs_gone", "The study no longer has the inputs that this run was for.")
 _PARTIAL = Reason(
     "partly_retrieved",
@@ -32,37 +36,38 @@ _PARTIAL = Reason(
 def reconcile(
     session: Session, study: Study, plans: Sequence[Plan], profiles: Mapping[str, Profile]
 ) -> None:
-    """Only the slots of `profiles` are touched, not those of one that is switched off."""
+    """Fill, replace and empty the slots of `profiles`. Call `lifecycle.review` afterwards."""
     if _is_partly_retrieved(session, study):
-        _wait_for_the_rest(session, study, plans)
+        _wait_for_the_rest(session, study, plans, profiles)
         return
     item = session.scalar(select(Item).filter_by(study_id=study.id, stage=Stage.MATCHING))
     is_live = item is None or item.revision != study.revision
     if item and not is_live:
-        profiles = {name: each for name, each in profiles.items() if name in item.why}
+        profiles = {name: profile for name, profile in profiles.items() if name in item.why}
         plans = [plan for plan in plans if plan.profile in profiles]
     slots = {(slot.profile, slot.target): slot for slot in study.slots if slot.profile in profiles}
     for plan in plans:
         slot = slots.pop((plan.profile, plan.target), None) or _new_slot(session, study, plan)
-        _update(session, slot, plan, item if item and plan.profile in item.why else None, is_live)
+        asking = item if item and plan.profile in item.why else None
+        _update(session, slot, plan, profiles[plan.profile], asking, is_live)
     # A plugin that does not load can say nothing of its earlier results.
     broken = {plan.profile for plan in plans if plan.status is Status.FAILED}
     for slot in slots.values():
-        if (run := slot.current) and not (run.has_result and slot.profile in broken):
+        run = slot.current
+        if run and not (run.has_result and slot.profile in broken):
             status = Status.SUPERSEDED if run.has_result else Status.CANCELLED
-            _vacate(run, status, _why_gone(study, slot.profile))
-            if is_live:
-                deliveries.withdraw(run)
+            lifecycle.vacate(session, run, status, _why_gone(study, slot.profile))
+            _outdate_published(session, slot, None)
     _note_idle_profiles(session, study, plans, profiles)
     if item:
         item.set(Stage.RUNNING)
 
 
 def _why_gone(study: Study, profile: str) -> Reason:
-    """A run that has moved to the day's other study says which that is."""
-    for each in study.overview.get("profiles", []):
-        if each["profile"] == profile and each["reason"] and each["reason"]["code"] == OTHER_STUDY:
-            return Reason(**each["reason"])
+    """A run that has moved to the day's other study says which study that is."""
+    for entry in study.overview.get("profiles", []):
+        if entry["profile"] == profile and (entry["reason"] or {}).get("code") == OTHER_STUDY:
+            return Reason(**entry["reason"])
     return _GONE
 
 
@@ -73,16 +78,20 @@ def _is_partly_retrieved(session: Session, study: Study) -> bool:
     return session.scalar(holding.where(in_force).limit(1)) is not None
 
 
-def _wait_for_the_rest(session: Session, study: Study, plans: Sequence[Plan]) -> None:
+def _wait_for_the_rest(
+    session: Session, study: Study, plans: Sequence[Plan], profiles: Mapping[str, Profile]
+) -> None:
     known = {(slot.profile, slot.target) for slot in study.slots}
     for plan in plans:
         if (plan.profile, plan.target) not in known:
             waiting = replace(plan, status=Status.WAITING, job=None, reason=_PARTIAL)
-            _fill(session, _new_slot(session, study, plan), waiting, False, _REPLACED)
+            slot = _new_slot(session, study, plan)
+            _fill(session, slot, waiting, profiles[plan.profile], Sending.NEVER, _REPLACED)
 
 
 def _new_slot(session: Session, study: Study, plan: Plan) -> Slot:
-    session.add(slot := Slot(study=study, profile=plan.profile, target=plan.target))
+    slot = Slot(study=study, profile=plan.profile, target=plan.target)
+    session.add(slot)
     return slot
 
 
@@ -97,35 +106,54 @@ def _note_idle_profiles(
     )
 
 
-def _update(session: Session, slot: Slot, plan: Plan, item: Item | None, is_live: bool) -> None:
+def _update(
+    session: Session, slot: Slot, plan: Plan, profile: Profile, item: Item | None, is_live: bool
+) -> None:
     """`item` is there if a batch asks for the slot. A live change goes before that."""
-    old, send = slot.current, bool(item and item.batch.send)
+    old = slot.current
     stands = old is not None and _stands(old, plan)
     if is_live and not stands:
-        may_send = send or send_policy.is_allowed(session, slot, plan.job)
-        new = _fill(session, slot, plan, may_send, _REPLACED)
-        if new.status != Status.COMPLETE and send_policy.outdates_published(slot, plan.job):
-            deliveries.withdraw(new)
+        sending = send_policy.for_live_change(session, slot, plan.job)
+        sending = Sending.NOW if item and item.batch.send else sending
+        new = _fill(session, slot, plan, profile, sending, _REPLACED)
+        _outdate_published(session, slot, plan.job)
     elif is_live and old and send_policy.has_sender_caught_up(session, old):
-        new = _allow_sending(session, old)
+        new, old.sending = old, Sending.NOW
     elif item and old and send_policy.would_lose(item.batch, old):
         return
     elif item and (old is None or not stands or _is_asked_for(old, plan, item.batch.states)):
-        new = _fill(session, slot, plan, send, _REPROCESSED)
+        sending = send_policy.for_batch(item.batch, slot)
+        new = _fill(session, slot, plan, profile, sending, _REPROCESSED)
     elif item and old and not old.may_send and State.UNSENT in item.batch.states:
-        new = _allow_sending(session, old)
+        new, old.sending = old, Sending.NOW
     else:
         return
     if item:
         session.add(Replacement(item=item, old=None if old is new else old, new=new))
 
 
+def _outdate_published(session: Session, slot: Slot, job: Job | None) -> None:
+    """Stop a result that was only reprocessed and is still on its way, if its inputs changed."""
+    for release in slot.published[-1:]:
+        is_on_its_way = release.run.reason_code == send_policy.REPROCESSED
+        if (
+            is_on_its_way
+            and not release.run.is_current
+            and send_policy.outdates_published(slot, job)
+        ):
+            lifecycle.vacate(session, release.run, Status.SUPERSEDED, _REPLACED)
+
+
 def _stands(run: Run, plan: Plan) -> bool:
     """A new model, version or parameter leaves a result standing; new inputs replace it."""
-    if plan.job is None:
-        same = run.key is None and (run.status, run.reason) == (plan.status, plan.reason)
-        return same or (run.has_result and plan.status is Status.FAILED)
-    return send_policy.has_inputs_of(run, plan.job) if run.has_result else run.key == plan.job.key
+    if run.has_result:
+        if plan.job is None:
+            return plan.status is Status.FAILED
+        return send_policy.has_inputs_of(run, plan.job)
+    if plan.job:
+        return run.key == plan.job.key and run.reason_code != integrity.DAMAGED
+    is_same = run.key is None and (run.status, run.reason) == (plan.status, plan.reason)
+    return is_same or run.status == Status.CANCELLED
 
 
 def _is_asked_for(run: Run, plan: Plan, states: Sequence[str]) -> bool:
@@ -135,77 +163,34 @@ def _is_asked_for(run: Run, plan: Plan, states: Sequence[str]) -> bool:
     return is_stale and State.STALE in states and run.status != Status.REJECTED
 
 
-def _fill(session: Session, slot: Slot, plan: Plan, may_send: bool, cause: Reason) -> Run:
-    """Give a slot the run that a plan calls for. What earlier runs have to deliver is left be."""
+def _fill(
+    session: Session, slot: Slot, plan: Plan, profile: Profile, sending: Sending, cause: Reason
+) -> Run:
+    """Give a slot the run that a plan calls for. A waiting run goes on under its own number."""
     run, job = slot.current, plan.job
-    earlier = next(
-        (each for each in slot.runs if job and each.has_result and each.key == job.key), None
-    )
+    earlier = next((e for e in slot.runs if job and e.has_result and e.key == job.key), None)
     if run and (earlier or run.status != Status.WAITING):
-        _vacate(run, Status.CANCELLED if run.status == Status.WAITING else Status.SUPERSEDED, cause)
-        if earlier:  # which may be the only run to show that an approval is awaited
-            run.may_send |= send_policy.awaits_approval(slot)
+        status = Status.CANCELLED if run.status == Status.WAITING else Status.SUPERSEDED
+        lifecycle.vacate(session, run, status, cause)
         run = None
     if earlier:
-        _revive(session, earlier, may_send)
+        earlier.sending = send_policy.for_revived(earlier, sending)
+        lifecycle.revive(earlier, profile.settings.review)
         return earlier
     if run is None:
-        session.add(run := Run(slot=slot, is_current=True))
-    run.subject, run.may_send = plan.subject, may_send
-    run.set(plan.status, plan.reason)
+        run = Run(slot=slot, is_current=True)
+        session.add(run)
+    run.subject, run.sending = plan.subject, sending
+    assign(run, job)
+    lifecycle.transition(session, run, plan.status, plan.reason)
+    if job:
+        session.flush()
+        queues.enqueue(session, Workflow.RUN, run.id, slot.study.priority)
+    return run
+
+
+def assign(run: Run, job: Job | None) -> None:
+    """Give a run its job, with the keys and columns that follow from it."""
     run.job = job.to_json() if job else None
     run.key, run.measure_key = (job.key, job.measure_key) if job else (None, None)
     (Method.of_job(job) if job else Method()).stamp(run)
-    if job:
-        session.flush()
-        agenda.schedule(session, "run", run.id)
-    return run
-
-
-def _vacate(run: Run, status: Status, reason: Reason) -> None:
-    run.is_current = False
-    if run.status != Status.REJECTED:
-        run.set(status, reason)
-
-
-def retire(run: Run, status: Status, reason: Reason) -> None:
-    _vacate(run, status, reason)
-    deliveries.withdraw_releases(run.releases)
-
-
-def _revive(session: Session, run: Run, may_send: bool) -> None:
-    """Make an earlier result current again, without computing it again."""
-    run.is_current = True
-    if run.status == Status.REJECTED:
-        return
-    published = run.slot.published
-    if published and published[-1].run is run and not holds.doubt(run):  # nothing went out since
-        run.set(Status.COMPLETE)
-        if may_send:
-            deliveries.resend(session, published[-1], DeliveryState.WITHDRAWN)
-        run.may_send = all(e.state != DeliveryState.WITHDRAWN for e in published[-1].deliveries)
-    else:
-        run.may_send = may_send
-        _queue(session, run)
-
-
-def _allow_sending(session: Session, run: Run) -> Run:
-    run.may_send = True
-    if run.status == Status.COMPLETE:  # a held one goes when it is approved
-        _queue(session, run)
-    return run
-
-
-def _queue(session: Session, run: Run) -> None:
-    run.set(Status.QUEUED)
-    agenda.schedule(session, "run", run.id)
-
-
-def try_again(session: Session, run: Run, by: str) -> str:
-    """Empty the slot of a run without a result, for the next match to fill. Returns a sentence."""
-    removed.check_images(session, run, "tried again")
-    audit.record(session, "retried", by, run)
-    message = f"It was tried again. {run.reason_message or ''}".strip()
-    retire(run, Status.SUPERSEDED, Reason("retried", message))
-    agenda.study_changed(session, run.slot.study)
-    return f"The study will be matched again, and a new run will replace run {run.id}."

@@ -7,7 +7,7 @@ from pacsnode.execution.study_matching import StoredStudy
 from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.stack import Role
 from pacsnode.matching.supplied import Supplied
-from pacsnode.runs import holds
+from pacsnode.runs import lifecycle
 from pacsnode.store import Store, integrity
 from pacsnode.store.index import tables
 from pacsnode.store.index.tables import Instance, Matrix, Study
@@ -28,7 +28,7 @@ def stored(store: Store, session: Session, study: Study) -> StoredStudy:
             clinical_values(session, study),
             roles_set(study),
             study.choices.get("uses", {}),
-            frozenset(each for each in holds.rejections(study) if isinstance(each, tuple)),
+            lifecycle.history_of(study).rejected_ids,
             {each.name: each.rows for each in matrices},
         ),
         integrity.reason(damaged) if damaged else None,

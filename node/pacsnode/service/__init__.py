@@ -1,1 +1,1 @@
-"""A running node or worker: its jobs, its chores and its health."""
+"""A running node or worker: its workflows, its heartbeat, its periodic work and its health."""

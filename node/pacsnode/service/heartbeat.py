@@ -1,5 +1,7 @@
-"""Being one of a store's running processes: saying so, and noticing when another no longer does."""
+"""The heartbeat: each process says that it lives and with which profiles, and watches the rest."""
 
+import hashlib
+import json
 import logging
 import os
 import socket
@@ -14,7 +16,11 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from pacsnode.config import NodeSettings
+from pacsnode import __version__
+from pacsnode.config import Config, NodeSettings
+from pacsnode.imaging import REVISION
+from pacsnode.imaging.vendors import site_files
+from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Failed, Problem, UsageError
 from pacsnode.store import Store, workers
 from pacsnode.store.index import clock
@@ -27,6 +33,22 @@ Kind = Literal["node", "worker"]
 _BEATS_IN_A_TIMEOUT = 12
 _TOLERATED_SKEW_S = 10
 _LAST_BEAT_S = 3
+_OF_THE_MACHINE = {"time_limit_seconds", "memory_limit_mb"}
+
+
+def fingerprints(config: Config, profiles: Mapping[str, Profile], volume: str) -> dict[str, str]:
+    """Hash what must be the same on two machines for either to carry out a profile's runs."""
+    node = config.node
+    vendors = [each.read_bytes().hex() for each in site_files(node.vendor_profiles)]
+    site = [volume, str(node.data_dir), node.institution, vendors]
+
+    def digest(profile: Profile) -> str:
+        versions = __version__, REVISION, profile.analysis and profile.analysis.version
+        settings = profile.settings.model_dump(mode="json", exclude=_OF_THE_MACHINE)
+        text = json.dumps([site, versions, settings], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    return {name: digest(profile) for name, profile in profiles.items()}
 
 
 class Watch:
@@ -60,6 +82,12 @@ class Member:
         """What `compare` last found."""
         self._store, self._settings, self._profiles = store, settings, dict(profiles)
         self._started_at: float | None = None
+        self._has_rejoined = False
+
+    def has_rejoined(self) -> bool:
+        """Tell, once, that the others took this process for lost and it has joined again."""
+        answer, self._has_rejoined = self._has_rejoined, False
+        return answer
 
     def compare(self, session: Session) -> frozenset[str] | None:
         """The profiles in which this differs from the newest node, or None until it sees one."""
@@ -140,6 +168,7 @@ class Member:
                     log.warning("worker_lost worker=%s", row.name)
         if not is_known:
             self._join()
+            self._has_rejoined = True
             log.warning("rejoined reason=taken_for_lost worker=%s", self.name)
 
     @contextmanager

@@ -1,37 +1,41 @@
-"""A running node: the store, the listener and the jobs, started and stopped together."""
+"""A running node: the store, the listener and the workflows, started and stopped together."""
 
 import logging
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 
 from pacsnode.config import Config
-from pacsnode.delivery import commitment
-from pacsnode.delivery.sending import deliver
+from pacsnode.delivery import commitment, webhook
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.network.storage_scp import listening
 from pacsnode.plugins.profiles import Profile
+from pacsnode.runs import lifecycle
 from pacsnode.runs.context import Context
-from pacsnode.service import dispatch, periodic
-from pacsnode.service.fingerprints import fingerprints
-from pacsnode.service.heartbeat import Kind, Member
-from pacsnode.service.steps import Steps
+from pacsnode.service import workflows
+from pacsnode.service.analysis import PROFILE_OFF
+from pacsnode.service.executor import executing
+from pacsnode.service.heartbeat import Kind, Member, fingerprints
+from pacsnode.service.periodic import Scheduler
 from pacsnode.states import Status
-from pacsnode.store import Store, agenda
-from pacsnode.store.index import clock
-from pacsnode.store.index.tables import Delivery, DeliveryState, Run, Study, Task
+from pacsnode.store import Store, queues
+from pacsnode.store.index.tables import Run, Slot
 from pacsnode.store.ingest.intake import Intake
 
 log = logging.getLogger(__name__)
 
+_CLOCK_JUMP_S = 10
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Node(Context):
+    """A node's context, with the port on which it takes DICOM."""
+
     port: int
 
 
@@ -39,6 +43,7 @@ class Node(Context):
 def running(
     config: Config, profiles: Mapping[str, Profile], batch: int | None = None
 ) -> Iterator[Node]:
+    """Run a node with its listener for the length of the block."""
     settings, names = config.node, config.node.allowed_peers
     allowed = None if names is None else [config.peers[name] for name in names]
     with working(config, profiles, batch=batch) as context:
@@ -46,18 +51,18 @@ def running(
         intake = Intake(context.store, settings)
         reports = partial(commitment.record, context.store)
         with listening(settings, allowed, lambda *sent: intake.add(*sent).reason, reports) as port:
-            yield Node(config, context.store, profiles, context.stopping, port)
+            yield Node(**vars(context), port=port)
 
 
 @contextmanager
 def working(
     config: Config, profiles: Mapping[str, Profile], kind: Kind = "node", batch: int | None = None
 ) -> Iterator[Context]:
-    """A node without a listener, or a worker, which only carries out runs. Once in a process.
+    """Run a node without a listener, or a worker, which only analyses. A process does this once.
 
     With `batch`, it stands in for a node only for that batch's sake.
     """
-    settings, stopping = config.node, threading.Event()
+    settings = config.node
     VendorProfiles(settings.vendor_profiles)  # a mistake in one should stop the start, not each run
     for profile in profiles.values():
         if profile.problem:
@@ -68,45 +73,53 @@ def working(
             stack.enter_context(store.serving())
         member = Member(store, settings, kind, fingerprints(config, profiles, store.volume))
         stack.enter_context(member.present())
-        steps = Steps(config, store, profiles, stopping, member)
-        handlers: dispatch.Handlers = {
-            "match": lambda study: steps.match(int(study)),
-            "run": lambda run: steps.run(int(run)),
-            "deliver": lambda destination: deliver(config, store, destination, stopping),
-        }
+        context = Context(config, store, profiles, threading.Event(), member.name)
+        plans: list[Callable[[], None]] = []
         if kind == "node":
             store.clear_scratch()
-            _resume(store, config, profiles)
+            plans.append(partial(workflows.resume, context))
             if store.sending_paused.exists():
                 log.warning("sending_paused reason=restored: `pacsnode resume` ends the pause")
-        stack.enter_context(dispatch.dispatching(store, member, handlers, stopping))
-        if kind == "node":
-            stack.enter_context(periodic.doing(steps, lambda: not member.differs, batch))
-        yield steps
+        if kind == "node" and batch is None:
+            follow_settings(context)
+            scheduler = Scheduler(context)
+            stack.callback(scheduler.stop)
+            plans.append(scheduler.start)
+        planner = _Planner(plans)
+        planner.plan()
+        stack.enter_context(executing(context, member, batch, planner.follow_clock))
+        yield context
 
 
-def _resume(store: Store, config: Config, profiles: Mapping[str, Profile]) -> None:
-    """Put whatever is unfinished on the agenda, so that even a lost job queue loses no work.
+def follow_settings(context: Context) -> None:
+    """Act on what has changed in the configuration and the plugins since the last start."""
+    with context.store.writing() as session:
+        webhook.subscribe(session, context.config.webhook)
+        runs = select(Run).filter_by(is_current=True).join(Slot)
+        waiting = runs.where(Run.status == Status.WAITING, Slot.profile.not_in(context.profiles))
+        for run in session.scalars(waiting).all():
+            lifecycle.vacate(session, run, Status.CANCELLED, PROFILE_OFF)
+        failed = runs.where(Run.reason_code.in_(["plugin_broken", "plugin_changed"]))
+        for run in session.scalars(failed.where(Run.status == Status.FAILED)).all():
+            profile = context.profiles.get(run.slot.profile)
+            if profile and not profile.problem:
+                queues.study_changed(session, run.slot.study)
 
-    Runs that a process holds are left to it; the dispatcher frees those whose holder is gone.
-    """
-    with store.writing() as session:
-        # A sender that the stop cut off gets a whole quiet period to finish its study.
-        quiet_until = clock.now(session) + config.node.quiet_seconds
-        session.execute(update(Task).filter_by(kind="match").values(due_at=quiet_until))
-        unmatched = select(Study).where(Study.revision != Study.matched_revision)
-        for study in session.scalars(unmatched).all():
-            agenda.schedule(session, "match", study.id, config.node.quiet_seconds)
-        for run_id in session.scalars(
-            select(Run.id).filter_by(status=Status.QUEUED, worker=None)
-        ).all():
-            agenda.schedule(session, "run", run_id)
-        mendable = Run.reason_code.in_(["plugin_broken", "plugin_changed"])
-        for run in session.scalars(
-            select(Run).filter_by(status=Status.FAILED).where(mendable)
-        ).all():
-            if (profile := profiles.get(run.slot.profile)) and not profile.problem:
-                agenda.study_changed(session, run.slot.study)
-        pending = update(Delivery).filter_by(state=DeliveryState.PENDING).values(due_at=time.time())
-        for destination in set(session.scalars(pending.returning(Delivery.destination))):
-            agenda.schedule(session, "deliver", destination)
+
+class _Planner:
+    """It plans all timed work at the start, and again when the clock has jumped."""
+
+    def __init__(self, plans: list[Callable[[], None]]) -> None:
+        self._plans, self._offset_s = plans, 0.0
+
+    def plan(self) -> None:
+        offset_s = time.time() - time.monotonic()
+        for plan in self._plans:
+            plan()
+        self._offset_s = offset_s
+
+    def follow_clock(self) -> None:
+        jump_s = time.time() - time.monotonic() - self._offset_s
+        if abs(jump_s) > _CLOCK_JUMP_S:
+            log.warning("clock_jumped seconds=%d", jump_s)
+            self.plan()

@@ -1,76 +1,109 @@
-"""What a node does again and again. Each chore keeps its state in the index."""
+"""Firing the schedules and the periodic work, with APScheduler.
 
-import threading
+A firing only enqueues a workflow whose ID is its name and its time. So the work is done once,
+however many machines fire.
+"""
+
+import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import partial
 
-from pacsnode.batches import reprocessing, retrieval, schedules
-from pacsnode.delivery import commitment, webhook
+from apscheduler.schedulers.background import BackgroundScheduler
+from apscheduler.triggers.base import BaseTrigger
+
+from pacsnode.batches import schedules
 from pacsnode.runs.context import Context
 from pacsnode.service import retention
-from pacsnode.service.dispatch import report
-from pacsnode.store import integrity
+from pacsnode.store import integrity, queues
+from pacsnode.store.queues import Workflow
 
-Chore = Callable[[Context], None]
+log = logging.getLogger(__name__)
 
-_LAST_ROUND_S = 3
-
-
-def _chores(batch: int | None) -> list[tuple[str, Chore, float]]:
-    """Each with its name and its pause in seconds.
-
-    A command that stands in for a node may be trying settings out, so it does only its own batch:
-    a schedule must not send, nor retention delete, on the strength of them.
-    """
-    of_batches: list[tuple[str, Chore, float]] = [
-        ("reprocessing", partial(reprocessing.advance, only=batch), 0.5),
-        ("retrieval", partial(retrieval.advance, only=batch), 1),
-    ]
-    if batch is not None:
-        return of_batches
-    return [
-        *of_batches,
-        ("schedules", schedules.fire, 1),
-        ("commitment", commitment.advance, 1),
-        ("webhook", webhook.announce, 1),
-        ("retention", retention.sweep, 600),
-        ("scrub", lambda context: integrity.scrub(context.store), integrity.SCRUB_PERIOD_S),
-        ("index_check", lambda context: context.store.database.check(), 24 * 3600),
-    ]
+_KEEP_FINISHED_S = 600
+_RETRY_S = 15
 
 
-@contextmanager
-def doing(context: Context, is_up_to_date: Callable[[], bool], batch: int | None) -> Iterator[None]:
-    """Each has a thread, so that a stalled peer holds up no other.
-
-    A node leaves them to a newer one whose profiles differ, or each would undo the other's work.
-    """
-    threads = [
-        threading.Thread(target=_repeat, args=(context, is_up_to_date, *each), daemon=True)
-        for each in _chores(batch)
-    ]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        context.stopping.set()
-        deadline = time.monotonic() + _LAST_ROUND_S
-        for thread in threads:
-            thread.join(max(deadline - time.monotonic(), 0))
-
-
-def _repeat(
-    context: Context, is_up_to_date: Callable[[], bool], name: str, chore: Chore, pause_s: float
-) -> None:
+def _forget_finished(context: Context) -> None:
+    client = queues.client(context.store.database.engine)
     while not context.stopping.is_set():
-        try:
-            if is_up_to_date():
-                with context.store.exclusively(name) as is_mine:
-                    if is_mine:
-                        chore(context)
-        except Exception as error:  # noqa: BLE001 - the next round tries again
-            context.stopping.wait(report(f"chore_failed chore={name}", error))
-        context.stopping.wait(pause_s)
+        with context.store.reading() as session:
+            ids = queues.finished(session, time.time() - _KEEP_FINISHED_S, limit=500)
+        if not ids:
+            return
+        client.delete_workflows(ids)
+
+
+_TASKS: dict[str, tuple[Callable[[Context], None], int]] = {
+    "retention": (retention.sweep, 600),
+    "scrub": (lambda context: integrity.scrub(context.store), integrity.SCRUB_PERIOD_S),
+    "index_check": (lambda context: context.store.database.check(), 24 * 3600),
+    "finished_workflows": (_forget_finished, 600),
+}
+"""Each task with its period in seconds."""
+
+
+def carry_out(context: Context, name: str) -> None:
+    """Do one periodic task."""
+    _TASKS[name][0](context)
+
+
+class _Trigger(BaseTrigger):  # type: ignore[misc]
+    def __init__(self, next_time: Callable[[float], float]) -> None:
+        self._next_time = next_time
+
+    def get_next_fire_time(self, previous: datetime | None, now: datetime) -> datetime:
+        """Count from now, so that firings which were missed are made up only once."""
+        return datetime.fromtimestamp(self._next_time(max(previous or now, now).timestamp()), UTC)
+
+
+class Scheduler:
+    """The timers of one node."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._scheduler = BackgroundScheduler(
+            timezone=UTC, job_defaults={"misfire_grace_time": None}
+        )
+
+    def start(self) -> None:
+        """Do each task now, make up what was missed, and plan from the present time."""
+        context, scheduler = self._context, self._scheduler
+        schedules.set_timers(context)
+        schedules.fire_due(context)
+        with context.store.writing() as session:
+            for name in _TASKS:
+                queues.enqueue(session, Workflow.PERIODIC, name)
+        scheduler.remove_all_jobs()
+        for schedule in context.config.schedules.values():
+            scheduler.add_job(self._fire, _Trigger(schedule.next_time), [schedules.fire_due])
+        for name, (_, period_s) in _TASKS.items():
+            trigger = _Trigger(partial(_next_multiple, period_s))
+            scheduler.add_job(self._fire, trigger, [partial(_enqueue, name, period_s)])
+        if not scheduler.running:
+            scheduler.start()
+
+    def stop(self) -> None:
+        """Fire nothing more."""
+        if self._scheduler.running:
+            self._scheduler.shutdown(wait=False)
+
+    def _fire(self, firing: Callable[[Context], None]) -> None:
+        while not self._context.stopping.is_set():
+            try:
+                firing(self._context)
+                return
+            except Exception:  # a full disk or an outage must not lose a night's schedule
+                log.exception("firing_failed")
+                self._context.stopping.wait(_RETRY_S)
+
+
+def _next_multiple(period_s: int, after: float) -> float:
+    return (after // period_s + 1) * period_s
+
+
+def _enqueue(name: str, period_s: int, context: Context) -> None:
+    moment = int(time.time() // period_s * period_s)
+    with context.store.writing() as session:
+        queues.enqueue(session, Workflow.PERIODIC, name, once_for=moment)

@@ -88,7 +88,7 @@ def _is_needed(study: type[Study]) -> ColumnElement[bool]:
         (study.revision != study.matched_revision)
         | (study.matched_revision == 0)  # as after `reindex`
         | study.is_match_deferred
-        | runs.where(Run.status.in_(_OPEN)).exists()
+        | runs.where(Run.status.in_(_OPEN) | Run.is_release_due).exists()
         | study.id.in_(delivering.where(unsafe))
         | items.where(batches.Item.study_id == study.id).exists()
         | items.where(batches.Item.study_uid == study.uid).exists()

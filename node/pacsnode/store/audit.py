@@ -6,7 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from pacsnode.store import Store
-from pacsnode.store.index.tables import Run, Study
+from pacsnode.store.index.tables import Run, Study, Verdict
 from pacsnode.store.index.tables.audit import AuditEntry
 from pacsnode.store.queries import iso
 
@@ -37,7 +37,7 @@ def entries(
 ) -> list[dict[str, Any]]:
     """Newest first. For the next page, give the last entry's `id` as `before_id`.
 
-    `study_uid` and `accession_number` are looked up, and so are None once the study is purged.
+    A study's UID and accession number and a verdict's reason are looked up, so a purge ends them.
     """
     wanted = {"action": action, "actor": actor, "study_id": study_id, "run_id": run_id}
     query = select(AuditEntry, Study.uid, Study.accession)
@@ -53,7 +53,7 @@ def entries(
         query = query.where(AuditEntry.id < before_id)
     with store.reading() as session:
         found = session.execute(query.order_by(AuditEntry.id.desc()).limit(limit))
-        return [_describe(*each) for each in found]
+        return [_describe(session, *row) for row in found.all()]
 
 
 def actions(store: Store) -> list[str]:
@@ -62,7 +62,10 @@ def actions(store: Store) -> list[str]:
         return sorted(session.scalars(select(AuditEntry.action).distinct()))
 
 
-def _describe(entry: AuditEntry, uid: str | None, accession: str | None) -> dict[str, Any]:
+def _describe(
+    session: Session, entry: AuditEntry, uid: str | None, accession: str | None
+) -> dict[str, Any]:
+    verdict = session.get(Verdict, entry.detail["verdict"]) if "verdict" in entry.detail else None
     return {
         "id": entry.id,
         "at": iso(entry.at),
@@ -72,5 +75,5 @@ def _describe(entry: AuditEntry, uid: str | None, accession: str | None) -> dict
         "study_uid": uid,
         "accession_number": accession,
         "run_id": entry.run_id,
-        "detail": entry.detail,
+        "detail": entry.detail | ({"reason": verdict.reason} if verdict and verdict.reason else {}),
     }

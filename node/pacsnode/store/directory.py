@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session
 
 from pacsnode.config import NodeSettings
 from pacsnode.problems import Failed, UsageError
-from pacsnode.store import files
+from pacsnode.store import files, queues
 from pacsnode.store.index import clock, tables
 from pacsnode.store.index.database import Database
 from pacsnode.store.index.sqlite import DAMAGE_MARK, INDEX_DAMAGED, Sqlite
@@ -25,6 +25,7 @@ from pacsnode.store.index.tables.workers import Worker
 _FOLDERS = ("set-aside", "images", "regions", "runs", "releases", "models", "scratch")
 _VOLUME = "volume-id"
 """Marks a directory whose index is in PostgreSQL."""
+_OF_EXECUTOR = "executor-"
 _DAY_S = 24 * 3600
 
 
@@ -97,12 +98,20 @@ class Store:
         return self.database.exclusively(name)
 
     @contextmanager
-    def workspace(self) -> Iterator[Path]:
-        folder = Path(mkdtemp(dir=self.scratch))
+    def workspace(self, executor: str = "") -> Iterator[Path]:
+        """Give a scratch folder for a block. That of an `executor` also goes if it is killed."""
+        parent = self.scratch / f"{_OF_EXECUTOR}{executor}" if executor else self.scratch
+        parent.mkdir(exist_ok=True)
+        folder = Path(mkdtemp(dir=parent))
         try:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+    def executor_folders(self) -> dict[str, Path]:
+        """Return the folders that hold the workspaces of nodes and workers, by their names."""
+        folders = self.scratch.glob(f"{_OF_EXECUTOR}*")
+        return {folder.name.removeprefix(_OF_EXECUTOR): folder for folder in folders}
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -131,11 +140,9 @@ class Store:
 
     def clear_scratch(self) -> None:
         """Remove what a crash left half written."""
-        # A command may be at work, or another machine at a run of the longest time limit.
-        life_s = (8 if self.is_shared else 1) * _DAY_S
-        for path in self.scratch.iterdir():
+        for path in set(self.scratch.iterdir()) - set(self.executor_folders().values()):
             with suppress(FileNotFoundError):
-                if time.time() - path.stat().st_mtime > life_s:
+                if time.time() - path.stat().st_mtime > _DAY_S:  # a command may be at work
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     def make_image_folders(self) -> None:
@@ -158,11 +165,13 @@ class Store:
         return path.read_text()
 
     def _migrate(self, repairs: bool) -> None:
-        with self.database.engine.connect() as connection:
-            known = inspect(connection).has_table("alembic_version")
-            found = known and connection.scalar(text("SELECT version_num FROM alembic_version"))
-        if found == tables.REVISION:
-            return
+        engine = self.database.engine
+        with engine.connect() as connection:
+            has_table = inspect(connection).has_table
+            query = text("SELECT version_num FROM alembic_version")
+            found = has_table("alembic_version") and connection.scalar(query)
+            if found == tables.REVISION and has_table("workflow_status", queues.schema_of(engine)):
+                return
         if not (found or repairs) and any(self.root.glob("images/*/*.dcm")):
             raise Failed(
                 INDEX_DAMAGED,
@@ -177,6 +186,7 @@ class Store:
             )
         from pacsnode.store.index import migrations  # Alembic is slow to import and seldom needed
 
+        queues.install(engine)
         with self.writing() as session:
             migrations.upgrade(session.connection())
 

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from pacsnode.store import Store
+from pacsnode.store import Store, queues
 from pacsnode.store.index.tables import (
     Delivery,
     DeliveryState,
@@ -14,8 +14,8 @@ from pacsnode.store.index.tables import (
     ResultObject,
     Run,
     Slot,
-    Task,
 )
+from pacsnode.store.queues import Workflow
 
 _MOST_FAILING = 50
 
@@ -34,7 +34,8 @@ def deliveries_by_state(session: Session) -> list[tuple[str, str, int]]:
 
 
 def studies_settling(session: Session) -> int:
-    return session.scalar(select(func.count(Task.id)).filter_by(kind="match")) or 0
+    rows = queues.unfinished(session, Workflow.SETTLE, Workflow.MATCH)
+    return len({queues.subject_of(row.workflow_uuid) for row in rows})
 
 
 def failing_deliveries(session: Session) -> list[dict[str, Any]]:

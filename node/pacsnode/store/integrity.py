@@ -22,8 +22,7 @@ from sqlalchemy.orm import Session
 from pacsnode.imaging import versions
 from pacsnode.imaging.instances import read_instance
 from pacsnode.problems import Needs, Reason, Refused
-from pacsnode.states import Status
-from pacsnode.store import Store, agenda, audit
+from pacsnode.store import Store, audit, queues
 from pacsnode.store.index.tables import (
     FormerRegionFile,
     Instance,
@@ -258,10 +257,6 @@ def _is_restored_image(store: Store, session: Session, path: str) -> bool:
 
 
 def _free_runs(session: Session) -> None:
-    waiting = select(Run).filter_by(status=Status.WAITING, is_current=True, reason_code=DAMAGED)
-    for run in session.scalars(waiting).all():
-        if run.key:
-            run.set(Status.QUEUED)
-            agenda.schedule(session, "run", run.id)
-        else:
-            agenda.study_changed(session, run.slot.study)
+    waiting = select(Run).filter_by(is_current=True, reason_code=DAMAGED)
+    for study in {run.slot.study for run in session.scalars(waiting)}:
+        queues.study_changed(session, study)

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from pacsnode.problems import UsageError
 from pacsnode.states import Status
-from pacsnode.store import Store
+from pacsnode.store import Store, queues
 from pacsnode.store.index.tables import (
     Delivery,
     DeliveryState,
@@ -23,7 +23,6 @@ from pacsnode.store.index.tables import (
     Slot,
     StoredFile,
     Study,
-    Task,
 )
 
 
@@ -108,7 +107,19 @@ def describe_run(store: Store, run: Run) -> dict[str, Any]:
         "study_id": study.id,
         **identity(study),
         "created": iso(run.created_at),
-        "reviewer": run.reviewer,
+        "reviewer": run.verdicts[-1].name if run.verdicts else None,
+        "verdicts": [
+            {
+                "verdict": "approved" if verdict.is_approval else "rejected",
+                "by": verdict.name,
+                "at": iso(verdict.at),
+                "reason": verdict.reason,
+            }
+            for verdict in run.verdicts
+        ],
+        "edition": run.edition,
+        "sending": run.sending,
+        "is_release_due": run.is_release_due,
         "may_send": run.may_send,
         "folder": str(store.root / release.folder) if release else None,
         "deliveries": [
@@ -144,8 +155,8 @@ def describe_study(store: Store, session: Session, study: Study) -> dict[str, An
     """All that answers "why is there no result?"."""
     versions = select(Instance.is_current, func.count()).filter_by(study_id=study.id)
     counts = Counter(dict(session.execute(versions.group_by(Instance.is_current)).all()))
-    match = session.scalar(select(Task).filter_by(kind="match", subject=str(study.id)))
     runs = sorted((run for slot in study.slots for run in slot.runs), key=lambda run: run.id)
+    places = _places_in_queue(session) if any(r.status == Status.QUEUED for r in runs) else {}
     return {
         "id": study.id,
         **identity(study),
@@ -153,7 +164,7 @@ def describe_study(store: Store, session: Session, study: Study) -> dict[str, An
         "instances": counts[True],
         "other_versions": counts[False],
         "is_matched": study.revision == study.matched_revision,
-        "match_due": iso(match.due_at) if match else None,
+        "match_due": iso(study.quiet_until) if study.quiet_until else None,
         "images_removed": iso(study.images_removed_at) if study.images_removed_at else None,
         "instances_removed": session.scalar(
             select(func.count(Instance.id)).filter_by(
@@ -168,8 +179,16 @@ def describe_study(store: Store, session: Session, study: Study) -> dict[str, An
         ],
         "choices": study.choices,
         "overview": study.overview,
-        "runs": [describe_run(store, run) for run in runs],
+        "runs": [describe_run(store, run) | {"queue_place": places.get(run.id)} for run in runs],
     }
+
+
+def _places_in_queue(session: Session) -> dict[int, int]:
+    """Number the queued runs from 1, in the order in which they will start."""
+    queued = set(session.scalars(select(Run.id).filter_by(status=Status.QUEUED)))
+    rows = queues.unfinished(session, queues.Workflow.RUN)
+    in_order = dict.fromkeys(int(queues.subject_of(row.workflow_uuid)) for row in rows)
+    return {run: place for place, run in enumerate(filter(queued.__contains__, in_order), start=1)}
 
 
 def iso(moment: float, zone: tzinfo | None = None) -> str:
@@ -181,6 +200,7 @@ def is_idle(store: Store) -> bool:
     unfinished = (
         select(Study).where(Study.revision != Study.matched_revision).exists()
         | select(Run).where(Run.status.in_([Status.QUEUED, Status.RUNNING])).exists()
+        | select(Run).filter_by(is_release_due=True, reason_code=None).exists()
         | select(Delivery).filter_by(state=DeliveryState.PENDING).exists()
     )
     with store.reading() as session:

@@ -11,7 +11,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from pacsnode.imaging.regions import marks
 from pacsnode.imaging.regions.masks import mask_suffix
 from pacsnode.problems import UsageError
-from pacsnode.store import Store, agenda, audit, files
+from pacsnode.store import Store, audit, files, queues
 from pacsnode.store.index.tables import ClinicalRow, FormerRegionFile, Matrix, RegionFile, Study
 from pacsnode.tables.clinical import Row, Values, Visit, assign, check_agreement, check_told_apart
 from pacsnode.tables.matrices import Rows
@@ -34,7 +34,7 @@ def add_region_file(store: Store, study_id: int, path: Path, by: str, name: str 
             session.add(FormerRegionFile(study_id=study_id, path=row.path))
         row.path = stored
         audit.record(session, "region_imported", by, study, sha256=digest)
-        agenda.study_changed(session, study)
+        queues.study_changed(session, study)
 
 
 def remove_region_file(store: Store, study_id: int, file_id: int, by: str) -> None:
@@ -47,7 +47,7 @@ def remove_region_file(store: Store, study_id: int, file_id: int, by: str) -> No
         session.delete(row)
         study = session.get_one(Study, study_id)
         audit.record(session, "region_removed", by, study, file=row.path)
-        agenda.study_changed(session, study)
+        queues.study_changed(session, study)
 
 
 def add_matrices(store: Store, study_id: int, matrices: Mapping[str, Rows], by: str) -> None:
@@ -60,12 +60,13 @@ def add_matrices(store: Store, study_id: int, matrices: Mapping[str, Rows], by: 
             kept.rows = rows
         study = session.get_one(Study, study_id)
         audit.record(session, "matrices_imported", by, study, inputs=sorted(matrices))
-        agenda.study_changed(session, study)
+        queues.study_changed(session, study)
 
 
 def add_clinical(store: Store, rows: Sequence[Row], by: str) -> list[Row]:
     """Keep the rows and have their studies matched again. Returns those with no study yet."""
     unmatched, reached = [], set[Visit]()
+    priority = queues.Priority.BULK if len(rows) > 1 else queues.Priority.LIVE
     with store.writing() as session:
         for row in rows:
             # Values that this row does not give keep their age, and so stay corrected.
@@ -81,7 +82,7 @@ def add_clinical(store: Store, rows: Sequence[Row], by: str) -> list[Row]:
             unmatched += missed
             reached.update(found)
             for visit in found:
-                agenda.study_changed(session, studies[visit])
+                queues.study_changed(session, studies[visit], priority=priority)
                 audit.record(session, "values_changed", by, studies[visit], count=len(row.values))
         # Once they are stored, two rows of one table look like a row and its later correction.
         check_agreement(rows, list(reached))

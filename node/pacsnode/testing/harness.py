@@ -87,7 +87,9 @@ def analyze(
                 raise kind(plan.reason.code, plan.reason.message, plan.reason.action)
             out = folder / f"run-{len(done) + 1}"
             (kept := out / "findings").mkdir(parents=True, exist_ok=True)
-            outcome = work.run_analysis(analysis, site, plan.job, work.Terms(), kept, out)
+            outcome = work.run_analysis(
+                analysis, site, plan.job, analysing.terms_of(profile), kept, out
+            )
             case = open_case(plan.job, site.root, vendors)
             done.append(Result(case, results.load(kept, case), out, outcome.hold))
     return done

@@ -1,5 +1,6 @@
 """Results, and what a reviewer does with them."""
 
+import time
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -11,13 +12,16 @@ from pacsnode.batches import comparison, reprocessing
 from pacsnode.console.access import Node, Who, routes
 from pacsnode.console.api import Body, Done, Number
 from pacsnode.problems import UsageError
-from pacsnode.review import decisions, downloads
+from pacsnode.review import actions, downloads, verdicts
 from pacsnode.states import Status
 from pacsnode.store import queries
 
 reading = routes("viewer", "/api/runs", tags=["Runs"])
 changing = routes("reviewer", "/api/runs", tags=["Runs"])
 
+Seen = Annotated[
+    str | None, Query(description="The run's `edition` as it was shown. Any other is refused.")
+]
 _MEDIA_TYPES = {"zip": "application/zip", "csv": "text/csv", "pdf": "application/pdf"}
 
 
@@ -72,32 +76,45 @@ def download(node: Node, who: Who, run_id: Number, kind: downloads.Kind) -> Resp
 
 
 @changing.post("/{run_id}/approve")
-def approve(node: Node, who: Who, run_id: Number) -> Done:
-    """Issue a verified SR in the caller's name, and release it."""
-    onward = decisions.approve(node.config, node.store, run_id, who.name, who.login)
+def approve(node: Node, who: Who, run_id: Number, seen: Seen = None) -> Done:
+    """Approve a result, so that the node issues a verified SR in the caller's name."""
+    reviewer = verdicts.Reviewer(who.name, who.login, seen, time.time())
+    onward = verdicts.approve(node.config, node.store, run_id, reviewer)
     return Done(message=f"Approved in the name of {who.name}. {onward}")
 
 
 @changing.post("/{run_id}/reject")
-def reject(node: Node, who: Who, run_id: Number, rejection: Rejection) -> Done:
-    sent = decisions.reject(node.store, run_id, who.name, rejection.reason.strip(), who.login)
-    warning = f" Objects that had been sent: {sent}. Remove them in the PACS." if sent else ""
-    return Done(message=f"Rejected.{warning}")
+def reject(node: Node, who: Who, run_id: Number, rejection: Rejection, seen: Seen = None) -> Done:
+    """Reject a result, and hold every other that has one of its contours."""
+    reviewer = verdicts.Reviewer(who.name, who.login, seen)
+    effects = verdicts.reject(node.config, node.store, run_id, reviewer, rejection.reason.strip())
+    return Done(message=f"Rejected. {effects}".strip())
 
 
 @changing.post("/{run_id}/retry")
 def retry(node: Node, who: Who, run_id: Number) -> Done:
     """Try a run that stopped short again, or send what a destination has not got."""
-    return Done(message=decisions.retry(node.config, node.store, run_id, who.login))
+    return Done(message=actions.retry(node.config, node.store, run_id, who.login))
+
+
+@changing.post("/{run_id}/cancel")
+def cancel(node: Node, who: Who, run_id: Number) -> Done:
+    """Dismiss a run that has no result."""
+    actions.cancel(node.store, who.login, [run_id])
+    return Done(message=f"Run {run_id} is cancelled.")
 
 
 @changing.post("/{run_id}/rerun")
 def rerun(node: Node, who: Who, run_id: Number) -> Done:
     """Run it again with today's plugin, parameters and model."""
+    with node.store.reading() as session:
+        has_stopped = queries.find_run(session, run_id).status in actions.STOPPED
+    if has_stopped:
+        return retry(node, who, run_id)
     return Done(message=reprocessing.rerun(node, run_id, who.login))
 
 
 @changing.post("/{run_id}/resend")
 def resend(node: Node, who: Who, run_id: Number) -> Done:
-    """Send the same objects again, also where they have arrived."""
-    return Done(message=decisions.resend(node.config, node.store, run_id, who.login))
+    """Send a result that was kept back, or the same objects again where they have arrived."""
+    return Done(message=actions.send(node.config, node.store, run_id, who.login))

@@ -17,7 +17,7 @@ from pacsnode.imaging.regions.marks import Voxel
 from pacsnode.imaging.sources import find_files
 from pacsnode.matching import matrices
 from pacsnode.problems import Refused, UsageError
-from pacsnode.review import decisions, options, supplying
+from pacsnode.review import choices, options, supplying
 from pacsnode.sdk import ClinicalInput
 from pacsnode.store import queries, search, supplied
 from pacsnode.store.index import tables
@@ -98,7 +98,7 @@ def choose(node: Node, who: Who, study_id: Number, choice: Choice) -> Done:
         node.profiles.values(),
     )
     given = choice.roles, uses, profiles, choice.ignore, choice.forget
-    decisions.choose(node.store, _uid(node, study_id), *given, by=who.login)
+    choices.choose(node.store, _uid(node, study_id), *given, by=who.login)
     return Done(message=f"The choice is stored. {_AGAIN}")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, func, select, text
 
 from pacsnode.problems import Failed, UsageError
-from pacsnode.store import Store, agenda, audit, files, integrity
+from pacsnode.store import Store, audit, files, integrity, queues
 from pacsnode.store.backup import index_copy
 from pacsnode.store.backup.create import Tally, Track
 from pacsnode.store.backup.folder import CONTENTS, Vault, connected, copy_into
@@ -119,7 +119,5 @@ def resume_sending(store: Store, by: str) -> bool:
             store.sending_paused.unlink()
             files.sync(store.root)
             audit.record(session, "sending_resumed", by)
-        waiting = select(Delivery.destination).filter_by(state=DeliveryState.PENDING).distinct()
-        for destination in session.scalars(waiting).all():
-            agenda.schedule(session, "deliver", destination)
+        queues.enqueue_sending(session)
     return was_paused

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from pacsnode.store import Store, agenda, audit
+from pacsnode.store import Store, audit, queues
 from pacsnode.store.deletion import pending
 from pacsnode.store.index.tables import Instance, Study
 
@@ -38,4 +38,4 @@ def clear_if_whole(store: Store, session: Session, study: Study, quiet_s: float 
     audit.record(session, "images_restored", "node", study)
     # The mere return of the images is no news, and must not start profiles added since.
     if study.is_match_deferred:
-        agenda.study_changed(session, study, quiet_s)
+        queues.study_changed(session, study, quiet_s)

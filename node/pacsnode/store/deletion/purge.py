@@ -8,7 +8,7 @@ from pacsnode.states import Status
 from pacsnode.store import Store, audit
 from pacsnode.store.deletion import patient_rows, pending
 from pacsnode.store.deletion.patient_rows import Traces
-from pacsnode.store.index.tables import Base, Run, Study, Task
+from pacsnode.store.index.tables import Base, Run, Study
 from pacsnode.store.index.tables.audit import AuditEntry
 
 
@@ -51,11 +51,6 @@ def _check(session: Session, found: Traces, shown: Traces, mixed: bool) -> None:
 
 
 def _delete_rows(session: Session, found: Traces) -> None:
-    for kind, name in (("match", "studies"), ("run", "runs")):
-        for ids in patient_rows.in_chunks(found.rows[name]):
-            session.execute(
-                delete(Task).filter_by(kind=kind).where(Task.subject.in_(map(str, ids)))
-            )
     for table in reversed(Base.metadata.sorted_tables):
         for ids in patient_rows.in_chunks(found.rows[table.name]):
             session.execute(delete(table).where(table.c.id.in_(ids)))

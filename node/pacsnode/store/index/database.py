@@ -21,8 +21,8 @@ class Database(Protocol):
     def check(self) -> None:
         """Read the whole index, and raise `Failed` if it is damaged."""
 
-    def jobs_engine(self) -> Engine:
-        """A new engine, for the job queue."""
+    def workflow_engine(self) -> Engine:
+        """Make a new engine, for DBOS's record of the workflows that it runs."""
 
     def unusable(self, cause: object) -> Failed:
         """What to tell the user if it cannot be opened."""

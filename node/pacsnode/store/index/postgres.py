@@ -116,7 +116,7 @@ class Postgres:
     def check(self) -> None:
         """The server checks its own pages."""
 
-    def jobs_engine(self) -> Engine:
+    def workflow_engine(self) -> Engine:
         return postgres_engine(self._url, self._timeout_s, "idle_in_transaction_session_timeout")
 
     def unusable(self, cause: object) -> Failed:

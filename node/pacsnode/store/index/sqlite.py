@@ -92,8 +92,9 @@ class Sqlite:
         with self.exclusively(name, fcntl.LOCK_SH) as is_free:
             return not is_free
 
-    def jobs_engine(self) -> Engine:
-        return _engine(self._root / "jobs.sqlite")
+    def workflow_engine(self) -> Engine:
+        # A power cut may lose the record of a step, which then runs again. That needs no flush.
+        return _engine(self._root / "index.sqlite", synchronous="NORMAL")
 
     def unusable(self, cause: object) -> Failed:
         return Failed(
@@ -110,7 +111,7 @@ class Sqlite:
         self.engine.dispose()
 
 
-def _engine(path: Path) -> Engine:
+def _engine(path: Path, synchronous: str = "FULL") -> Engine:
     # Errors would otherwise quote the values of a statement, and so put names into logs.
     engine = create_engine(
         URL.create("sqlite", database=str(path)),
@@ -121,7 +122,7 @@ def _engine(path: Path) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _record: object) -> None:
-        for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        for pragma in ("journal_mode = WAL", f"synchronous = {synchronous}", "foreign_keys = ON"):
             connection.execute(f"PRAGMA {pragma}")
 
     return engine

@@ -1,7 +1,7 @@
-"""Indexing the usual instance: one not seen before, of a study about which it says nothing new.
+"""Indexing the usual instance: a new one, of a settling study about which it says nothing new.
 
 SQLAlchemy would cost more than all else that receiving takes. So on SQLite these statements do for
-that case what `catalogue`, `agenda.study_changed` and `audit.record` do for any.
+that case what `catalogue`, `queues.study_changed` and `audit.record` do for any.
 """
 
 import json
@@ -9,12 +9,12 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from sqlite3 import Connection
-from uuid import uuid4
 
 from pacsnode.imaging.instances import Instance
 from pacsnode.store.index.sqlite import Sqlite
 from pacsnode.store.ingest.catalogue import STUDY_COLUMNS, instance_columns
 from pacsnode.store.ingest.group_commit import GroupCommit
+from pacsnode.store.queues import Priority
 
 _WAS_SEEN = """
     SELECT 1 FROM instances WHERE sop_uid = :sop_uid
@@ -24,9 +24,11 @@ _FILLS_NO_GAP = " AND ".join(f"({column} != '' OR :{column} = '')" for column in
 _TOUCH_STUDY = f"""
     UPDATE studies
     SET received_at = :received_at, resent_at = NULL,
-        revision = revision + 1, changed_revision = revision + 1
+        revision = revision + 1, changed_revision = revision + 1,
+        quiet_until = max(quiet_until, :quiet_until), priority = min(priority, {Priority.LIVE})
     WHERE uid = :study_uid AND patient_id = :patient_id AND patient_name = :patient_name
-        AND {_FILLS_NO_GAP} AND images_removed_at IS NULL AND NOT EXISTS ({_WAS_SEEN})
+        AND {_FILLS_NO_GAP} AND images_removed_at IS NULL AND quiet_until IS NOT NULL
+        AND NOT EXISTS ({_WAS_SEEN})
     RETURNING id, accession
 """
 _ADD_INSTANCE = """
@@ -37,10 +39,6 @@ _ADD_INSTANCE = """
         :digest, :study_id, :series_uid, :sop_uid, :other_accession, :size, :sender, :received_at,
         :patient_id, :issuer, :is_lossy, :is_image, TRUE, FALSE
     )
-"""
-_SCHEDULE_MATCH = """
-    INSERT INTO agenda (kind, subject, due_at, token) VALUES ('match', :study_id, :due_at, :token)
-    ON CONFLICT (kind, subject) DO UPDATE SET due_at = max(due_at, :due_at), token = :token
 """
 _RECORD = """
     INSERT INTO audit (at, action, actor, study_id, detail)
@@ -79,6 +77,7 @@ def _append(connection: Connection, instance: Instance, sender: str, quiet_s: fl
         return False
     values |= {column: instance.tags.text(keyword) for column, keyword in STUDY_COLUMNS.items()}
     values |= {"study_uid": instance.study_uid, "patient_name": instance.tags.text("PatientName")}
+    values["quiet_until"] = time.time() + quiet_s
     if not (study := connection.execute(_TOUCH_STUDY, values).fetchone()):
         return False
     (study_id, accession), now = study, time.time()
@@ -87,10 +86,8 @@ def _append(connection: Connection, instance: Instance, sender: str, quiet_s: fl
         "study_id": study_id,
         "other_accession": None if own_accession in ("", accession) else own_accession,
         "now": now,
-        "due_at": now + quiet_s,
-        "token": uuid4().hex,
         "detail": json.dumps({"sha256": values["digest"], "outcome": "new"}),
     }
-    for statement in (_ADD_INSTANCE, _SCHEDULE_MATCH, _RECORD):
+    for statement in (_ADD_INSTANCE, _RECORD):
         connection.execute(statement, values)
     return True

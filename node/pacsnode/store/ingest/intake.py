@@ -19,7 +19,7 @@ from pacsnode.config import NodeSettings
 from pacsnode.imaging import versions
 from pacsnode.imaging.instances import Instance, read_instance
 from pacsnode.problems import Failed, Reason, Refused
-from pacsnode.store import Store, agenda, audit, files, integrity, pulls
+from pacsnode.store import Store, audit, files, integrity, pulls, queues
 from pacsnode.store.deletion import images, pending
 from pacsnode.store.index import tables
 from pacsnode.store.index.sqlite import Sqlite
@@ -126,7 +126,7 @@ class Intake:
             integrity.replaced(self._store, session, self._store.image_path(digest), digest)
         is_current = outcome is not Outcome.LOSSY_COPY
         for study in catalogue(session, replace(instance, path=target), sender, is_current):
-            agenda.study_changed(session, study, quiet_s)
+            queues.study_changed(session, study, quiet_s)
             images.clear_if_whole(self._store, session, study, quiet_s)
         return session.scalars(select(tables.Study).filter_by(uid=instance.study_uid)).one()
 
@@ -145,7 +145,7 @@ class Intake:
         row.study.resent_at = time.time()  # so that retention does not cut into a re-sent study
         if row.is_image and pulls.overtook_sender(session, row.study):
             row.study.received_at, row.study.resent_at = time.time(), None
-            agenda.study_changed(session, row.study, self._settings.quiet_seconds)
+            queues.study_changed(session, row.study, self._settings.quiet_seconds)
         return row.study
 
     def _drop_if_damaged(self, session: Session, replaced: tables.Instance) -> None:

@@ -8,5 +8,7 @@ context.configure(
     connection=context.config.attributes["connection"],
     target_metadata=Base.metadata,
     render_as_batch=True,
+    # DBOS migrates its own tables.
+    include_name=lambda name, kind, _: kind != "table" or name in Base.metadata.tables,
 )
 context.run_migrations()

@@ -3,7 +3,7 @@
 Times are seconds since the epoch. Paths count from the data directory.
 """
 
-from pacsnode.store.index.tables import accounts, audit, batches
+from pacsnode.store.index.tables import accounts, audit, batches, workers
 from pacsnode.store.index.tables.base import Base
 from pacsnode.store.index.tables.catalogue import (
     ClinicalRow,
@@ -17,10 +17,9 @@ from pacsnode.store.index.tables.catalogue import (
 )
 from pacsnode.store.index.tables.deliveries import Delivery, DeliveryState
 from pacsnode.store.index.tables.models import Activation, StoredModel
-from pacsnode.store.index.tables.runs import Release, ResultObject, Run, Slot
-from pacsnode.store.index.tables.workers import Task
+from pacsnode.store.index.tables.runs import Release, ResultObject, Run, Sending, Slot, Verdict
 
-REVISION = "0003"
+REVISION = "0004"
 
 __all__ = [
     "Activation",
@@ -35,13 +34,15 @@ __all__ = [
     "Release",
     "ResultObject",
     "Run",
+    "Sending",
     "SetAside",
     "Slot",
     "StoredFile",
     "StoredModel",
     "Study",
-    "Task",
+    "Verdict",
     "accounts",
     "audit",
     "batches",
+    "workers",
 ]

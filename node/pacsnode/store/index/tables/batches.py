@@ -14,7 +14,7 @@ from pacsnode.store.index.tables.runs import Run
 
 
 class Timer(Base):
-    """How far a schedule has got."""
+    """When a schedule is next due, so that a firing which was missed is made up."""
 
     __tablename__ = "timers"
 
@@ -33,6 +33,7 @@ class Batch(Base):
     by: Mapped[str]
     states: Mapped[list[str]] = mapped_column(JSON)
     send: Mapped[bool]
+    sends_on_approval: Mapped[bool] = mapped_column(default=False)
     methods: Mapped[dict[str, Any]]
     """Its profiles, each with a digest of how whoever asked had it set up."""
     source: Mapped[str | None]

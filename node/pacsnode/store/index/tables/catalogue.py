@@ -51,6 +51,10 @@ class Study(Base):
     choices: Mapped[dict[str, Any]] = mapped_column(default=dict)
     overview: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
     """What the last match saw: stacks, regions, skipped files, and profiles with no run."""
+    quiet_until: Mapped[float | None]
+    """Set while it settles, by `clock.now`. A settle workflow is then enqueued or running."""
+    priority: Mapped[int] = mapped_column(default=10)
+    """That of its next match, and of the runs that the match makes."""
 
     slots: Mapped[list["Slot"]] = relationship(back_populates="study", order_by="Slot.id")
 

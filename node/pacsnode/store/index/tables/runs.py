@@ -1,13 +1,13 @@
-"""Slots, runs and releases."""
+"""Slots, runs, verdicts and releases."""
 
 import time
+from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import ForeignKey, Index, UniqueConstraint
+from sqlalchemy import JSON, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from pacsnode.problems import Reason
-from pacsnode.states import Status
 from pacsnode.store.index.tables.base import Base
 from pacsnode.store.index.tables.catalogue import Study
 
@@ -24,6 +24,8 @@ class Slot(Base):
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"))
     profile: Mapped[str]
     target: Mapped[str]
+    last_result_id: Mapped[int | None]
+    """The run whose result it held last. No foreign key: a purge may take just the run."""
 
     study: Mapped[Study] = relationship(back_populates="slots")
     runs: Mapped[list["Run"]] = relationship(back_populates="slot", order_by="Run.id")
@@ -50,7 +52,17 @@ class NothingToDo(Base):
     matching_key: Mapped[str]
 
 
+class Sending(StrEnum):
+    """When a complete result goes to its profile's destinations."""
+
+    NOW = "now"
+    ON_APPROVAL = "on_approval"
+    NEVER = "never"
+
+
 class Run(Base):
+    """One analysis of a slot's inputs. Only `runs/lifecycle.py` changes its status."""
+
     __tablename__ = "runs"
     __table_args__ = (Index(None, "status", "is_current", "slot_id"),)
 
@@ -65,24 +77,23 @@ class Run(Base):
     measure_key: Mapped[str | None]
     key: Mapped[str | None]
     job: Mapped[dict[str, Any] | None] = mapped_column(deferred=True, sort_order=1)
-    """Last in the row, since SQLite reads through a long value to reach those after it."""
+    """SQLite reads through this long value to reach later columns, so those have an index."""
     version: Mapped[str | None]
     """This and the next three repeat the job, so that finding stale runs need not read it."""
     imaging_revision: Mapped[int | None]
     parameters_key: Mapped[str | None]
     model: Mapped[str | None]
-    may_send: Mapped[bool] = mapped_column(default=True)
-    """False if it comes of a schedule or command that did not ask for sending."""
+    sending: Mapped[str] = mapped_column(default=Sending.NOW, index=True)
     attempts: Mapped[int] = mapped_column(default=0)
     """Counts claims by workers. Only the latest claim can commit."""
     interruptions: Mapped[int] = mapped_column(default=0)
     folder: Mapped[str | None]
     """Holds the findings, or the log of a failure."""
     has_result: Mapped[bool] = mapped_column(default=False)
-    verdict: Mapped[str | None]
-    """approved or rejected."""
-    reviewer: Mapped[str | None]
-    reviewed_at: Mapped[float | None]
+    review_facts: Mapped[dict[str, Any] | None]
+    """Its result as `holds.Result` describes it."""
+    is_release_due: Mapped[bool] = mapped_column(default=False, index=True)
+    """Whether its last release says something that is no longer true."""
     created_at: Mapped[float] = mapped_column(default=time.time)
     changed_at: Mapped[float] = mapped_column(default=time.time)
     is_announced: Mapped[bool] = mapped_column(default=False, index=True)
@@ -94,6 +105,7 @@ class Run(Base):
 
     slot: Mapped[Slot] = relationship(back_populates="runs")
     releases: Mapped[list["Release"]] = relationship(back_populates="run", order_by="Release.id")
+    verdicts: Mapped[list["Verdict"]] = relationship(order_by="Verdict.id")
 
     @property
     def reason(self) -> Reason | None:
@@ -101,11 +113,36 @@ class Run(Base):
             return None
         return Reason(self.reason_code, self.reason_message or "", self.reason_action or "")
 
-    def set(self, status: Status, reason: Reason | None = None) -> None:
-        self.status, self.changed_at, self.is_announced = status, time.time(), False
-        self.reason_code = reason.code if reason else None
-        self.reason_message = reason.message if reason else None
-        self.reason_action = reason.action if reason else None
+    @property
+    def approver(self) -> str | None:
+        """The name of the person whose approval stands."""
+        return self.verdicts[-1].name if self.verdicts and self.verdicts[-1].is_approval else None
+
+    @property
+    def may_send(self) -> bool:
+        """Whether it goes to its destinations if it is complete."""
+        is_approved = self.sending == Sending.ON_APPROVAL and self.approver is not None
+        return self.sending == Sending.NOW or is_approved
+
+    @property
+    def edition(self) -> str:
+        """A name for the state that a reviewer sees, which changes with any verdict."""
+        return f"{self.status}-{self.reason_code or 'none'}-{len(self.verdicts)}"
+
+
+class Verdict(Base):
+    """A person's approval or rejection. It is never changed; a later one takes its place."""
+
+    __tablename__ = "verdicts"
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
+    is_approval: Mapped[bool]
+    name: Mapped[str]
+    at: Mapped[float] = mapped_column(default=time.time)
+    reason: Mapped[str]
+    seen: Mapped[str]
+    """The run's edition at that time."""
+    contour_ids: Mapped[list[str]] = mapped_column(JSON)
 
 
 class Release(Base):
@@ -117,6 +154,11 @@ class Release(Base):
     folder: Mapped[str]
     is_published: Mapped[bool]
     """False for the draft that a reviewer looks at, and for a result that may not be sent."""
+    is_draft: Mapped[bool] = mapped_column(default=False)
+    """Whether its pages say that it is held."""
+    approved_by: Mapped[str | None]
+    revision: Mapped[int] = mapped_column(default=1)
+    """The number that it has, or would have, among its slot's published releases."""
     created_at: Mapped[float] = mapped_column(default=time.time)
 
     run: Mapped[Run] = relationship(back_populates="releases")

@@ -1,26 +1,12 @@
-"""Work that is due, and who does it."""
+"""The nodes and workers that are running."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, UniqueConstraint
+from sqlalchemy import ColumnElement
 from sqlalchemy.orm import Mapped, mapped_column
 
 from pacsnode.store.index.tables.base import Base
-
-
-class Task(Base):
-    """An entry of the agenda."""
-
-    __tablename__ = "agenda"
-    __table_args__ = (UniqueConstraint("kind", "subject"),)
-
-    kind: Mapped[str]
-    subject: Mapped[str]
-    due_at: Mapped[float] = mapped_column(index=True)
-    """By `clock.now`."""
-    token: Mapped[str]
-    """New with each change, and the ID of the job that the entry becomes."""
 
 
 class Worker(Base):

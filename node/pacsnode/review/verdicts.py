@@ -1,0 +1,118 @@
+"""Approving and rejecting a result. Both work whether or not the node is running."""
+
+from dataclasses import dataclass
+
+from sqlalchemy.orm import Session
+
+from pacsnode.config import Config
+from pacsnode.matching.job import Job
+from pacsnode.problems import UsageError
+from pacsnode.runs import lifecycle, releases, removed
+from pacsnode.states import Status
+from pacsnode.store import Store, audit
+from pacsnode.store.index.tables import DeliveryState, Run, Sending, Verdict
+from pacsnode.store.queries import find_run
+
+
+@dataclass(frozen=True)
+class Reviewer:
+    """Who gives a verdict, and what they knew."""
+
+    name: str
+    login: str = ""
+    seen: str | None = None
+    """The run's `edition` when they looked at it. The verdict counts only if it still is that."""
+    began_at: float | None = None
+    """When they gave the command. It stands in if they name no edition."""
+
+
+def approve(config: Config, store: Store, run_id: int, reviewer: Reviewer) -> str:
+    """Approve a result and its contours. Return sentences on what follows from that."""
+    with store.reading() as session:
+        run = _reviewable(session, run_id, reviewer)
+        removed.check_images(session, run, "approved")
+        releases.require_sound(store, Job.from_json(run.job), run.folder)
+    with store.writing() as session:
+        run = _reviewable(session, run_id, reviewer)
+        if run.approver and run.status == Status.COMPLETE:
+            raise UsageError("not_reviewable", f"{run.approver} has approved run {run_id} already.")
+        undone = f"That undoes this: {run.reason_message} " * (run.status == Status.REJECTED)
+        freed = _record(session, config, run, reviewer, is_approval=True)
+        others = f" The same contours no longer hold {_named(freed)}." if freed else ""
+        return f"{undone}{_onward(config, run)}{others}"
+
+
+def reject(config: Config, store: Store, run_id: int, reviewer: Reviewer, reason: str) -> str:
+    """Reject a result and its contours. Return sentences on what follows, which may be none."""
+    with store.writing() as session:
+        run = _reviewable(session, run_id, reviewer)
+        held = _record(session, config, run, reviewer, is_approval=False, reason=reason)
+        sentences = [f"The same contours now hold {_named(held)}."] if held else []
+        sent = sum(
+            delivery.state == DeliveryState.SENT
+            for stopped in (run, *held)
+            for release in stopped.releases
+            for delivery in release.deliveries
+        )
+        if sent:
+            sentences.append(f"Objects that had been sent: {sent}. Remove them in the PACS.")
+        return " ".join(sentences)
+
+
+def _reviewable(session: Session, run_id: int, reviewer: Reviewer) -> Run:
+    run = find_run(session, run_id)
+    if not (run.is_current and run.has_result):
+        message = f"Run {run_id} is {run.status}. Only a slot's current result can be reviewed."
+        raise UsageError("not_reviewable", message)
+    is_late = reviewer.seen is None and run.changed_at > (reviewer.began_at or run.changed_at)
+    if is_late or reviewer.seen not in (None, run.edition):
+        raise UsageError(
+            "run_changed",
+            f"Run {run_id} changed meanwhile, and is now {run.status}. "
+            f"{run.reason_message or ''}".strip(),
+            "Nothing was recorded. Look at it again.",
+        )
+    return run
+
+
+def _record(
+    session: Session,
+    config: Config,
+    run: Run,
+    reviewer: Reviewer,
+    *,
+    is_approval: bool,
+    reason: str = "",
+) -> list[Run]:
+    """Enter a verdict, and return the study's other runs whose status it changes."""
+    study = run.slot.study
+    before = {slot.current: slot.current.status for slot in study.slots if slot.current}
+    verdict = Verdict(
+        is_approval=is_approval,
+        name=reviewer.name,
+        reason=reason,
+        seen=run.edition,
+        contour_ids=lifecycle.history_of(study).results[run.id].contour_ids,
+    )
+    run.verdicts.append(verdict)
+    lifecycle.review(session, study, config)
+    action, actor = "approved" if is_approval else "rejected", reviewer.login or reviewer.name
+    audit.record(session, action, actor, run, name=reviewer.name, verdict=verdict.id)
+    return [other for other in before if other is not run and other.status != before[other]]
+
+
+def _onward(config: Config, run: Run) -> str:
+    destinations = config.destinations(run.slot.profile)
+    if not destinations:
+        return f"It is not sent: the profile {run.slot.profile} has no send_to."
+    if run.sending != Sending.NEVER:
+        return f"The node sends it to {', '.join(destinations)}."
+    only = f"{run.slot.study.uid} --profile {run.slot.profile}"
+    return (
+        "It is not sent, since it was reprocessed or retrieved without sending. "
+        f"The console's Send button or `pacsnode reprocess --state unsent --send {only}` sends it."
+    )
+
+
+def _named(runs: list[Run]) -> str:
+    return f"run{'s' * (len(runs) > 1)} {', '.join(str(run.id) for run in runs)}"

@@ -1,0 +1,227 @@
+"""The steps that carry out a run and that encode a stored result again.
+
+Either may be under way twice, on one machine that froze and on one that took over. So each commits
+by compare-and-set, and the loser throws its files away.
+"""
+
+import logging
+import shutil
+import time
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
+
+from pacsnode.child_process import Interrupted, Limits, isolated
+from pacsnode.execution import results, work
+from pacsnode.matching.job import Job
+from pacsnode.matching.plans import status_of
+from pacsnode.plugins.profiles import Profile
+from pacsnode.problems import Failed, Problem, Reason, is_disk_full
+from pacsnode.runs import holds, lifecycle, releases, removed, slots
+from pacsnode.runs.context import Context
+from pacsnode.runs.staleness import Method
+from pacsnode.states import Status
+from pacsnode.store import integrity, queues
+from pacsnode.store.deletion import pending
+from pacsnode.store.index.tables import Run
+
+log = logging.getLogger(__name__)
+
+PROFILE_OFF = Reason("profile_off", "Its profile was switched off.")
+_MOST_INTERRUPTIONS = 5
+_PAUSE_S = 30
+_RETRY = "Then run `pacsnode retry {}`."
+
+
+def analyse(context: Context, run_id: int) -> float | None:
+    """Claim a queued run, analyse it in a child, and commit its result and first release."""
+    with context.store.writing() as session:
+        run = session.get(Run, run_id)
+        if run and run.status == Status.RUNNING:  # an earlier try could not say that it had ended
+            lifecycle.put_back(session, run, was_killed=True)
+        if run is None or run.status != Status.QUEUED:
+            return None
+        profile = _claim(context, session, run)
+        if profile is None:
+            return _PAUSE_S if run.status == Status.QUEUED else None
+        job, history = Job.from_json(run.job), lifecycle.history_of(run.slot.study)
+        replaces = lifecycle.stopped_predecessors(run.slot)
+        hold = partial(holds.hold_of_new, history, profile.settings.review, replaces)
+        terms = replace(releases.terms_for(session, run), hold=hold)
+    try:
+        with context.store.workspace(context.executor) as workspace:
+            end = _measure(context, run, job, terms, profile, workspace)
+            _commit(context, run, terms, profile, workspace, end)
+    except Interrupted:
+        return 0 if _put_back(context, run, was_killed=not context.stopping.is_set()) else None
+    except Exception as error:  # a full disk is waited out, however long it lasts
+        _put_back(context, run, was_killed=not is_disk_full(error))
+        raise
+    return None
+
+
+def _claim(context: Context, session: Session, run: Run) -> Profile | None:
+    """Start a run under the settings that are in force now. Return its profile if it started."""
+    profile, study = context.profiles.get(run.slot.profile), run.slot.study
+    if profile is None:
+        lifecycle.vacate(session, run, Status.CANCELLED, PROFILE_OFF)
+        return None
+    if run.interruptions >= _MOST_INTERRUPTIONS:
+        message = f"It was killed {run.interruptions} times, perhaps for want of memory."
+        action = f"Look in the system's log. {_RETRY.format(run.id)}"
+        lifecycle.transition(session, run, Status.FAILED, Reason("interrupted", message, action))
+        return None
+    job = Job.from_json(run.job)
+    if job.model is None:  # a model may not fit the new parameters, which matching checks
+        job = replace(job, parameters=profile.parameters)
+    if Method.of_job(job) != Method.of_profile(session, profile):
+        if study.revision == study.matched_revision:  # the match replaces this run
+            queues.study_changed(session, study, priority=study.priority)
+        return None
+    slots.assign(run, job)
+    lifecycle.claim(session, run, context.executor)
+    return profile
+
+
+def _measure(
+    context: Context, claim: Run, job: Job, terms: work.Terms, profile: Profile, workspace: Path
+) -> work.Outcome | Problem:
+    findings, site = workspace / "findings", releases.site_of(context.config)
+    findings.mkdir()
+    measured = _measured_before(context, claim)
+    task = partial(work.run_job, site, job, terms, findings, workspace / "release", measured)
+    try:
+        releases.require_sound(context.store, job)
+        should_stop = partial(_is_unwanted, context, claim)
+        return isolated(task, profile.limits, findings / "log.txt", should_stop)
+    except Problem as problem:
+        if is_disk_full(problem):
+            raise
+        return problem
+
+
+def _measured_before(context: Context, run: Run) -> Path | None:
+    """Find what an earlier run measured of the same inputs in the same way."""
+    store = context.store
+    same = {"slot_id": run.slot_id, "measure_key": run.measure_key, "has_result": True}
+    with store.reading() as session:
+        folder = session.scalar(select(Run.folder).filter_by(**same))
+    if folder is None or integrity.check(store, integrity.files_of(store, folder)):
+        return None
+    measured = results.measured_in(store.root / folder)
+    return measured if measured.is_dir() else None
+
+
+def _if_still_mine(session: Session, claim: Run) -> Run | None:
+    mine = {"status": Status.RUNNING, "attempts": claim.attempts, "worker": claim.worker}
+    return session.scalar(select(Run).filter_by(id=claim.id, **mine))
+
+
+def _is_unwanted(context: Context, claim: Run) -> bool:
+    if context.stopping.is_set():
+        return True
+    with suppress(OperationalError), context.store.reading() as session:
+        return _if_still_mine(session, claim) is None
+    return False  # the database may be back before the run ends
+
+
+def _put_back(context: Context, claim: Run, was_killed: bool) -> bool:
+    with context.store.writing() as session:
+        run = _if_still_mine(session, claim)
+        if run:
+            lifecycle.put_back(session, run, was_killed)
+        else:
+            log.info("run_dropped run=%d reason=claim_lost", claim.id)
+        return run is not None
+
+
+def _commit(
+    context: Context,
+    claim: Run,
+    terms: work.Terms,
+    profile: Profile,
+    workspace: Path,
+    end: work.Outcome | Problem,
+) -> None:
+    store = context.store
+    kept = [releases.keep(store, workspace / "findings", "runs")]
+    if isinstance(end, work.Outcome):
+        kept.append(releases.keep(store, workspace / "release", "releases"))
+    with store.writing() as session:
+        run = _if_still_mine(session, claim)
+        if run is None:
+            log.info("run_dropped run=%d reason=claim_lost", claim.id)
+            for unwanted in kept:
+                shutil.rmtree(store.root / unwanted.folder, ignore_errors=True)
+            return
+        pending.enter(session, filter(None, [run.folder]))  # an earlier attempt's log
+        run.folder, run.finished_at = kept[0].folder, time.time()
+        session.add_all(kept[0].hashes)
+        if isinstance(end, work.Outcome):
+            releases.record(session, run, kept[1], terms, end)
+            lifecycle.adopt(run, end.facts, profile.settings.review)
+            lifecycle.review(session, run.slot.study, context.config)
+        elif isinstance(end, Failed):
+            where = f"The log is {store.root}/{run.folder}/log.txt."
+            action = f"{end.reason.action} {_RETRY.format(run.id)} {where}".strip()
+            lifecycle.transition(session, run, Status.FAILED, replace(end.reason, action=action))
+        else:
+            lifecycle.transition(session, run, status_of(end), end.reason)
+    reason = f" reason={run.reason_code}" if run.reason_code else ""
+    log.info("run_%s run=%d profile=%s%s", run.status, run.id, profile.name, reason)
+
+
+def release(context: Context, run_id: int) -> float | None:
+    """Encode a stored result again, after an approval or when it is free to go at last."""
+    store = context.store
+    try:
+        with store.reading() as session:
+            run = session.get(Run, run_id)
+            if run is None or not run.is_release_due:
+                return None
+            removed.check_images(session, run, "released")
+            job, terms = Job.from_json(run.job), releases.terms_for(session, run)
+            count, earlier = len(run.releases), releases.reusable_folder(session, run)
+        releases.require_sound(store, job, run.folder)
+        is_sound = earlier and not integrity.check(store, integrity.files_of(store, earlier))
+        reused = store.root / earlier if earlier and is_sound else None
+        with store.workspace(context.executor) as workspace:
+            site, folder = releases.site_of(context.config), workspace / "release"
+            findings = store.root / str(run.folder)
+            task = partial(work.release_again, site, job, terms, findings, folder, reused)
+            outcome = isolated(task, Limits(), should_stop=context.stopping.is_set)
+            kept = releases.keep(store, folder, "releases")
+    except Interrupted:
+        return _PAUSE_S
+    except Problem as problem:
+        if is_disk_full(problem):
+            raise
+        _note_obstacle(context, run_id, problem.reason)
+        return None
+    with store.writing() as session:
+        run = session.get(Run, run_id)
+        is_wanted = run and run.is_release_due and len(run.releases) == count
+        if run and is_wanted and releases.terms_for(session, run) == terms:
+            releases.record(session, run, kept, terms, outcome)
+            log.info("run_released run=%d profile=%s", run_id, job.profile)
+        else:
+            shutil.rmtree(store.root / kept.folder, ignore_errors=True)
+        if run:
+            lifecycle.review(session, run.slot.study, context.config)
+    return None
+
+
+def _note_obstacle(context: Context, run_id: int, cause: Reason) -> None:
+    """The release stays due. A retry, or the next change of the study, tries it again."""
+    log.error("release_failed run=%d reason=%s", run_id, cause.code)
+    action = f"{cause.action} {_RETRY.format(run_id)}".strip()
+    reason = Reason(cause.code, f"Its objects cannot be issued. {cause.message}", action)
+    with context.store.writing() as session:
+        run = session.get(Run, run_id)
+        if run and run.is_release_due:
+            lifecycle.transition(session, run, Status.COMPLETE, reason)

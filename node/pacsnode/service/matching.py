@@ -1,0 +1,89 @@
+"""The steps that wait until a study is quiet and then match it against the profiles."""
+
+import logging
+from functools import partial
+
+from sqlalchemy.orm import Session
+
+from pacsnode.child_process import Interrupted, Limits, isolated
+from pacsnode.execution.study_matching import Matched, match_study
+from pacsnode.matching.plans import Plan
+from pacsnode.problems import Problem, Reason
+from pacsnode.runs import lifecycle, models, releases, removed, slots, studies
+from pacsnode.runs.context import Context
+from pacsnode.states import Status
+from pacsnode.store import queues
+from pacsnode.store.index import clock
+from pacsnode.store.index.tables import Study
+from pacsnode.store.queues import Workflow
+
+log = logging.getLogger(__name__)
+
+_PAUSE_AFTER_KILL_S = 60
+
+
+def settle(context: Context, study_id: int) -> None:
+    """Wait until nothing has arrived for the quiet period, and then enqueue the match.
+
+    No wait is longer than one quiet period, so a clock that is set back does not prolong it.
+    """
+    awaited, left_s = None, 0.0
+    while not context.stopping.wait(left_s):
+        with context.store.writing() as session:
+            study = session.get(Study, study_id)
+            if study is None or study.quiet_until is None:
+                return
+            left_s = min(study.quiet_until - clock.now(session), context.config.node.quiet_seconds)
+            if left_s <= 0 or study.quiet_until == awaited:
+                study.quiet_until = None
+                queues.enqueue(session, Workflow.MATCH, study_id, study.priority)
+                return
+            awaited = study.quiet_until
+
+
+def match(context: Context, study_id: int) -> float | None:
+    """Plan every profile's runs in a child, and commit them unless the study has changed since."""
+    if removed.defer_match(context.store, study_id):
+        return None
+    with context.store.reading() as session:
+        study = session.get(Study, study_id)
+        if study is None or study.quiet_until or study.revision == study.matched_revision:
+            return None
+        revision, matching = study.revision, _matching(context, session, study)
+        is_own_change = study.changed_revision > study.matched_revision
+    try:
+        plans, overview = isolated(matching, Limits(), should_stop=context.stopping.is_set)
+    except Interrupted:
+        log.warning("match_interrupted study=%d", study_id)
+        return _PAUSE_AFTER_KILL_S
+    except Problem as problem:
+        message = f"The study cannot be read. {problem.reason.message}"
+        reason = Reason(problem.reason.code, message, "Correct that, then run `pacsnode retry`.")
+        plans = [
+            Plan(name, "", "the study", Status.FAILED, None, reason) for name in context.profiles
+        ]
+        overview = {}
+    with context.store.writing() as session:
+        study = session.get(Study, study_id)
+        if study is None or study.revision != revision or study.matched_revision == revision:
+            return None
+        if is_own_change and (study.can_pair or overview.get("can_pair")):
+            for partner in studies.of_same_day(session, study):
+                queues.match_again(session, partner, priority=study.priority)
+        study.can_pair = overview.pop("can_pair", False)
+        study.matched_revision, study.overview = revision, overview
+        study.is_match_deferred = False
+        slots.reconcile(session, study, plans, context.profiles)
+        lifecycle.review(session, study, context.config)
+    log.info("study_matched study=%d slots=%d", study_id, len(plans))
+    return None
+
+
+def _matching(context: Context, session: Session, study: Study) -> partial[Matched]:
+    stored = partial(studies.stored, context.store, session)
+    others = [stored(other) for other in studies.of_same_day(session, study) if other.can_pair]
+    profiles = {
+        name: models.with_active(session, context.store.root, profile)
+        for name, profile in context.profiles.items()
+    }
+    return partial(match_study, releases.site_of(context.config), stored(study), others, profiles)
