@@ -1,1 +1,1 @@
-"""Data files: `analyses/` says what runs on what, `vendors/` how series look."""
+"""Data files: the example configuration, and in `vendors/` how each vendor names its series."""

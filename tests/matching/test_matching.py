@@ -50,7 +50,7 @@ def states(found):
 
 
 def radiomics_inputs():
-    shipped = read_table(REPOSITORY / "profiles/pacsnode_profiles/analyses/radiomics.toml")
+    shipped = read_table(REPOSITORY / "plugins/pacsnode_radiomics/radiomics.toml")
     regions = RADIOMICS.inputs["regions"].model_dump() | shipped["inputs"]["regions"]
     return {**RADIOMICS.inputs, "regions": sdk.RegionInput(**regions)}
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
@@ -62,15 +61,15 @@ class Profile:
 
 
 def shipped_profiles(plugins: Mapping[str, Plugin]) -> dict[str, dict[str, Any]]:
-    """The profiles that a site can switch on, by name."""
+    """Give the profiles that a site can switch on, by name.
+
+    Each analysis has a plain profile of its own name, unless a plugin ships a file of that name.
+    """
     tables: dict[str, dict[str, Any]] = {}
     for plugin in plugins.values():
+        has_several = len(plugin.analyses) > 1
         for name in plugin.analyses or [plugin.name]:
-            tables[name] = {"plugin": plugin.name} | ({"analysis": name} if plugin.analyses else {})
-    own = sorted(Path(str(files("pacsnode_profiles") / "analyses")).glob("*.toml"))
-    for path in own:
-        if (table := read_table(path))["plugin"] in plugins:
-            tables[path.stem] = table
+            tables[name] = {"plugin": plugin.name} | ({"analysis": name} if has_several else {})
     for plugin in plugins.values():
         for path in plugin.profiles:
             tables[path.stem] = {"plugin": plugin.name} | read_table(path)
