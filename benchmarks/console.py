@@ -32,7 +32,7 @@ if __name__ == "__main__":
         config = load_config(path)
         with Store.of(config.node) as store:
             fill(store, 100_000)
-            accounts.add(store, accounts.Person("vi", "Vi", "viewer"), None, "benchmark")
+            accounts.add(store, accounts.Account("vi", "Vi", "viewer"), None, "benchmark")
             http.trust_env = False
             http.headers["Authorization"] = f"Bearer {accounts.new_token(store, 'vi', 'benchmark')}"
             with serving(Context(config, store, {}, threading.Event())) as url:

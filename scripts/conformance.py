@@ -14,10 +14,9 @@ from pacsnode.imaging.instances import is_lossy_syntax
 from pacsnode.network import (
     associations,
     commitment,
-    ports,
-    probes,
+    echo,
+    fast_path,
     query,
-    shortcut,
     status,
     storage_scp,
     tls,
@@ -31,11 +30,11 @@ Rows = Iterable[Sequence[object]]
 
 def services() -> Rows:
     yield "SOP class", "UID", "SCU", "SCP"
-    yield _named(probes.VERIFICATION, "yes", "yes")
+    yield _named(echo.VERIFICATION, "yes", "yes")
     for each in RESULT_CLASSES.values():
         yield _named(each, "yes", "yes")
     yield "Any other storage class, private ones included", "", "no", "yes"
-    for each in (commitment.PUSH_MODEL, *probes.QUERY_CLASSES.values()):
+    for each in (commitment.PUSH_MODEL, *echo.QUERY_CLASSES.values()):
         yield _named(each, "yes", "no")
 
 
@@ -74,9 +73,9 @@ def parameters() -> Rows:
     yield "AE title", node.ae_title, "`node.ae_title`"
     yield "Address and port", f"{node.host}:{node.port}", "`node.host`, `node.port`"
     yield "Associations accepted at one time", node.max_associations, "`node.max_associations`"
-    yield "Largest PDU received as acceptor", f"{shortcut.MOST_PDU_BYTES:,} bytes", ""
+    yield "Largest PDU received as acceptor", f"{fast_path.MOST_PDU_BYTES:,} bytes", ""
     yield "Idle association, as acceptor", f"{storage_scp.IDLE_S} s", ""
-    yield "TLS handshake, as acceptor", f"{ports.HANDSHAKE_S} s", ""
+    yield "TLS handshake, as acceptor", f"{storage_scp.HANDSHAKE_S} s", ""
     yield "Connecting to a peer", f"{associations.CONNECT_S} s", "`timeout_seconds`, if less"
     yield "A peer's response", f"{peer.timeout_seconds:g} s", "`timeout_seconds`"
     yield "Commitment report on the same association", f"{commitment.LINGER_S} s", ""

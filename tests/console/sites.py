@@ -40,7 +40,7 @@ class Site:
         self.tokens = {}
         with node.store() as store:
             for role, name in NAMES.items():
-                accounts.add(store, accounts.Person(role, name, role), PASSWORD, "test")
+                accounts.add(store, accounts.Account(role, name, role), PASSWORD, "test")
                 self.tokens[role] = accounts.new_token(store, role, "test")
 
     def client(self, role=None):

@@ -6,8 +6,8 @@ import pytest
 import requests
 
 from pacsnode.config import Config, validate
-from pacsnode.console.app import ROUTERS
-from pacsnode.console.throttle import Throttle
+from pacsnode.console.login import Throttle
+from pacsnode.console.server import ROUTERS
 from pacsnode.problems import UsageError
 from pacsnode.store.index.tables.accounts import Key, User
 from tests.console.sites import PASSWORD

@@ -76,7 +76,7 @@ def freeze_data(folder, node):
     runs = [{key: each for key, each in run.items() if key != "folder"} for run in node.settle()]
     node.stop()
     with node.store() as store:
-        accounts.add(store, accounts.Person("ada", "Ada Ng", "reviewer"), PASSWORD, "Ada Ng")
+        accounts.add(store, accounts.Account("ada", "Ada Ng", "reviewer"), PASSWORD, "Ada Ng")
         with store.writing() as session:  # these name the machine
             session.execute(delete(Worker))
             session.execute(update(tables.Run).values(worker=None))
@@ -88,7 +88,7 @@ def freeze_data(folder, node):
 
 
 def portable(member):
-    is_transient = member.name.startswith("data/jobs.sqlite") or member.name.endswith(".lock")
+    is_transient = member.name.endswith(".lock")
     return None if is_transient else member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 

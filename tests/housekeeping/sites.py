@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from pacsnode.cli import app
 from pacsnode.config import load_config
-from pacsnode.config.retention import Retention
+from pacsnode.config.node import Retention
 from pacsnode.runs.context import Context
 from pacsnode.service import retention
 from pacsnode.store import Store

@@ -9,12 +9,14 @@ from sqlalchemy.exc import DatabaseError
 from pacsnode.config import load_config
 from pacsnode.delivery.sending import deliver
 from pacsnode.problems import Failed, UsageError
+from pacsnode.runs.context import Context
 from pacsnode.store import audit, supplied
 from pacsnode.store.backup import create, index_copy, restore
-from pacsnode.store.backup.folder import Vault
-from pacsnode.store.index.tables import Delivery, Instance, Study, Task
+from pacsnode.store.backup.folder import BackupFolder
+from pacsnode.store.index.tables import Delivery, Instance, Study
 from pacsnode.store.index.tables.accounts import User
 from tests.housekeeping.sites import Crash, Site, before, crash_at, instances
+from tests.support import workflows
 from tests.support.peers import storescp
 from tests.support.processes import NodeProcess
 from tests.support.tools import free_port, wait_for
@@ -77,7 +79,11 @@ def test_it_is_of_one_moment_whatever_arrives_or_expires_meanwhile(
 
 @pytest.mark.parametrize(
     ("place", "is_complete"),
-    [((create, "copy_into", 2), False), ((Vault, "add_index"), False), ((create, "_prune"), True)],
+    [
+        ((create, "copy_into", 2), False),
+        ((BackupFolder, "add_index"), False),
+        ((create, "_prune"), True),
+    ],
     ids=["copying", "committing", "pruning"],
 )
 def test_a_crash_leaves_a_whole_backup(site, empty, folder, monkeypatch, place, is_complete):
@@ -104,7 +110,7 @@ def test_a_restore_that_was_cut_short_can_be_run_again(site, empty, folder, monk
 
 def test_a_rotten_copy_is_found_not_restored_and_can_be_mended(site, empty, folder):
     site.command("backup", folder)
-    copy = Vault(folder).file(image_of(site, 1).stem)
+    copy = BackupFolder(folder).file(image_of(site, 1).stem)
     copy.write_bytes(copy.read_bytes()[::-1])
     with pytest.raises(Failed, match=f"lost 1 file: .*{copy.name}"):
         site.command("backup", folder, "--check")
@@ -118,7 +124,7 @@ def test_a_rotten_copy_is_found_not_restored_and_can_be_mended(site, empty, fold
 
 def test_a_damaged_index_is_not_restored(site, empty, folder):
     site.command("backup", folder)
-    (index,) = Vault(folder).indexes()
+    (index,) = BackupFolder(folder).indexes()
     index.write_bytes(index.read_bytes().replace(b"Quixote", b"Quixada"))
     with pytest.raises(Failed, match="is damaged"):
         empty.command("restore", folder)
@@ -188,15 +194,20 @@ def test_a_restored_node_sends_nothing_until_it_is_resumed(site, folder, tmp_pat
         assert "Unsent to pacs at that time: 1 object" in restored.command("restore", folder)
         try:
             node.configure(settings='log_format = "json"', pacs=port).start()
-            wait_for(lambda: not restored.count(Task), "the delivery's turn")
+            wait_for(
+                lambda: not workflows.subjects(restored.store, "deliver"), "the delivery's turn"
+            )
             node.stop()
             assert not any(pacs.iterdir())
             assert "sending_paused" in [json.loads(line)["event"] for line in node.log.splitlines()]
         finally:
             node.kill()
         restored.command("resume")
-        assert restored.all(select(Task.subject).filter_by(kind="deliver")) == ["pacs"]
-        deliver(load_config(restored.config_file), restored.store, "pacs", threading.Event())
+        assert workflows.subjects(restored.store, "deliver") == ["pacs"]
+        deliver(
+            Context(load_config(restored.config_file), restored.store, {}, threading.Event()),
+            "pacs",
+        )
         assert len(list(pacs.iterdir())) == 1
 
 

@@ -14,7 +14,7 @@ from sqlalchemy import delete, select
 
 from pacsnode.delivery.sending import deliver
 from pacsnode.problems import Failed, Needs
-from pacsnode.review import decisions
+from pacsnode.runs.context import Context
 from pacsnode.store import integrity, queries
 from pacsnode.store.index.tables import (
     Delivery,
@@ -25,7 +25,7 @@ from pacsnode.store.index.tables import (
     StoredFile,
     Study,
 )
-from pacsnode.store.ingest.intake import Outcome
+from pacsnode.store.ingest.intake import IngestOutcome
 from tests.housekeeping.sites import Site, instances
 from tests.support.studies import pet_study, value
 from tests.support.tools import wait_for
@@ -105,7 +105,7 @@ def test_a_backup_keeps_its_copy_of_a_result_that_was_never_hashed(site, tmp_pat
 def test_a_resend_mends_an_image_in_either_encoding(site):
     flip(image_of(site, 1))
     flip(image_of(site, 2))
-    assert site.add(*instances(1)).count(Outcome.MENDED) == 1
+    assert site.add(*instances(1)).count(IngestOutcome.MENDED) == 1
     for content in instances(2):
         dataset = pydicom.dcmread(BytesIO(content))
         dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
@@ -132,14 +132,14 @@ def test_a_damaged_result_is_not_sent_shown_or_approved(site):
         site.insert(*(Delivery(object_id=o.id, destination="out") for o in site.all(objects)))
         release = site.store.root / site.all(select(Release.folder).filter_by(run_id=run))[0]
         flip(next(release.glob("*.dcm")))
-        deliver(sending.config, site.store, "out", threading.Event())
+        deliver(Context(sending.config, site.store, {}, threading.Event()), "out")
     assert list(out.iterdir()) == []
     findings = site.store.root / site.all(select(Run.folder).filter_by(id=run))[0]
     flip(findings / "result.json")
     (shown,) = (each for each in queries.list_runs(site.store) if each["id"] == run)
     assert shown["measurements"] == []
     with pytest.raises(Needs, match=r"result\.json is missing or damaged"):
-        decisions.approve(site.config, site.store, run, "Ada")
+        site.command("approve", run)
     assert "a new run will replace" in site.command("retry", run)
 
 
@@ -193,7 +193,7 @@ def test_reindex_trusts_no_header_of_a_damaged_file(site):
     assert "Indexed 26 files" in site.command("reindex")
     with pytest.raises(Failed, match=path.name):
         site.command("verify")
-    assert site.add(*instances(1)).count(Outcome.NEW) == 1
+    assert site.add(*instances(1)).count(IngestOutcome.NEW) == 1
     assert "0 damaged" in site.command("verify")
     assert site.count(Instance) == 27
 

@@ -18,10 +18,9 @@ from pacsnode.store.index.tables import (
     Run,
     SetAside,
     Study,
-    Task,
 )
 from pacsnode.store.index.tables.batches import Item, Replacement, Stage
-from pacsnode.store.ingest.intake import Outcome
+from pacsnode.store.ingest.intake import IngestOutcome
 from pacsnode.tables.clinical import Row, Visit
 from tests.housekeeping.sites import Crash, batch_item, before, crash_at, instances
 
@@ -51,7 +50,7 @@ def test_no_byte_of_the_patient_is_left_and_the_others_are_untouched(site):
         secret_b=Visit(patient_id="MRN-0815", date="19990101"),
     )
     cut_short = instances(3)[0][:-50], instances(4)[0][:-50]  # the second has no study here
-    assert site.add(*cut_short) == [Outcome.SET_ASIDE] * 2
+    assert site.add(*cut_short) == [IngestOutcome.SET_ASIDE] * 2
     item = batch_item(Stage.DONE, study_id=3, accession="ACC-0003")
     site.insert(
         Delivery(object_id=site.object_of(3), destination="pacs"),
@@ -75,7 +74,7 @@ def test_no_byte_of_the_patient_is_left_and_the_others_are_untouched(site):
     assert [site.command("why", each, "--json") for each in ("ACC-0001", "ACC-0002")] == others
     counts = [len(list(root.glob(f"{each}/*/*"))) for each in ("images", "runs", "releases")]
     assert counts == [18, 2, 2]
-    assert [site.count(each) for each in (Item, SetAside, Delivery, Task)] == [1, 0, 0, 0]
+    assert [site.count(each) for each in (Item, SetAside, Delivery)] == [1, 0, 0]
 
 
 def test_the_trail_outlasts_the_patient_and_its_numbers_are_not_given_again(site):
@@ -190,7 +189,7 @@ def test_an_instance_sent_again_during_the_purge_is_kept_whole(site, monkeypatch
         purge.purge(site.store, patient_rows.find(site.store, "MRN-0815"), "test")
     # The deletion falls between the new file's move into place and its commit.
     before(monkeypatch, site.store, "writing", site.sweep)
-    assert site.add(data) == [Outcome.NEW]
+    assert site.add(data) == [IngestOutcome.NEW]
     (digest,) = site.all(select(Instance.digest).filter_by(study_id=4))
     assert site.files()[site.store.image_path(digest)] == data
 

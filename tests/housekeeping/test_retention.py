@@ -7,17 +7,17 @@ import pytest
 from sqlalchemy import func, select
 
 from pacsnode.problems import UsageError
-from pacsnode.review import decisions
-from pacsnode.runs import removed
+from pacsnode.runs import releases, removed
 from pacsnode.service import retention
 from pacsnode.store import audit
 from pacsnode.store.deletion import pending
-from pacsnode.store.index.tables import Delivery, Instance, Run, Study, Task
+from pacsnode.store.index.tables import Delivery, Instance, Run, Study
 from pacsnode.store.index.tables.batches import Stage
 from pacsnode.store.index.tables.catalogue import Discard
-from pacsnode.store.ingest.intake import Intake, Outcome
+from pacsnode.store.ingest.intake import IngestOutcome, Intake
 from pacsnode.store.ingest.reindex import rebuild_catalogue
 from tests.housekeeping.sites import Crash, Site, batch_item, before, crash_at, instances
+from tests.support import workflows
 from tests.support.tools import dcmtk, wait_for
 
 
@@ -126,7 +126,7 @@ def test_a_duplicate_whose_original_goes_meanwhile_takes_its_place(old, monkeypa
         return outcome
 
     monkeypatch.setattr(Intake, "_compare", overtaken)
-    assert old.add(instances(1)[0]) == [Outcome.RESTORED]
+    assert old.add(instances(1)[0]) == [IngestOutcome.RESTORED]
     assert old.on_disk(1) == 2
 
 
@@ -134,7 +134,7 @@ def test_an_image_that_returns_between_mark_and_deletion_stays(old):
     with old.store.exclusively(pending.LOCK):  # as a backup does
         old.sweep(max_age_days=30)
     assert (old.removed(), old.on_disk(1)) == ([1], 9)
-    assert old.add(instances(1)[0]) == [Outcome.RESTORED]
+    assert old.add(instances(1)[0]) == [IngestOutcome.RESTORED]
     old.sweep()
     assert old.on_disk(1) == 2
 
@@ -146,7 +146,10 @@ def test_the_index_never_names_a_lost_file_under_sweeps_and_arrivals_at_once(sit
         while not all(each.done() for each in sending):
             site.change(Study, Study.id == 1, received_at=1, resent_at=None, images_removed_at=None)
             site.sweep(max_age_days=30)
-    assert {o for each in sending for o in each.result()} <= {Outcome.DUPLICATE, Outcome.RESTORED}
+    assert {o for each in sending for o in each.result()} <= {
+        IngestOutcome.DUPLICATE,
+        IngestOutcome.RESTORED,
+    }
     site.sweep()
     named = site.all(select(Instance.digest).filter_by(is_removed=False))
     assert {each.stem for each in site.store.root.glob("images/*/*")} == set(named)
@@ -165,10 +168,14 @@ def test_the_mark_is_lifted_by_the_last_image_in_whatever_encoding(swept, tmp_pa
     *images, _ = instances(1)
     ways = ["dcmconv", "+ti"], ["dcmconv", "+tb"], ["dcmcrle"], ["dcmcjpeg", "+e1"]
     images[:4] = [converted(tmp_path, data, *way) for data, way in zip(images, ways, strict=False)]
-    assert swept.add(*images[:-1]) == [Outcome.RESTORED] * 7
+    assert swept.add(*images[:-1]) == [IngestOutcome.RESTORED] * 7
     assert swept.removed() == [1]
-    assert swept.add(images[-1]) == [Outcome.RESTORED]
-    assert (swept.removed(), swept.on_disk(1), swept.count(Task)) == ([], 9, 0)
+    assert swept.add(images[-1]) == [IngestOutcome.RESTORED]
+    assert (swept.removed(), swept.on_disk(1), workflows.subjects(swept.store, "settle")) == (
+        [],
+        9,
+        [],
+    )
     swept.sweep(max_age_days=30)
     assert swept.removed() == []
     assert "approved run" in swept.command("approve", swept.run_of(1), "--by", "Ada Ng")
@@ -177,9 +184,11 @@ def test_the_mark_is_lifted_by_the_last_image_in_whatever_encoding(swept, tmp_pa
 def test_a_lossy_copy_does_not_pass_for_a_removed_image(swept, tmp_path):
     first, *others = instances(1)
     swept.add(*others)
-    assert swept.add(converted(tmp_path, first, "dcmcjpeg", "+ee", "+un")) == [Outcome.LOSSY_COPY]
+    assert swept.add(converted(tmp_path, first, "dcmcjpeg", "+ee", "+un")) == [
+        IngestOutcome.LOSSY_COPY
+    ]
     assert swept.removed() == [1]
-    assert swept.add(instances(1, PatientWeight=123)[0]) == [Outcome.CHANGED]
+    assert swept.add(instances(1, PatientWeight=123)[0]) == [IngestOutcome.CHANGED]
     assert swept.removed() == []
 
 
@@ -202,9 +211,9 @@ def test_approve_retry_and_why_say_what_happened(swept):
 
 
 def test_an_approval_that_retention_overtakes_says_so(old, monkeypatch):
-    before(monkeypatch, decisions, "isolated", lambda: old.sweep(max_age_days=30))
+    before(monkeypatch, releases, "require_sound", lambda: old.sweep(max_age_days=30))
     with pytest.raises(UsageError, match="retention has removed"):
-        decisions.approve(old.config, old.store, old.run_of(1), "Ada Ng")
+        old.command("approve", old.run_of(1))
 
 
 def test_a_result_that_draws_on_a_removed_partner_defers_its_match(swept):
@@ -213,7 +222,7 @@ def test_a_result_that_draws_on_a_removed_partner_defers_its_match(swept):
     swept.change(Run, Run.id == swept.run_of(2), job=job)
     assert [removed.defer_match(swept.store, each) for each in (2, 3)] == [True, False]
     swept.add(*instances(1))
-    assert swept.all(select(Task.subject)) == ["1"]  # whose match passes it on to its partners
+    assert workflows.subjects(swept.store, "settle") == ["1"]  # its match tells its partners
 
 
 def test_reindex_keeps_what_only_the_index_knows(swept):

@@ -12,7 +12,7 @@ from pynetdicom.dimse_messages import N_ACTION_RSP
 from pacsnode.delivery import commitment
 from pacsnode.imaging.writing import item
 from pacsnode.network import commitment as protocol
-from pacsnode.network.commitment import PUSH_MODEL, Report
+from pacsnode.network.commitment import PUSH_MODEL, CommitmentReport
 from pacsnode.network.storage_scp import listening
 from pacsnode.problems import Reason
 from pacsnode.runs import slots
@@ -27,7 +27,7 @@ COMMITTED, AWAITED = ("sent", "committed"), ("sent", "awaited")
 
 def ask(site):
     site.skip_pauses()
-    commitment.advance(site.context)
+    commitment.request_due(site.context, "pacs")
     return site.deliveries("state", "commitment")
 
 
@@ -136,16 +136,16 @@ def test_a_silent_peer_is_asked_again_and_its_late_report_counts(
     monkeypatch.setattr(protocol, "LINGER_S", 0)
     scripted.reports = False
     assert ask(site) == [AWAITED] * 2
-    commitment.advance(site.context)
+    commitment.request_due(site.context, "pacs")
     assert len(scripted.requests) == 1
     assert ask(site) == [AWAITED] * 2
     first, second = (each.TransactionUID for each in scripted.requests)
     assert (first != second, first.is_valid) == (True, True)
 
-    commitment.record(site.store, Report("2.25.1.1", set(result), {}))
+    commitment.record(site.store, CommitmentReport("2.25.1.1", set(result), {}))
     assert site.deliveries("state", "commitment") == [AWAITED] * 2
-    commitment.record(site.store, Report(first, set(result), {}))
-    commitment.record(site.store, Report(second, (), dict.fromkeys(result, "too late")))
+    commitment.record(site.store, CommitmentReport(first, set(result), {}))
+    commitment.record(site.store, CommitmentReport(second, (), dict.fromkeys(result, "too late")))
     assert site.deliveries("state", "commitment") == [COMMITTED] * 2
 
 

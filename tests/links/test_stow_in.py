@@ -21,7 +21,7 @@ MULTIPART = 'multipart/related; type="application/dicom"; boundary=b'
 @pytest.fixture
 def door(site):
     """A session with a sender's token, and the service's `url`."""
-    accounts.add(site.store, accounts.Person("pacs", "pacs", "sender"), None, "test")
+    accounts.add(site.store, accounts.Account("pacs", "pacs", "sender"), None, "test")
     site.configure(console={"port": free_port()})
     with serving(site.context) as url, requests.Session() as http:
         http.trust_env, http.url = False, f"{url}/dicom-web"

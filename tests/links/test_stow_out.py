@@ -6,7 +6,7 @@ import logging
 
 import pytest
 
-from pacsnode.config.links import Tls
+from pacsnode.config.peers import Tls
 from pacsnode.imaging.writing import item
 from pacsnode.network import tls
 from tests.support.peers import bad_line, web_server

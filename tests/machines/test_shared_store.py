@@ -16,7 +16,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from pacsnode.config import NodeSettings
 from pacsnode.problems import Failed, UsageError
 from pacsnode.service.heartbeat import Member, Watch
-from pacsnode.store import Store, agenda, workers
+from pacsnode.store import Store, health, queues
 from pacsnode.store.index.tables import Study
 from pacsnode.store.index.tables.workers import Worker
 from tests.support.tools import wait_for
@@ -189,11 +189,11 @@ def test_a_wrong_clock_moves_no_deadline(machine, settings, monkeypatch, caplog,
             assert store.is_served()
             session.add(study := Study(uid="1"))
             session.flush()
-            agenda.study_changed(session, study, quiet_s=600)
-            agenda.schedule(session, "run", 1)
+            queues.study_changed(session, study, quiet_s=600)
+            queues.enqueue(session, queues.Workflow.RUN, 1)
     with store.reading() as session:
-        assert agenda.is_settling(session, study)
-        assert len(workers.due_runs(session, (), 5)) == 1
+        assert study.quiet_until - time.time() == pytest.approx(600, abs=60)
+        assert queues.with_work(session) == {"settling", "runs"}
     assert "clock_differs_from_database" in caplog.text
 
 
@@ -217,7 +217,7 @@ def test_maintenance_and_running_processes_keep_each_other_out(machine, settings
     late = Member(one, settings, "node", {})
     with other.serving(), pytest.raises(Failed, match="to itself"), late.present():
         pass
-    assert workers.alive(other) == []
+    assert health.live_workers(other) == []
 
 
 def test_a_folder_that_is_not_the_shared_one_is_noticed(machine, settings, tmp_path):
@@ -231,8 +231,11 @@ def test_one_machine_lists_its_node_while_it_runs(tmp_path):
     with Store(tmp_path / "data") as store:
         node = Member(store, NodeSettings(workers=3), "node", {})
         with node.present():
-            assert (store.is_served(), workers.alive(store)) == (False, [])  # as after a crash
+            assert (store.is_served(), health.live_workers(store)) == (
+                False,
+                [],
+            )  # as after a crash
             with store.serving():
                 assert store.is_served()
-                (row,) = workers.alive(store)
+                (row,) = health.live_workers(store)
     assert (row["name"], row["kind"], row["capacity"], row["runs"]) == (node.name, "node", 3, [])

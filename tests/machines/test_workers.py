@@ -7,7 +7,7 @@ import psutil
 import pytest
 from sqlalchemy import select
 
-from pacsnode.store import workers
+from pacsnode.store import health
 from pacsnode.store.index.tables import Run
 from tests.support import plugins
 from tests.support.processes import NodeProcess
@@ -115,7 +115,7 @@ def test_the_pacs_gets_each_result_once_whatever_befalls_a_worker(cluster, ortha
         assert f"worker_lost worker={steady_name}" not in node.log + frail.log
 
         assert steady.stop() == 0
-        assert [each["kind"] for each in workers.alive(store)] == ["node"]
+        assert [each["kind"] for each in health.live_workers(store)] == ["node"]
     released = [each["sop_uid"] for run in node.runs() for each in run["deliveries"]]
     assert sorted(each.SOPInstanceUID for each in orthanc.results()) == sorted(released)
     assert len({each.StudyInstanceUID for each in orthanc.results("SR")}) == 4
@@ -137,13 +137,15 @@ def test_a_newcomer_takes_neither_a_live_run_nor_one_of_another_version(cluster,
         beats = set()
 
         def has_had_time():
-            beats.update(each["last_seen"] for each in workers.alive(store) if each["differs"])
+            beats.update(
+                each["last_seen"] for each in health.live_workers(store) if each["differs"]
+            )
             return len(beats) > 2
 
         cluster.wait_for(has_had_time)
         assert claims(store) == [("running", name, 1), ("queued", None, 0)]
         assert "runs_left_alone reason=other_profile profiles=gated" in other.log
-        assert [each["runs"] for each in workers.alive(store)[:2]] == [[1], []]
+        assert [each["runs"] for each in health.live_workers(store)[:2]] == [[1], []]
 
         release(first)
         second.settle()

@@ -3,7 +3,6 @@
 import json
 import socket
 import threading
-import time
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from socketserver import BaseRequestHandler, ThreadingTCPServer
@@ -11,18 +10,18 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 import pydicom
 from sqlalchemy import select, update
 
-from pacsnode.batches import candidates, create, outcomes, reprocessing, retrieval
+from pacsnode.batches import candidates, create, outcomes, schedules
 from pacsnode.config import load_config
 from pacsnode.config.schedules import State
-from pacsnode.delivery.sending import deliver
+from pacsnode.review import verdicts
+from pacsnode.runs.context import Context
 from pacsnode.service import retention
-from pacsnode.service.heartbeat import Member
-from pacsnode.service.steps import Steps
-from pacsnode.store import Store, queries, workers
+from pacsnode.store import Store, queries
 from pacsnode.store.deletion import images, pending
-from pacsnode.store.index.tables import Study, Task
+from pacsnode.store.index.tables import Study
 from pacsnode.store.index.tables.batches import Batch
 from pacsnode.store.ingest.intake import Intake
+from tests.support import workflows
 from tests.support.tools import wait_for
 
 SETTINGS = """
@@ -64,8 +63,7 @@ class Rig:
 
     @property
     def context(self):
-        member = Member(self.store, self.config.node, "node", {})
-        return Steps(self.config, self.store, self.profiles, threading.Event(), member)
+        return Context(self.config, self.store, self.profiles, threading.Event(), "rig")
 
     def receive(self, phantom, part=slice(None)):
         intake = Intake(self.store, self.config.node)
@@ -74,22 +72,23 @@ class Rig:
         return self
 
     def work(self, *kinds):
-        """Do what is due on the agenda."""
-        steps = self.context
-        for kind in kinds or ("match", "run", "deliver"):
-            while subject := self._take(kind, steps.member.name):
-                if kind == "deliver":
-                    deliver(self.config, self.store, subject, steps.stopping)
-                else:
-                    getattr(steps, kind)(int(subject))
+        """Carry out the ready workflows of studies: "match", "run" or "deliver", or all."""
+        stages = {"match": ["settle", "match"], "run": ["run", "release"], "deliver": ["deliver"]}
+        for stage in kinds or stages:
+            workflows.work(self.context, *stages[stage])
         return self
 
-    def _take(self, kind, name):
-        with self.store.writing() as session:
-            due = select(Task).filter_by(kind=kind).where(Task.due_at <= time.time())
-            if task := session.scalar(due.limit(1)):
-                workers.take(session, name, task) if kind == "run" else session.delete(task)
-            return task and task.subject
+    def fire(self):
+        """Do what a node does at its start, and at each time of a schedule."""
+        schedules.set_timers(self.context)
+        schedules.fire_due(self.context)
+        workflows.work(self.context, "schedule")
+
+    def approve(self, run, name="Ada", **knew):
+        return verdicts.approve(self.config, self.store, run, verdicts.Reviewer(name, **knew))
+
+    def reject(self, run, reason="", name="Ada"):
+        return verdicts.reject(self.config, self.store, run, verdicts.Reviewer(name), reason)
 
     def find(self, *states, **bounds):
         selection = candidates.Selection([*map(State, states or ["stale"])], **bounds)
@@ -111,12 +110,11 @@ class Rig:
         return json.loads(json.dumps(found))
 
     def step(self, *kinds):
-        """One round of the chores and the agenda, with no pause for the source's sake."""
+        """One round of the batches and the studies, with no pause for the source's sake."""
         with self.store.writing() as session:
             session.execute(update(Batch).values(ask_at=0))
-        reprocessing.advance(self.context)
-        retrieval.advance(self.context)
-        reprocessing.advance(self.context)
+        workflows.end_delays(self.store, "batch", "retrieve")
+        workflows.work(self.context, "batch", "retrieve")
         return self.work(*kinds)
 
     def finish(self, batch, *kinds):
@@ -141,7 +139,7 @@ class Rig:
         with self.store.writing() as session:
             for study in session.scalars(select(Study)).all():
                 images.remove_images(session, study, fingerprints, "age")
-        pending.carry_out(self.store)
+        pending.delete_files(self.store)
 
 
 @contextmanager

@@ -6,22 +6,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pacsnode.network.query import Answer, Found, Query
-from pacsnode.network.search import search
+from pacsnode.network.query import FoundStudy, Query, QueryResult, search
 
 DAY = date(2025, 1, 1)
 
 
 def archive(moments, limit, admits_it):
     studies = [
-        Found(f"1.{number}", day=DAY + timedelta(day), second=second)
+        FoundStudy(f"1.{number}", day=DAY + timedelta(day), second=second)
         for number, (day, second) in enumerate(moments)
     ]
 
     def ask(query):
         start, end = query.seconds
         found = [each for each in studies if query.accepts(each) and start <= each.second <= end]
-        return Answer(found[:limit], admits_it and len(found) > limit)
+        return QueryResult(found[:limit], admits_it and len(found) > limit)
 
     return ask
 

@@ -3,18 +3,18 @@
 import time
 
 import pytest
-from sqlalchemy import delete, select, update
+from sqlalchemy import select, update
 
 from pacsnode.config import NodeSettings
 from pacsnode.problems import Failed
 from pacsnode.store import Store
 from pacsnode.store.index import tables
-from pacsnode.store.ingest.fast_path import Appender
-from pacsnode.store.ingest.intake import Intake, Outcome
+from pacsnode.store.ingest.fast_path import FastIndexer
+from pacsnode.store.ingest.intake import IngestOutcome, Intake
 from tests.support.studies import ct_study
 
 FAR = 4e9
-TIMES = {"at", "received_at", "due_at", "token"}
+TIMES = {"at", "received_at", "quiet_until"}
 """Columns of which only the change can be compared."""
 
 
@@ -49,8 +49,8 @@ def index_after(root, first, statement, second):
         ({}, None, True),
         ({"AccessionNumber": "OTHER", "StudyDescription": "Other"}, None, True),
         ({"AccessionNumber": "", "LossyImageCompression": "01"}, None, True),
-        ({}, delete(tables.Task), True),
-        ({}, update(tables.Task).values(due_at=FAR), True),
+        ({}, update(tables.Study).values(quiet_until=None), False),
+        ({}, update(tables.Study).values(quiet_until=FAR, priority=20), True),
         ({}, update(tables.Study).values(resent_at=FAR, revision=7), True),
         ({"PatientID": "OTHER"}, None, False),
         ({"PatientName": "Other^Name"}, None, False),
@@ -60,7 +60,7 @@ def index_after(root, first, statement, second):
     ],
 )
 def test_the_index_is_the_same_either_way(tmp_path, monkeypatch, header, statement, is_usual):
-    study, append, appended = ct_study(), Appender.append, []
+    study, append, appended = ct_study(), FastIndexer.append, []
     study.instances[1].update(header)
     first, second, *_ = study.save(tmp_path / "study")
 
@@ -68,16 +68,16 @@ def test_the_index_is_the_same_either_way(tmp_path, monkeypatch, header, stateme
         appended.append(append(*arguments))
         return appended[-1]
 
-    monkeypatch.setattr(Appender, "append", noting)
+    monkeypatch.setattr(FastIndexer, "append", noting)
     quick = index_after(tmp_path / "quick", first, statement, second)
-    monkeypatch.setattr(Appender, "append", lambda *_: False)
+    monkeypatch.setattr(FastIndexer, "append", lambda *_: False)
     assert quick == index_after(tmp_path / "general", first, statement, second)
     assert appended == [False, is_usual]
 
 
 def test_an_instance_that_another_sender_entered_meanwhile_is_entered_once(tmp_path, monkeypatch):
     data = ct_study().save(tmp_path / "study")[0].read_bytes()
-    monkeypatch.setattr(Appender, "was_seen", lambda *_: False)
+    monkeypatch.setattr(FastIndexer, "was_seen", lambda *_: False)
     with Store(tmp_path / "data") as store:
         for sender in ("CT1", "CT2"):
             Intake(store, NodeSettings(min_free_mb=1)).add(data, sender)
@@ -97,4 +97,4 @@ def test_a_full_index_refuses_the_instance_and_keeps_none_of_its_rows(tmp_path):
         with pytest.raises(Failed, match="disk is full"):
             intake.add(second, "a sender too long for the pages that there are" * 1000)
         assert rows(store) == before
-        assert intake.add(second, "CT1").outcome is Outcome.NEW
+        assert intake.add(second, "CT1").outcome is IngestOutcome.NEW

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pacsnode.store.ingest.group_commit import GroupCommit
+from pacsnode.store.ingest.fast_path import GroupCommit
 from tests.support.tools import wait_for
 
 

@@ -11,7 +11,7 @@ from pacsnode.config import NodeSettings
 from pacsnode.problems import Failed, UsageError
 from pacsnode.store import Store, queries, supplied
 from pacsnode.store.index import migrations, tables
-from pacsnode.store.ingest.intake import Intake, Outcome
+from pacsnode.store.ingest.intake import IngestOutcome, Intake
 from pacsnode.store.ingest.reindex import rebuild_catalogue
 from pacsnode.tables.clinical import Row, Visit
 from tests.support.studies import ct_study
@@ -84,12 +84,15 @@ def test_file_folder_and_index_are_flushed_before_success(store, add, image, mon
 )
 def test_a_transcoded_copy_is_no_change(tmp_path, add, image, transcode):
     dcmtk(*transcode, image, tmp_path / "copy.dcm")
-    assert [add(image), add(tmp_path / "copy.dcm")] == [Outcome.NEW, Outcome.DUPLICATE]
+    assert [add(image), add(tmp_path / "copy.dcm")] == [IngestOutcome.NEW, IngestOutcome.DUPLICATE]
 
 
 def test_a_lossy_copy_never_displaces_the_original(tmp_path, store, add, image):
     dcmtk("dcmcjpeg", "+ee", "+un", image, tmp_path / "lossy.dcm")
-    assert [add(image), add(tmp_path / "lossy.dcm")] == [Outcome.NEW, Outcome.LOSSY_COPY]
+    assert [add(image), add(tmp_path / "lossy.dcm")] == [
+        IngestOutcome.NEW,
+        IngestOutcome.LOSSY_COPY,
+    ]
     assert current(store) == [image.read_bytes()]
     assert rebuild_catalogue(store).indexed == 2
     assert current(store) == [image.read_bytes()]
@@ -98,7 +101,7 @@ def test_a_lossy_copy_never_displaces_the_original(tmp_path, store, add, image):
 def test_a_changed_header_is_kept_beside_the_old_one(store, add, image):
     add(image)
     dcmtk("dcmodify", "-nb", "-m", "PatientWeight=80", image)
-    assert add(image) is Outcome.CHANGED
+    assert add(image) is IngestOutcome.CHANGED
     assert current(store) == [image.read_bytes()]
     assert len(list(store.root.glob("images/*/*"))) == 2
 

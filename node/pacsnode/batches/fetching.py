@@ -6,7 +6,7 @@ import time
 from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session
 
-from pacsnode.network.query import Query, Source, Transfer
+from pacsnode.network.query import Query, QuerySource, Transfer
 from pacsnode.problems import Failed, Reason
 from pacsnode.runs.context import Context
 from pacsnode.store.index.tables import Delivery, Instance, ResultObject, Study
@@ -40,12 +40,12 @@ def why_not(
     return None if has_grown and study.revision == study.matched_revision else _STORED
 
 
-def fetch(context: Context, source: Source, sender: str, item_id: int) -> None:
+def fetch(context: Context, source: QuerySource, sender: str, item_id: int) -> None:
     """Raises `Failed` if the source cannot be asked. Any later trouble is the item's own."""
     if (uid := _uid_if_wanted(context, sender, item_id)) is None:
         return
     query, intake = Query(uid=uid), Intake(context.store, context.config.node)
-    found = next(filter(query.accepts, source.ask(query).studies), None)
+    found = next(filter(query.accepts, source.find(query).studies), None)
     with context.store.writing() as session:
         if (item := _still_to_fetch(session, item_id)) is None:
             return
@@ -65,7 +65,7 @@ def fetch(context: Context, source: Source, sender: str, item_id: int) -> None:
     is_there = _sent_to(sender) | (ResultObject.returned_at >= time.time())
     end: Transfer | Reason
     try:
-        end = source.fetch(found, receive)
+        end = source.retrieve(found, receive)
     except Failed as failure:
         end = failure.reason
     if context.stopping.is_set():  # the next start takes it up

@@ -11,10 +11,9 @@ from sqlalchemy.orm import Session
 from pacsnode.batches import create, fetching, reprocessing
 from pacsnode.config import Config
 from pacsnode.config.schedules import source_named
-from pacsnode.network.dicomweb.qido_wado import WebSource
-from pacsnode.network.query import Query, Source
+from pacsnode.network.dicomweb.qido_wado import DicomWebSource
+from pacsnode.network.query import Query, QuerySource, search
 from pacsnode.network.query_retrieve import DimseSource
-from pacsnode.network.search import search
 from pacsnode.problems import Failed, Reason
 from pacsnode.runs.context import Context
 from pacsnode.store import Store, queues
@@ -33,16 +32,16 @@ _MOST_OUTAGES_OF_A_COMMAND = 4
 _MOST_OUTAGES_OF_A_SCHEDULE = 30
 
 
-def open_source(config: Config, name: str) -> Source:
+def open_source(config: Config, name: str) -> QuerySource:
     peer = config.peers[name]
-    return WebSource(peer) if peer.url else DimseSource(config.node.ae_title, peer)
+    return DicomWebSource(peer) if peer.url else DimseSource(config.node.ae_title, peer)
 
 
 def preview(config: Config, store: Store, name: str, queries: Iterable[Query]) -> dict[str, Any]:
     """What a retrieval would fetch, and what it would not find."""
     source, studies, stopped = open_source(config, name), {}, []
     for query in queries:
-        answer = search(source.ask, query)
+        answer = search(source.find, query)
         if answer.is_cut_short or not answer.studies:
             reason = CUT_SHORT if answer.is_cut_short else fetching.NOT_FOUND
             names = {"study_uid": query.uid, "accession_number": query.accession}
@@ -106,8 +105,8 @@ def _ask(context: Context, name: str, item: Item) -> None:
         _back_off(context, item, name, failure.reason)
 
 
-def _find(context: Context, source: Source, name: str, sought: Item) -> None:
-    answer = search(source.ask, Query.from_json(sought.query))
+def _find(context: Context, source: QuerySource, name: str, sought: Item) -> None:
+    answer = search(source.find, Query.from_json(sought.query))
     with context.store.writing() as session:
         item = session.get(Item, sought.id)
         if item is None or item.stage != Stage.TO_FIND:

@@ -29,9 +29,8 @@ from pacsnode.cli import (
     show,
     training,
     users,
-    worker,
 )
-from pacsnode.cli.batches import listing, reprocess, retrieve
+from pacsnode.cli.batches import progress, reprocess, retrieve
 from pacsnode.problems import Failed, Problem, UsageError
 
 app = typer.Typer(
@@ -44,7 +43,6 @@ app = typer.Typer(
 for module in (
     demo,
     serve,
-    worker,
     importing,
     runs,
     review,
@@ -56,7 +54,7 @@ for module in (
     export,
     reprocess,
     retrieve,
-    listing,
+    progress,
     doctor,
     backup,
     purge,

@@ -35,18 +35,18 @@ def backup(
         return
     os.umask(0o077)
     with options.opened(config) as (_, store):
-        tally = create.back_up(
+        counts = create.back_up(
             store, folder, options.actor(by), partial(show.track, doing="Copying")
         )
     show.say(
-        f"{folder} holds the index and {show.count(tally.files, 'file')}, {tally.copied:,} new."
+        f"{folder} holds the index and {show.count(counts.files, 'file')}, {counts.copied:,} new."
     )
-    if tally.lacking:
+    if counts.lacking:
         action = (
             f"The backup keeps any earlier copy, and `pacsnode verify --mend {folder}` puts that "
             "back. Check the node's disk."
         )
-        raise _lacking("files_missing", "The data directory has lost", tally.lacking, action)
+        raise _lacking("files_missing", "The data directory has lost", counts.lacking, action)
 
 
 @commands.command()
@@ -56,28 +56,28 @@ def restore(
     """Fill an empty data directory, or one with a damaged index, from a backup."""
     from pacsnode.config import load_config
     from pacsnode.store.backup import salvage
-    from pacsnode.store.backup.folder import Vault
+    from pacsnode.store.backup.folder import BackupFolder
     from pacsnode.store.backup.restore import UNFINISHED, pending_deliveries, restore
 
     os.umask(0o077)
     node = load_config(config).node
     if salvage.is_damaged(node):
-        with Vault(folder).reading():
-            Vault(folder).latest_index()  # a wrong folder must not cost the old index
+        with BackupFolder(folder).reading():
+            BackupFolder(folder).latest_index()  # a wrong folder must not cost the old index
         (node.data_dir / UNFINISHED).touch()
         show.warn(f"The damaged index is now {salvage.set_aside(node.data_dir)}.")
         show.say(
             "After the restore, `pacsnode reindex` adds the images that came since the backup."
         )
     with options.opened(config, create=True, repairs=True) as (_, store):
-        tally = restore(store, folder, options.actor(by), partial(show.track, doing="Copying"))
-        show.say(f"Restored the index and {show.count(tally.copied, 'file')} to {store.root}.")
+        counts = restore(store, folder, options.actor(by), partial(show.track, doing="Copying"))
+        show.say(f"Restored the index and {show.count(counts.copied, 'file')} to {store.root}.")
         for destination, number in pending_deliveries(store).items():
             show.say(f"Unsent to {destination} at that time: {show.count(number, 'object')}.")
     show.say("Sending is paused. Check `pacsnode runs`, then run `pacsnode resume`.")
-    if tally.lacking:
+    if counts.lacking:
         action = "All else is restored. Send the studies again that lack images."
-        raise _lacking("bad_backup", "The backup has lost", tally.lacking, action)
+        raise _lacking("bad_backup", "The backup has lost", counts.lacking, action)
 
 
 def _lacking(code: str, who: str, paths: list[str], action: str) -> Failed:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pacsnode.cli import options, service, show
+from pacsnode.cli import options, serve, show
 from pacsnode.problems import Failed, UsageError
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def demo(
     from pydicom import dcmread
 
     from pacsnode.config import Config, NodeSettings, Peer
-    from pacsnode.config.console import ConsoleSettings
+    from pacsnode.config.node import ConsoleSettings
     from pacsnode.network.storage_scp import listening
     from pacsnode.network.storage_scu import send
     from pacsnode.offline.phantoms import write_phantom
@@ -94,7 +94,7 @@ def _keep(node: "Node") -> None:
     from pacsnode.console.server import serving
     from pacsnode.store import accounts
 
-    with serving(node) as url, service.stop_signal() as stop:
+    with serving(node) as url, serve.stop_signal() as stop:
         link = f"{url}/login?setup={accounts.setup_secret(node.store)}"
         show.say(f"\nThe node listens on port {node.port}. Ctrl-C stops it.")
         show.say(f"Its console: {link}", "bold")

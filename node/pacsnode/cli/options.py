@@ -123,7 +123,7 @@ def pairs(texts: list[str] | None, option: str) -> dict[str, str]:
 
 def table_encoding(given: str | None, config: "Config") -> str | None:
     """Give the code page of `--encoding`, or else that of the node's configuration."""
-    from pacsnode.config.values import code_page
+    from pacsnode.config.validation import code_page
 
     try:
         return config.node.table_encoding if given is None else code_page(given)

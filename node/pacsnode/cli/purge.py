@@ -8,7 +8,7 @@ from pacsnode.cli import options, show
 from pacsnode.problems import UsageError
 
 if TYPE_CHECKING:
-    from pacsnode.store.deletion.patient_rows import Traces
+    from pacsnode.store.deletion.patient_rows import PatientData
 
 commands = typer.Typer()
 
@@ -41,7 +41,7 @@ def purge(
                 return
             under = "" if issuer is None else f" of the issuer {issuer!r}"
             raise UsageError("no_such_patient", f"The node has no patient {patient_id!r}{under}.")
-        _show_traces(found)
+        _show_patient(found)
         purge.check_is_unshared(found, mixed)
         if not yes:
             typer.confirm("Remove all this for good?", abort=True)
@@ -50,7 +50,7 @@ def purge(
     show.say("The patient is removed. Backups, exports and what was sent are not touched.")
 
 
-def _show_traces(found: "Traces") -> None:
+def _show_patient(found: "PatientData") -> None:
     show.say(f"Patient {found.patient.id}, issuer {found.patient.issuer or 'none'}", "bold")
     if found.studies:
         headers = "Study", "Accession", "Name", "Date", "Description"

@@ -1,11 +1,16 @@
-"""Setting a node up, and running it."""
+"""The commands `init`, `serve` and `worker`, and how a long-running command stops."""
 
 import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 
 import typer
 
-from pacsnode.cli import options, service, show
+from pacsnode.cli import options, show
 from pacsnode.problems import UsageError
 
 log = logging.getLogger(__name__)
@@ -25,7 +30,7 @@ def init(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
 @commands.command()
 def serve(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
     """Receive studies, analyse them and send the results, until SIGTERM or Ctrl-C."""
-    with service.until_stopped() as stop:
+    with _until_stopped() as stop:
         settings, profiles = options.load_profiles(config)
 
         import pydicom
@@ -51,3 +56,60 @@ def serve(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
                 show.say(f"Make the console's first administrator at {url}/login?setup={secret}")
             stop.wait()
             log.info("stopping")
+
+
+@commands.command()
+def worker(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
+    """Carry out the runs of a node on PostgreSQL, until SIGTERM or Ctrl-C."""
+    from pacsnode.config import load_config
+
+    node = load_config(config).node
+    if node.database_url is None:
+        raise UsageError(
+            "bad_config",
+            f"{config}: node.database_url is missing, and a worker needs PostgreSQL.",
+            "Add it. On one machine, raise node.workers and run `pacsnode serve` instead.",
+        )
+    if node.workers == 0:
+        raise UsageError(
+            "bad_config",
+            f"{config}: node.workers is 0, so this worker would do nothing.",
+            "Set it to the number of analyses that this machine can run at one time.",
+        )
+    with _until_stopped() as stop:
+        settings, profiles = options.load_profiles(config)
+
+        from pacsnode.cli import logs
+        from pacsnode.service.node import working
+
+        logs.start(settings.node)
+        if stop.is_set():
+            return
+        with working(settings, profiles, "worker"):
+            log.info("working capacity=%d profiles=%s", node.workers, ",".join(profiles))
+            stop.wait()
+            log.info("stopping")
+
+
+@contextmanager
+def stop_signal() -> Iterator[threading.Event]:
+    """An event that SIGTERM or Ctrl-C sets. What the process writes from now on is private."""
+    stop, numbers = threading.Event(), (signal.SIGTERM, signal.SIGINT)
+    before = [signal.signal(number, lambda *_: stop.set()) for number in numbers]
+    os.umask(0o077)
+    try:
+        yield stop
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+@contextmanager
+def _until_stopped() -> Iterator[threading.Event]:
+    with stop_signal() as stop:
+        yield stop
+        log.info("stopped")
+        # A delivery to a stalled peer would hold the exit; it resumes at the next start.
+        others = set(threading.enumerate()) - {threading.main_thread()}
+        if any(not each.daemon for each in others):
+            os._exit(0)

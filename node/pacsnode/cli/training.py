@@ -1,8 +1,12 @@
 """Training a model on a site's studies, and validating a method on phantoms."""
 
+import math
 import os
+import sys
+import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +20,7 @@ from pacsnode.problems import Refused, UsageError
 
 if TYPE_CHECKING:
     from pacsnode.config import Config
+    from pacsnode.learning.progress import Listener, Step
     from pacsnode.offline.cohorts import Member
     from pacsnode.plugins.profiles import Profile
     from pacsnode.tables.clinical import Row, Values, Visit
@@ -23,6 +28,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A profile.")]
+_LINE_EVERY_S = 60
 
 
 @commands.command()
@@ -54,8 +60,6 @@ def train(
     site = config if paths else config or options.DEFAULT_CONFIG
     node, profiles = options.load_profiles(site, name, [f"{k}={given.pop(k)}" for k in of_profile])
 
-    from pacsnode.cli.progress import following
-    from pacsnode.offline import training
     from pacsnode.tables.clinical import read_clinical
 
     profile = profiles[name]
@@ -81,7 +85,7 @@ def train(
         )
     elif clinical and checked.get("covariates", []) is None:
         members = _without_counters(members, tables[clinical])
-    with following("Fitting and validating") as listener:
+    with _showing_progress("Fitting and validating") as listener:
         card = training.train(
             training.Order(profile, members, known, checked, out, report), listener
         )
@@ -178,11 +182,10 @@ def validate(
     """Check a method on phantoms whose truth is known. Exits 4 if a target is missed."""
     profile = options.load_profiles(None, name)[1][name]
 
-    from pacsnode.cli.progress import following
     from pacsnode.learning.report import write_report
     from pacsnode.offline.training import run_validation
 
-    with following("Validating") as listener:
+    with _showing_progress("Validating") as listener:
         sections = run_validation(profile, seed, listener)
     for section in sections:
         show.say(f"\n{section.title}", "bold")
@@ -197,3 +200,40 @@ def validate(
     if out:
         write_report(out, f"{profile.offering('validate').title}: validation on phantoms", sections)
     raise typer.Exit(4 if any(each.passed is False for each in sections) else 0)
+
+
+@contextmanager
+def _showing_progress(job: str) -> Iterator["Listener"]:
+    from rich.console import Console
+    from rich.progress import Progress, TaskID
+
+    if not sys.stderr.isatty():
+        yield _progress_lines()
+        return
+    with Progress(
+        console=Console(stderr=True), transient=True, speed_estimate_period=math.inf
+    ) as bars:
+        bars.add_task(job, total=None)
+        tasks: dict[str, TaskID] = {}
+
+        def move(step: "Step") -> None:
+            if step.doing not in tasks:
+                tasks[step.doing] = bars.add_task(f"  {step.doing}", total=step.total)
+            bars.update(tasks[step.doing], completed=step.done)
+            if step.done == step.total:
+                bars.remove_task(tasks.pop(step.doing))
+
+        yield move
+
+
+def _progress_lines() -> "Listener":
+    """One at the start of each kind of step, and then no more than one a minute."""
+    printed: dict[str, float] = {}
+
+    def note(step: "Step") -> None:
+        now = time.monotonic()
+        if now - printed.get(step.doing, -math.inf) >= _LINE_EVERY_S:
+            printed[step.doing] = now
+            print(f"{step.doing}: {step.done} of {step.total}", file=sys.stderr)
+
+    return note

@@ -41,7 +41,7 @@ def add(
     from pacsnode.store import accounts
 
     with options.opened(config, create=True) as (_, store):
-        accounts.add(store, accounts.Person(login, name or login, role), None, options.actor(by))
+        accounts.add(store, accounts.Account(login, name or login, role), None, options.actor(by))
     show.say(f"Added {login}. Next: `pacsnode users password {login}`, or `token` for a program.")
 
 

@@ -5,13 +5,10 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from pacsnode.config.console import ConsoleSettings
-from pacsnode.config.links import Peer, Webhook
-from pacsnode.config.node import NodeSettings
-from pacsnode.config.reading import Table, read_table, suggest, validate
-from pacsnode.config.retention import Retention
+from pacsnode.config.node import ConsoleSettings, NodeSettings, Retention
+from pacsnode.config.peers import Peer, Webhook
 from pacsnode.config.schedules import Schedule, check_references
-from pacsnode.config.values import is_loopback
+from pacsnode.config.validation import Table, is_loopback, read_table, suggest, validate
 from pacsnode.problems import UsageError
 
 __all__ = [

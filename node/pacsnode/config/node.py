@@ -1,4 +1,4 @@
-"""The [node] table."""
+"""The tables that describe the node itself: [node], [console] and [retention]."""
 
 from pathlib import Path
 from typing import Literal, Self
@@ -6,9 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, model_validator
 
-from pacsnode.config.links import Tls, read_secret
-from pacsnode.config.reading import Table
-from pacsnode.config.values import AeTitle, CodePage, Location, Port
+from pacsnode.config.peers import Tls, read_secret
+from pacsnode.config.validation import AeTitle, CodePage, Location, Port, Table, is_loopback
 
 
 class NodeSettings(Table):
@@ -62,3 +61,40 @@ def _is_postgres_url(text: str) -> bool:
         )
     except ValueError:
         return False
+
+
+class ConsoleSettings(Table):
+    enabled: bool = True
+    host: str = Field("127.0.0.1", min_length=1)
+    port: Port = 8080
+    certificate: Location | None = None
+    key: Location | None = None
+    public_url: str | None = Field(None, pattern=r"^https://[^/\s]+/?$")
+    """Where a reverse proxy offers the console."""
+    proxy: str = "127.0.0.1"
+    """The address or network whose X-Forwarded-For is believed, if there is a `public_url`."""
+    max_upload_mb: int = Field(8192, ge=1)
+
+    @model_validator(mode="after")
+    def _is_private(self) -> Self:
+        if (self.certificate is None) != (self.key is None):
+            raise ValueError("certificate and key come together")
+        if self.enabled and not (is_loopback(self.host) or self.is_encrypted):
+            raise ValueError(
+                f"other machines can reach {self.host}, so give a certificate and key, "
+                "or the https address of a reverse proxy as public_url"
+            )
+        return self
+
+    @property
+    def is_encrypted(self) -> bool:
+        return bool(self.certificate or self.public_url)
+
+
+class Retention(Table):
+    """With neither limit, nothing is ever removed."""
+
+    max_age_days: float | None = Field(None, gt=0)
+    max_size_gb: float | None = Field(None, gt=0)
+    grace_hours: float = Field(24, ge=0)
+    """How long `max_size_gb` spares a study, for the contours and series that may yet follow."""

@@ -1,20 +1,29 @@
-"""The [schedules.NAME] tables. The commands that do the same on demand check their options here."""
+"""The [schedules.NAME] tables, and the times at which their crontab lines fire.
+
+The commands that do the same work on demand check their options here too.
+"""
 
 import re
 import time
 from collections.abc import Mapping
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from enum import StrEnum
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from pacsnode.config import cron
-from pacsnode.config.links import Peer
-from pacsnode.config.reading import Table, suggest
+from pacsnode.config.peers import Peer
+from pacsnode.config.validation import Table, suggest
 
 STUDIES_PER_MINUTE = 30
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+}
+_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 
 class State(StrEnum):
@@ -76,7 +85,7 @@ class Schedule(Dates):
     @field_validator("cron")
     @classmethod
     def _is_ever_due(cls, line: str) -> str:
-        cron.next_time(line, None, time.time())
+        next_firing(line, None, time.time())
         return line
 
     @field_validator("window")
@@ -99,7 +108,7 @@ class Schedule(Dates):
         return self
 
     def next_time(self, after: float) -> float:
-        return cron.next_time(self.cron, self.time_zone, after)
+        return next_firing(self.cron, self.time_zone, after)
 
     def is_open(self, moment: float) -> bool:
         if self.window is None:
@@ -135,3 +144,54 @@ def check_references(
                 source_named(peers, schedule.pull.source)
             except ValueError as error:
                 raise ValueError(f"schedules.{name}.pull: {error}") from None
+
+
+def next_firing(line: str, zone: tzinfo | None, after: float) -> float:
+    """The first time after another, in seconds since the epoch. No zone is the machine's.
+
+    The search is on the clock's face. So a time that comes twice as summer time ends is due once,
+    and one that is skipped as it begins is due an hour later.
+    """
+    face = datetime.fromtimestamp(after, zone).replace(tzinfo=UTC, microsecond=0, fold=0)
+    while True:
+        face = _next_on_face(line, face + timedelta(seconds=1))
+        if (moment := face.replace(tzinfo=zone).timestamp()) > after:
+            return moment
+
+
+def _next_on_face(line: str, start: datetime) -> datetime:
+    from apscheduler.triggers.cron import CronTrigger  # most commands have no use for it
+
+    fields = _SHORTHANDS.get(line.strip(), line).split()
+    if len(fields) != 5:
+        raise ValueError('it needs five fields, minute hour day month weekday, as in "0 2 * * *"')
+    minute, hour, day, month, weekday = fields
+    days = [{"day": day, "day_of_week": _weekday_names(weekday)}]
+    if not (day.startswith("*") or weekday.startswith("*")):  # crontab(5): then either will do
+        days = [{key: value} for key, value in days[0].items()]
+    triggers = (CronTrigger(minute=minute, hour=hour, month=month, timezone=UTC, **d) for d in days)
+    times: list[datetime] = [t for each in triggers if (t := each.get_next_fire_time(None, start))]
+    if not times:
+        raise ValueError("that day never comes")
+    return min(times)
+
+
+def _weekday_names(field: str) -> str:
+    """APScheduler 3 counts from Monday, crontab from Sunday."""
+    names: list[str] = []
+    for part in field.lower().split(","):
+        found = re.fullmatch(r"(\w+)(?:-(\w+))?(?:/([1-7]))?", part.replace("*", "0-6"))
+        if not found:
+            raise ValueError(f"{part!r} is no weekday or range of weekdays")
+        first, last = _weekday(found[1]), _weekday(found[2] or ("7" if found[3] else found[1]))
+        days = range(first, last + (8 if last < first else 1), int(found[3] or 1))
+        names += (_WEEKDAYS[each % 7] for each in days)
+    return ",".join(dict.fromkeys(names))
+
+
+def _weekday(text: str) -> int:
+    if text in _WEEKDAYS:
+        return _WEEKDAYS.index(text)
+    if not re.fullmatch("[0-7]", text):
+        raise ValueError(f"{text!r} is no weekday: use sun to sat, or 0 to 7")
+    return int(text)

@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 
 from pacsnode.runs.context import Context
 from pacsnode.store import accounts
-from pacsnode.store.accounts import Person, Role
+from pacsnode.store.accounts import Account, Role
 
 COOKIE = "pacsnode_session"
 _SAFE_METHODS = ("GET", "HEAD")
@@ -49,7 +49,7 @@ class Guarded(APIRoute):
         return guard
 
 
-def _admitted(request: Request, role: Role) -> Person:
+def _admitted(request: Request, role: Role) -> Account:
     store, token = _context(request).store, _token(request)
     if token is not None:
         person = accounts.holder(store, "token", token)
@@ -84,10 +84,10 @@ def _context(request: Request) -> Context:
     return context
 
 
-def _person(request: Request) -> Person:
-    person: Person = request.state.person
+def _person(request: Request) -> Account:
+    person: Account = request.state.person
     return person
 
 
 Node = Annotated[Context, Depends(_context)]
-Who = Annotated[Person, Depends(_person)]
+Who = Annotated[Account, Depends(_person)]

@@ -1,7 +1,10 @@
-"""Logging in and out, and making the first administrator."""
+"""Logging in and out, the limit on wrong passwords, and making the first administrator."""
 
 import logging
 import re
+import threading
+import time
+from collections.abc import Callable
 from typing import Annotated
 from urllib.parse import parse_qsl
 
@@ -19,6 +22,9 @@ entering = routes(None, include_in_schema=False)
 leaving = routes("viewer", "/api", tags=["Users"])
 
 _MOST_FORM_BYTES = 8192
+_WINDOW_S = 300
+_MOST = {"pair": 5, "address": 25, "login": 25}
+"""One address cannot lock a user out elsewhere, and many addresses gain little."""
 
 
 async def _form(request: Request) -> dict[str, str]:
@@ -78,3 +84,28 @@ def check_password(request: Request, store: Store, login: str, password: str) ->
         log.warning("login_refused address=%r", attempt[0])  # the login may be a password
         raise HTTPException(403, "The login or the password is wrong.")
     request.app.state.throttle.forgive(*attempt)
+
+
+class Throttle:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._lock = clock, threading.Lock()
+        self._attempts: list[tuple[float, str, str]] = []
+
+    def admits(self, address: str, login: str) -> bool:
+        """An attempt counts from its start, or many at once would all get in."""
+        with self._lock:
+            now = self._clock()
+            recent = self._attempts = [e for e in self._attempts if now - e[0] < _WINDOW_S]
+            counts = {
+                "pair": sum(each[1:] == (address, login) for each in recent),
+                "address": sum(each[1] == address for each in recent),
+                "login": sum(each[2] == login for each in recent),
+            }
+            if any(counts[key] >= most for key, most in _MOST.items()):
+                return False
+            recent.append((now, address, login))
+            return True
+
+    def forgive(self, address: str, login: str) -> None:
+        with self._lock:
+            self._attempts = [each for each in self._attempts if each[1:] != (address, login)]

@@ -14,7 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from pacsnode.console.access import Node, routes
 from pacsnode.problems import Failed
-from pacsnode.store import Store, health, integrity, workers
+from pacsnode.store import Store, health, integrity
 from pacsnode.store.index.tables import Study
 
 probing = routes(None, tags=["Operations"])
@@ -66,7 +66,7 @@ class _Index(Collector):
         for name, meaning, value in (
             ("studies_settling", "Studies that are still to be matched.", settling),
             ("files_damaged", "Stored files that fail their hash.", damaged),
-            ("workers", "Nodes and workers that are alive.", len(workers.alive(self.store))),
+            ("workers", "Nodes and workers that are alive.", len(health.live_workers(self.store))),
             ("disk_free_bytes", "In the data directory.", health.disk(self.store)["free_bytes"]),
             ("sending_paused", "1 after a restore.", self.store.sending_paused.exists()),
         ):

@@ -8,7 +8,7 @@ from pydicom.uid import generate_uid
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
-from pacsnode.network.commitment import Report, request
+from pacsnode.network.commitment import CommitmentReport, request
 from pacsnode.problems import Failed
 from pacsnode.runs import send_policy
 from pacsnode.runs.context import Context
@@ -38,7 +38,7 @@ def request_due(context: Context, destination: str) -> float | None:
     return None if next_at is None else max(next_at - time.time(), 0)
 
 
-def record(store: Store, report: Report) -> None:
+def record(store: Store, report: CommitmentReport) -> None:
     """Take a report, whichever association it came on. A repeated one changes nothing."""
     root = report.transaction_uid.rpartition(".")[0]
     with store.writing() as session:

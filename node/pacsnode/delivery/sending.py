@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 from pacsnode.config import Config, Peer
 from pacsnode.network import folders, storage_scu
 from pacsnode.network.dicomweb import stow
-from pacsnode.network.parcels import Answer, Parcel
+from pacsnode.network.storage_scu import OutgoingInstance, StoreResult
 from pacsnode.runs.context import Context
 from pacsnode.store import Store, audit, integrity, queues
 from pacsnode.store.index.tables import Delivery, DeliveryState, ResultObject
@@ -39,15 +39,15 @@ def deliver(context: Context, destination: str) -> float | None:
     with store.reading() as session:
         query = select(Delivery).where(pending, Delivery.due_at <= time.time())
         due = [
-            (each.object.release_id, each.id, _parcel(store, each.object))
+            (each.object.release_id, each.id, _outgoing(store, each.object))
             for each in session.scalars(query.order_by(Delivery.id).limit(_BATCH))
         ]
-    outage: Answer | None = None
+    outage: StoreResult | None = None
     for release, members in groupby(due, key=lambda each: each[0]):
         if context.stopping.is_set():
             break
-        batch = {each: parcel for _, each, parcel in members if _is_pending(store, each)}
-        paths = [str(parcel.path.relative_to(store.root)) for parcel in batch.values()]
+        batch = {each: instance for _, each, instance in members if _is_pending(store, each)}
+        paths = [str(instance.path.relative_to(store.root)) for instance in batch.values()]
         if damaged := integrity.check(store, paths):  # the rest of a release is no use alone
             for delivery in batch:
                 _note(store, delivery, _damaged(damaged), peer)
@@ -68,24 +68,26 @@ def deliver(context: Context, destination: str) -> float | None:
     return None if next_at is None else max(next_at - time.time(), 0)
 
 
-def _parcel(store: Store, result: ResultObject) -> Parcel:
-    return Parcel(result.sop_class, result.sop_uid, store.root / result.path)
+def _outgoing(store: Store, result: ResultObject) -> OutgoingInstance:
+    return OutgoingInstance(result.sop_class, result.sop_uid, store.root / result.path)
 
 
-def _damaged(paths: Sequence[str]) -> Answer:
+def _damaged(paths: Sequence[str]) -> StoreResult:
     reason = integrity.reason(paths)
-    return Answer("unavailable", str(reason).rstrip("."), reason.code)
+    return StoreResult("unavailable", str(reason).rstrip("."), reason.code)
 
 
-def _send(config: Config, peer: Peer, parcels: Sequence[Parcel]) -> Iterator[Answer]:
+def _send(
+    config: Config, peer: Peer, instances: Sequence[OutgoingInstance]
+) -> Iterator[StoreResult]:
     if peer.folder:
-        return folders.send(peer.folder, parcels)
+        return folders.send(peer.folder, instances)
     if peer.url:
-        return stow.send(peer, parcels)
-    return storage_scu.send(config.node.ae_title, peer, [(e.sop_class, e.path) for e in parcels])
+        return stow.send(peer, instances)
+    return storage_scu.send(config.node.ae_title, peer, [(e.sop_class, e.path) for e in instances])
 
 
-def _log(destination: str, release: int, answers: Sequence[Answer]) -> None:
+def _log(destination: str, release: int, answers: Sequence[StoreResult]) -> None:
     fields = [f"{kind}={n}" for kind, n in Counter(each.kind for each in answers).items()]
     if codes := sorted({each.code for each in answers if each.code}):
         fields.append(f"reason={','.join(codes)}")
@@ -98,7 +100,7 @@ def _is_pending(store: Store, delivery: int) -> bool:
         return session.get_one(Delivery, delivery).state == DeliveryState.PENDING
 
 
-def _note(store: Store, delivery_id: int, answer: Answer, peer: Peer) -> None:
+def _note(store: Store, delivery_id: int, answer: StoreResult, peer: Peer) -> None:
     with store.writing() as session:
         delivery = session.get_one(Delivery, delivery_id)
         delivery.attempts += 1

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from pacsnode.config.links import Webhook, read_secret
+from pacsnode.config.peers import Webhook, read_secret
 from pacsnode.network import http_client
 from pacsnode.problems import Problem
 from pacsnode.runs.context import Context

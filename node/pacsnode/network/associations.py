@@ -1,5 +1,6 @@
-"""Opening an association to a peer, and saying why that failed."""
+"""Opening an association to a peer, and the socket options that pynetdicom leaves unset."""
 
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -12,7 +13,7 @@ from pynetdicom.pdu_primitives import SCP_SCU_RoleSelectionNegotiation
 from pynetdicom.presentation import PresentationContext
 
 from pacsnode.config import Peer
-from pacsnode.network import shortcut, sockets, tls
+from pacsnode.network import fast_path, tls
 from pacsnode.problems import Failed, UsageError
 
 SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
@@ -44,8 +45,8 @@ def associated(
             ext_neg=list(roles),
             tls_args=(secure, peer.server_name or peer.host) if secure else None,
             evt_handlers=[
-                *sockets.without_delays(),
-                (evt.EVT_CONN_OPEN, sockets.limit_stalls, [peer.timeout_seconds]),
+                *without_delays(),
+                (evt.EVT_CONN_OPEN, limit_stalls, [peer.timeout_seconds]),
                 (evt.EVT_PDU_RECV, _note_rejection, [rejections]),
                 *handlers,
             ],
@@ -62,7 +63,7 @@ def associated(
         )
     if not association.is_established:
         raise _failure(association, peer, secure.failure if secure else None)
-    shortcut.keep_answers_for_caller(association)
+    fast_path.keep_answers_for_caller(association)
     try:
         yield association
     except BaseException:
@@ -91,3 +92,25 @@ def _failure(association: Association, peer: Peer, tls_error: OSError | None) ->
             "Check ca, certificate and server_name, and that the port speaks TLS.",
         )
     return Failed("no_answer", f"No answer from {address}.", "Check host, port and tls.")
+
+
+def _set_tcp_option(event: Event, option: int) -> None:
+    transport = event.assoc.dul.socket
+    if transport and transport.socket:
+        with suppress(OSError):  # the peer has gone
+            transport.socket.setsockopt(socket.IPPROTO_TCP, option, 1)
+
+
+def without_delays() -> list[EventHandlerType]:
+    """Otherwise each instance waits 40 ms for a delayed acknowledgement."""
+    handlers: list[EventHandlerType] = [(evt.EVT_CONN_OPEN, _set_tcp_option, [socket.TCP_NODELAY])]
+    if hasattr(socket, "TCP_QUICKACK"):  # Linux, which forgets the option whenever it sends
+        handlers.append((evt.EVT_DATA_SENT, _set_tcp_option, [socket.TCP_QUICKACK]))
+    return handlers
+
+
+def limit_stalls(event: Event, seconds: float) -> None:
+    """pynetdicom's own time-outs do not reach a peer that stalls in the middle of a PDU."""
+    transport = event.assoc.dul.socket
+    if transport and transport.socket:
+        transport.socket.settimeout(seconds)

@@ -36,14 +36,14 @@ _FAILURES = {
 
 
 @dataclass(frozen=True)
-class Report:
+class CommitmentReport:
     transaction_uid: str
     committed: Collection[str]
     failed: Mapping[str, str]
     """The reason in words, by SOP instance UID."""
 
 
-TakeReport = Callable[[Report], None]
+TakeReport = Callable[[CommitmentReport], None]
 """Returns once the report is recorded."""
 
 
@@ -103,7 +103,7 @@ def on_report(event: Event, take: TakeReport) -> tuple[int, None]:
     """The handler of N-EVENT-REPORT."""
     try:
         information = event.event_information
-        report = Report(
+        report = CommitmentReport(
             str(information.TransactionUID),
             {
                 each.ReferencedSOPInstanceUID

@@ -7,28 +7,28 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
-from pacsnode.network.parcels import Answer, Parcel
+from pacsnode.network.storage_scu import OutgoingInstance, StoreResult
 from pacsnode.problems import Failed
 from pacsnode.store.files import sync
 
 _FSTAB = Path("/etc/fstab")
 
 
-def send(folder: Path, parcels: Sequence[Parcel]) -> Iterator[Answer]:
-    for parcel in parcels:
+def send(folder: Path, instances: Sequence[OutgoingInstance]) -> Iterator[StoreResult]:
+    for instance in instances:
         try:
-            data = parcel.path.read_bytes()
+            data = instance.path.read_bytes()
         except OSError as error:
-            yield Answer.unreadable(error)
+            yield StoreResult.unreadable(error)
             continue
         try:
             with _staged(folder, data) as path:
-                path.replace(folder / f"{parcel.sop_uid}.dcm")  # a UID of the node's own making
+                path.replace(folder / f"{instance.sop_uid}.dcm")  # a UID of the node's own making
                 _sync_folder(folder)
         except Failed as failure:
-            yield Answer.outage(failure)
+            yield StoreResult.outage(failure)
         else:
-            yield Answer("stored")
+            yield StoreResult("stored")
 
 
 def check(folder: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import requests
 from requests.adapters import HTTPAdapter
 
-from pacsnode.config.links import Peer, Remote, read_secret
+from pacsnode.config.peers import Peer, Remote, read_secret
 from pacsnode.network import tls
 from pacsnode.network.associations import CONNECT_S
 from pacsnode.problems import Failed, UsageError

@@ -1,9 +1,10 @@
-"""Questions to a source and its answers, whichever protocol it speaks."""
+"""Study queries and their results, for C-FIND and QIDO-RS alike."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from datetime import date
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from statistics import median_low
 from typing import Any, Protocol, Self
 
 from pydantic import TypeAdapter
@@ -25,7 +26,7 @@ _WHOLE_DAY = (0, 24 * 3600)
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundStudy:
     """A study as a source describes it. All but the UID may be missing."""
 
     uid: str
@@ -84,7 +85,7 @@ class Query:
         }
         return {keyword: value for keyword, value in keys.items() if value}
 
-    def accepts(self, study: Found) -> bool:
+    def accepts(self, study: FoundStudy) -> bool:
         """A source may ignore a key, or case. Only dates and modalities may go unstated."""
         day, text = study.day, study.description.casefold()
         return (
@@ -108,8 +109,8 @@ _QUERY = TypeAdapter(Query)
 
 
 @dataclass(frozen=True)
-class Answer:
-    studies: list[Found]
+class QueryResult:
+    studies: list[FoundStudy]
     is_cut_short: bool = False
 
 
@@ -125,11 +126,11 @@ class Transfer:
     failed: int = 0
 
 
-class Source(Protocol):
+class QuerySource(Protocol):
     """Both raise `Failed` if the source does not answer, refuses or breaks off."""
 
-    def ask(self, query: Query) -> Answer: ...
-    def fetch(self, study: Found, receive: Receive) -> Transfer: ...
+    def find(self, query: Query) -> QueryResult: ...
+    def retrieve(self, study: FoundStudy, receive: Receive) -> Transfer: ...
 
 
 def _literal(text: str) -> str:
@@ -164,3 +165,52 @@ def _time(second: int) -> str:
     if second == _WHOLE_DAY[1]:
         return "235959.999999"
     return f"{second // 3600:02}{second // 60 % 60:02}{second % 60:02}"
+
+
+def search(find: Callable[[Query], QueryResult], query: Query) -> QueryResult:
+    """Ask again in narrower spans of time wherever an answer may have been cut short.
+
+    A silent limit is at least as large as the largest answer. So a smaller answer is whole, and
+    one of that size is checked by asking for its parts, which costs three queries if all is well.
+    """
+    found: dict[str, FoundStudy] = {}
+    largest, has_limit, is_cut_short = 2, False, False
+    pending: list[tuple[Query, set[str] | None]] = [(query, None)]
+    unchecked: list[int] = []
+    while pending:
+        part, in_parent = pending.pop()
+        answer = find(part)
+        uids = {each.uid for each in answer.studies}
+        has_limit |= in_parent is not None and not uids <= in_parent
+        found |= {each.uid: each for each in answer.studies}
+        largest = max(largest, len(uids))
+        if answer.is_cut_short or len(uids) == largest:
+            narrower = _narrower(part, answer.studies)
+            pending += ((each, uids) for each in narrower)
+            if not narrower:
+                is_cut_short |= answer.is_cut_short
+                unchecked.append(len(uids))
+    studies = sorted(found.values(), key=lambda each: (each.day or date.min, each.second or 0))
+    is_cut_short |= has_limit and largest in unchecked
+    return QueryResult([each for each in studies if query.accepts(each)], is_cut_short)
+
+
+def _narrower(query: Query, studies: Sequence[FoundStudy]) -> list[Query]:
+    """Parts that cover the query and divide its answer; none if that cannot be done."""
+    if query.since and query.since == query.until:
+        start, end = query.seconds
+        inside = [s for each in studies if (s := each.second) and start < s < end]
+        if not inside:
+            return []
+        middle = median_low(inside)  # in both parts, since times have fractions
+        return [replace(query, seconds=(start, middle)), replace(query, seconds=(middle, end))]
+    first, last = query.since or date.min, query.until or date.max
+    days = [day for each in studies if (day := each.day) and first <= day <= last]
+    if not days:
+        return []
+    day = median_low(days)
+    return [
+        *([replace(query, until=day - timedelta(1))] if day > first else []),
+        replace(query, since=day, until=day),
+        *([replace(query, since=day + timedelta(1))] if day < last else []),
+    ]

@@ -13,7 +13,7 @@ from pynetdicom.presentation import PresentationContext
 from pacsnode.config import Peer
 from pacsnode.network import status
 from pacsnode.network.associations import associated
-from pacsnode.network.query import RETURN_KEYS, Answer, Found, Query, Receive, Transfer
+from pacsnode.network.query import RETURN_KEYS, FoundStudy, Query, QueryResult, Receive, Transfer
 from pacsnode.problems import Failed
 
 FIND = uid.UID("1.2.840.10008.5.1.4.1.2.2.1")
@@ -40,13 +40,13 @@ class DimseSource:
     title: str
     peer: Peer
 
-    def ask(self, query: Query) -> Answer:
+    def find(self, query: Query) -> QueryResult:
         identifier = _identifier(dict.fromkeys(RETURN_KEYS, "") | query.keys())
         studies, code = [], None
         with associated(self.title, self.peer, [build_context(FIND)]) as link, self._in_use():
             for response, each in link.send_c_find(identifier, FIND):
                 code = response.get("Status")
-                if code in _PENDING and each and (study := Found.read(each)):
+                if code in _PENDING and each and (study := FoundStudy.read(each)):
                     studies.append(study)
         if code is None:
             raise self._broke_off()
@@ -54,9 +54,9 @@ class DimseSource:
             message = f"{self.peer.ae_title} refused the query with status 0x{code:04X}."
             action = "Check that it lets the node query, or ask for fewer days."
             raise Failed("query_refused", message, action)
-        return Answer(studies, is_cut_short=code != status.SUCCESS)
+        return QueryResult(studies, is_cut_short=code != status.SUCCESS)
 
-    def fetch(self, study: Found, receive: Receive) -> Transfer:
+    def retrieve(self, study: FoundStudy, receive: Receive) -> Transfer:
         identifier = _identifier({"StudyInstanceUID": study.uid})
         if self.peer.retrieve == "move":
             with associated(self.title, self.peer, [build_context(MOVE)]) as link, self._in_use():
@@ -121,7 +121,7 @@ def _identifier(keys: dict[str, str]) -> Dataset:
     return identifier
 
 
-def _storage_contexts(study: Found) -> list[PresentationContext]:
+def _storage_contexts(study: FoundStudy) -> list[PresentationContext]:
     """C-GET must name every class beforehand. Compressed syntaxes get what room is left."""
     named = [each for each in study.sop_classes if uid.RE_VALID_UID.match(each) and len(each) <= 64]
     classes = named or [str(each.abstract_syntax) for each in StoragePresentationContexts]

@@ -1,11 +1,15 @@
-"""The listener: C-ECHO, C-STORE of any class in any syntax, and commitment reports."""
+"""The storage SCP, for C-ECHO, C-STORE of any class in any syntax, and commitment reports."""
 
 import logging
 import socket
+import ssl
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import lru_cache
+from socketserver import BaseServer
+from typing import Any
 
 from pydicom import Dataset
 from pydicom.uid import UID, AllTransferSyntaxes
@@ -15,12 +19,13 @@ from pynetdicom.pdu_primitives import SOPClassCommonExtendedNegotiation
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import ServiceClass, StorageServiceClass
 from pynetdicom.sop_class import Verification, uid_to_service_class  # type: ignore[attr-defined]
+from pynetdicom.transport import ThreadedAssociationServer
 
 from pacsnode.config import NodeSettings, Peer
 from pacsnode.imaging.instances import is_lossy_syntax
 from pacsnode.imaging.writing import item
-from pacsnode.network import commitment, ports, shortcut, sockets, status, tls
-from pacsnode.network.associations import SYNTAXES
+from pacsnode.network import commitment, fast_path, status, tls
+from pacsnode.network.associations import SYNTAXES, without_delays
 from pacsnode.problems import Failed, Reason
 
 log = logging.getLogger(__name__)
@@ -32,6 +37,8 @@ if they are unusable. Raises `Failed` if they could not be kept."""
 IDLE_S = 300
 _LAST_STORE_S = 3
 _NO_CLASS, _STORAGE = UID(""), UID(StorageServiceClass.uid)
+
+HANDSHAKE_S = 30
 
 
 @contextmanager
@@ -45,13 +52,13 @@ def listening(
     entity = AE(settings.ae_title)
     entity.add_supported_context(Verification)
     entity.maximum_associations = settings.max_associations
-    entity.maximum_pdu_size = shortcut.MOST_PDU_BYTES
+    entity.maximum_pdu_size = fast_path.MOST_PDU_BYTES
     entity.network_timeout = IDLE_S
     secure = tls.as_server(settings.tls) if settings.tls else None
 
     def on_port(port: int, key: str, is_secure: bool) -> AbstractContextManager[int]:
         handlers: list[EventHandlerType] = [
-            *sockets.without_delays(),
+            *without_delays(),
             (evt.EVT_CONN_OPEN, _on_connection, [receive]),
             (evt.EVT_REQUESTED, _on_request, [allowed, bool(secure) and not is_secure]),
             (evt.EVT_SOP_COMMON, _treat_as_storage),
@@ -61,7 +68,7 @@ def listening(
         if take_report:
             handlers.append((evt.EVT_N_EVENT_REPORT, commitment.on_report, [take_report]))
         address = settings.host, port
-        return ports.accepting(entity, address, key, secure if is_secure else None, handlers)
+        return _accepting(entity, address, key, secure if is_secure else None, handlers)
 
     with ExitStack() as stack:
         stack.callback(_let_finish, entity)
@@ -148,7 +155,7 @@ def _log_refusal(event: Event, reason: str) -> None:
 
 
 def _on_connection(event: Event, receive: Receive) -> None:
-    shortcut.install(event.assoc, lambda data: _keep(data, _title(event), receive))
+    fast_path.install(event.assoc, lambda data: _keep(data, _title(event), receive))
 
 
 def _on_store(event: Event, receive: Receive) -> Dataset:
@@ -167,3 +174,53 @@ def _keep(data: bytes, title: str, receive: Receive) -> tuple[int, str]:
         log.exception("store_failed peer=%r", title)
         return status.UNEXPECTED_FAULT, ""
     return (status.SET_ASIDE, f"Set aside: {reason.code}") if reason else (status.SUCCESS, "")
+
+
+class _Server(ThreadedAssociationServer):
+    """pynetdicom shakes hands in the thread that accepts, where one silent caller stops all."""
+
+    request_queue_size = socket.SOMAXCONN  # socketserver's 5 would drop a burst of senders
+    daemon_threads = True
+    tls: ssl.SSLContext | None = None
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        if self.tls:
+            try:
+                request.settimeout(HANDSHAKE_S)
+                request = self.tls.wrap_socket(request, server_side=True)
+            except OSError as error:
+                cause = getattr(error, "reason", None) or type(error).__name__
+                log.warning(
+                    "association_refused reason=tls_failed cause=%s address=%s",
+                    *(cause.lower(), client_address[0]),
+                )
+                return
+        request.settimeout(self.ae.network_timeout)
+        super().finish_request(request, client_address)
+
+
+@contextmanager
+def _accepting(
+    entity: AE,
+    address: tuple[str, int],
+    key: str,
+    tls_context: ssl.SSLContext | None,
+    handlers: Sequence[EventHandlerType],
+) -> Iterator[int]:
+    """The block's value is the port, whose setting is named `key`."""
+    try:
+        server = entity.make_server(address, evt_handlers=list(handlers), server_class=_Server)
+    except OSError as error:
+        raise Failed(
+            "cannot_listen",
+            f"Cannot listen on {address[0]}:{address[1]} ({error.strerror}).",
+            f"Change node.host or {key}, or stop what is using the port.",
+        ) from error
+    assert isinstance(server, _Server)
+    server.tls = tls_context
+    threading.Thread(target=server.serve_forever, name=key, daemon=True).start()
+    try:
+        yield server.server_address[1]
+    finally:
+        BaseServer.shutdown(server)  # pynetdicom's own is only for servers that it started
+        server.server_close()

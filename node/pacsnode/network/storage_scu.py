@@ -1,8 +1,13 @@
-"""The storage SCU, with an answer for each object."""
+"""The storage SCU, which sends instances by C-STORE.
+
+STOW-RS and folders take the same `OutgoingInstance`, and give the same `StoreResult`.
+"""
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, Self
 
 from pydicom import dcmread, uid
 from pynetdicom import build_context
@@ -11,8 +16,7 @@ from pynetdicom.association import Association
 from pacsnode.config import Peer
 from pacsnode.network import status
 from pacsnode.network.associations import NOTHING_ACCEPTED, SYNTAXES, associated
-from pacsnode.network.parcels import Answer
-from pacsnode.problems import Failed
+from pacsnode.problems import Failed, Problem
 
 RESULT_CLASSES = {
     "SEG": uid.SegmentationStorage,
@@ -20,10 +24,38 @@ RESULT_CLASSES = {
     "SR": uid.Comprehensive3DSRStorage,
     "Secondary Capture": uid.SecondaryCaptureImageStorage,
 }
-_ABORTED = Answer("failed", "the peer broke off the association at this object", "aborted")
 
 
-def send(title: str, peer: Peer, objects: Sequence[tuple[str, Path]]) -> Iterator[Answer]:
+@dataclass(frozen=True)
+class OutgoingInstance:
+    """An uncompressed DICOM file that the node wrote."""
+
+    sop_class: str
+    sop_uid: str
+    path: Path
+
+
+@dataclass(frozen=True)
+class StoreResult:
+    kind: Literal["stored", "unavailable", "failed", "unsupported"]
+    """`unavailable` says nothing against the object; `failed` may; `unsupported` does."""
+    detail: str = ""
+    code: str = ""
+    """For the log."""
+
+    @classmethod
+    def outage(cls, problem: Problem) -> Self:
+        return cls("unavailable", str(problem).rstrip("."), problem.reason.code)
+
+    @classmethod
+    def unreadable(cls, error: OSError) -> Self:
+        return cls("failed", f"the stored file cannot be read ({error.strerror})", "unreadable")
+
+
+_ABORTED = StoreResult("failed", "the peer broke off the association at this object", "aborted")
+
+
+def send(title: str, peer: Peer, objects: Sequence[tuple[str, Path]]) -> Iterator[StoreResult]:
     """Send uncompressed files, given with their SOP class."""
     remaining = list(objects)
     while remaining:
@@ -38,23 +70,23 @@ def send(title: str, peer: Peer, objects: Sequence[tuple[str, Path]]) -> Iterato
         except Failed as failure:
             has_answered = failure.reason.code == NOTHING_ACCEPTED
             for sop_class, _ in remaining:
-                yield _unsupported(peer, sop_class) if has_answered else Answer.outage(failure)
+                yield _unsupported(peer, sop_class) if has_answered else StoreResult.outage(failure)
             return
 
 
-def _unsupported(peer: Peer, sop_class: str) -> Answer:
+def _unsupported(peer: Peer, sop_class: str) -> StoreResult:
     name = uid.UID(sop_class).name
-    return Answer("unsupported", f"{peer.ae_title} does not accept {name}", "class_refused")
+    return StoreResult("unsupported", f"{peer.ae_title} does not accept {name}", "class_refused")
 
 
-def _store(association: Association, peer: Peer, sop_class: str, path: Path) -> Answer:
+def _store(association: Association, peer: Peer, sop_class: str, path: Path) -> StoreResult:
     if any(each.abstract_syntax == sop_class for each in association.rejected_contexts):
         return _unsupported(peer, sop_class)
-    silent = Answer("unavailable", f"no answer from {peer.host}:{peer.port}", "no_answer")
+    silent = StoreResult("unavailable", f"no answer from {peer.host}:{peer.port}", "no_answer")
     try:
         dataset = dcmread(path)
     except OSError as error:
-        return Answer.unreadable(error)
+        return StoreResult.unreadable(error)
     started = time.monotonic()
     try:
         code = association.send_c_store(dataset).get("Status")
@@ -63,6 +95,6 @@ def _store(association: Association, peer: Peer, sop_class: str, path: Path) -> 
     if code is None:
         return silent if time.monotonic() - started >= peer.timeout_seconds else _ABORTED
     if status.is_stored(code):
-        return Answer("stored", f"stored with warning 0x{code:04X}" if code else "")
+        return StoreResult("stored", f"stored with warning 0x{code:04X}" if code else "")
     detail = f"status 0x{code:04X}", f"status_{code:04X}"
-    return Answer("unavailable" if status.is_temporary(code) else "failed", *detail)
+    return StoreResult("unavailable" if status.is_temporary(code) else "failed", *detail)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from pacsnode.config.links import Remote, Tls
+from pacsnode.config.peers import Remote, Tls
 from pacsnode.problems import UsageError
 
 CIPHERS = "ECDHE+AESGCM:ECDHE+CHACHA20:DHE+AESGCM:!aDSS:!aNULL"

@@ -98,7 +98,7 @@ def _measure(
     try:
         releases.require_sound(context.store, job)
         should_stop = partial(_is_unwanted, context, claim)
-        return isolated(task, profile.limits, findings / "log.txt", should_stop)
+        return isolated(task, profile.limits, findings / "log.txt", should_stop, workspace)
     except Problem as problem:
         if is_disk_full(problem):
             raise
@@ -159,7 +159,7 @@ def _commit(
             for unwanted in kept:
                 shutil.rmtree(store.root / unwanted.folder, ignore_errors=True)
             return
-        pending.enter(session, filter(None, [run.folder]))  # an earlier attempt's log
+        pending.add(session, filter(None, [run.folder]))  # an earlier attempt's log
         run.folder, run.finished_at = kept[0].folder, time.time()
         session.add_all(kept[0].hashes)
         if isinstance(end, work.Outcome):
@@ -194,7 +194,7 @@ def release(context: Context, run_id: int) -> float | None:
             site, folder = releases.site_of(context.config), workspace / "release"
             findings = store.root / str(run.folder)
             task = partial(work.release_again, site, job, terms, findings, folder, reused)
-            outcome = isolated(task, Limits(), should_stop=context.stopping.is_set)
+            outcome = isolated(task, Limits(), None, context.stopping.is_set, workspace)
             kept = releases.keep(store, folder, "releases")
     except Interrupted:
         return _PAUSE_S

@@ -17,12 +17,12 @@ from pydicom.pixels.decoders.base import get_decoder
 from sqlalchemy import select
 
 from pacsnode.config import Config, suggest
-from pacsnode.config.links import Remote, read_secret
-from pacsnode.config.values import is_loopback
+from pacsnode.config.peers import Remote, read_secret
+from pacsnode.config.validation import is_loopback
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.learning.modelfile import check_fits, read_model
-from pacsnode.network import http_client, probes, tls
-from pacsnode.network.probes import Probe
+from pacsnode.network import echo, http_client, tls
+from pacsnode.network.echo import Probe
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Failed, Problem, UsageError
 from pacsnode.runs import models
@@ -55,7 +55,7 @@ def probe(config: Config, peer_name: str) -> Probe:
     if peer_name not in config.peers:
         hint = suggest(peer_name, [*config.peers])
         raise UsageError("no_such_peer", f"There is no peer {peer_name}.", hint)
-    return probes.probe(config.node.ae_title, config.peers[peer_name])
+    return echo.probe(config.node.ae_title, config.peers[peer_name])
 
 
 def examine(config: Config, profiles: Mapping[str, Profile]) -> list[Check]:

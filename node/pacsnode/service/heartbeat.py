@@ -22,7 +22,7 @@ from pacsnode.imaging import REVISION
 from pacsnode.imaging.vendors import site_files
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Failed, Problem, UsageError
-from pacsnode.store import Store, workers
+from pacsnode.store import Store, health
 from pacsnode.store.index import clock
 from pacsnode.store.index.tables.workers import Worker
 
@@ -91,7 +91,7 @@ class Member:
 
     def compare(self, session: Session) -> frozenset[str] | None:
         """The profiles in which this differs from the newest node, or None until it sees one."""
-        if node := workers.newest_node(session):
+        if node := health.newest_node(session):
             differs = frozenset(node.differences(self._profiles))
             if differs and differs != self.differs:
                 names = ",".join(sorted(differs))

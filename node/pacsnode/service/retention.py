@@ -128,5 +128,5 @@ def _fingerprints(paths: Sequence[Path]) -> dict[str, str]:
 def _delete_files(store: Store) -> None:
     with store.exclusively(pending.LOCK) as is_mine:
         if is_mine:
-            pending.carry_out(store)
+            pending.delete_files(store)
             purge.finish(store)

@@ -35,7 +35,7 @@ _HASHER = PasswordHasher()
 
 
 @dataclass(frozen=True)
-class Person:
+class Account:
     login: str
     name: str
     role: str
@@ -45,15 +45,15 @@ class Person:
         return role in _INCLUDES[self.role]
 
 
-def everyone(store: Store) -> list[Person]:
+def everyone(store: Store) -> list[Account]:
     with store.reading() as session:
         return [
-            Person(each.login, each.name, each.role, sum(k.kind == "token" for k in each.keys))
+            Account(each.login, each.name, each.role, sum(k.kind == "token" for k in each.keys))
             for each in session.scalars(select(User).order_by(User.login))
         ]
 
 
-def add(store: Store, person: Person, password: str | None, by: str) -> None:
+def add(store: Store, person: Account, password: str | None, by: str) -> None:
     user = _new_user(person, password)
     with store.writing() as session:
         _add(session, user, by)
@@ -72,7 +72,7 @@ def is_setup_secret(store: Store, secret: str) -> bool:
 
 
 def set_up(store: Store, secret: str, login: str, name: str, password: str) -> None:
-    user = _new_user(Person(login, name, "administrator"), password)
+    user = _new_user(Account(login, name, "administrator"), password)
     with store.writing() as session:
         if (key := _key(session, "setup", secret)) is None or _administrators(session):
             raise UsageError("no_such_link", "This set-up link is used or out of date.")
@@ -145,17 +145,17 @@ def close_session(store: Store, secret: str) -> None:
         session.execute(delete(Key).filter_by(digest=_digest(secret), kind="session"))
 
 
-def holder(store: Store, kind: Kind, secret: str) -> Person | None:
+def holder(store: Store, kind: Kind, secret: str) -> Account | None:
     with store.reading() as session:
         key = _key(session, kind, secret)
-        return Person(key.user.login, key.user.name, key.user.role) if key and key.user else None
+        return Account(key.user.login, key.user.name, key.user.role) if key and key.user else None
 
 
 def folded(login: str) -> str:
     return "".join(filter(str.isprintable, login)).strip().lower()
 
 
-def _new_user(person: Person, password: str | None) -> User:
+def _new_user(person: Account, password: str | None) -> User:
     login, name = folded(person.login), person.name.strip()
     if not re.fullmatch(r"\w[\w.@-]{0,63}", login):
         raise UsageError("bad_name", "A login has up to 64 letters, digits and . @ - _.")

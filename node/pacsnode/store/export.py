@@ -20,7 +20,7 @@ _LONG_LABEL = 32
 
 
 @dataclass(frozen=True)
-class Line:
+class ExportRow:
     patient: str
     study: str
     profile: str
@@ -37,7 +37,7 @@ class Line:
     unit: str | None = None
 
 
-def lines(store: Store, profile: str | None, superseded: bool, by: str) -> Iterator[Line]:
+def lines(store: Store, profile: str | None, superseded: bool, by: str) -> Iterator[ExportRow]:
     """The export is recorded before its first line, since one that breaks off has shown some."""
     with store.writing() as session:
         audit.record(session, "exported", by, profile=profile, superseded=superseded)
@@ -54,15 +54,15 @@ def lines(store: Store, profile: str | None, superseded: bool, by: str) -> Itera
             )
             for each in study.overview.get("profiles", []):
                 if each["status"] == "no_run" and profile in (None, each["profile"]):
-                    yield Line(*who, each["profile"], reason=each["reason"]["code"])
+                    yield ExportRow(*who, each["profile"], reason=each["reason"]["code"])
             for slot in study.slots:
                 for run in slot.runs:
                     if profile in (None, slot.profile) and (run.is_current or superseded):
-                        line = Line(*who, slot.profile, run.id, run.status, run.reason_code)
+                        line = ExportRow(*who, slot.profile, run.id, run.status, run.reason_code)
                         yield from _values(store, run, line)
 
 
-def _values(store: Store, run: Run, line: Line) -> Iterator[Line]:
+def _values(store: Store, run: Run, line: ExportRow) -> Iterator[ExportRow]:
     if not run.has_result or run.status == Status.REJECTED:
         yield line
         return
@@ -98,11 +98,11 @@ def _pseudonym_key(store: Store) -> bytes:
     return path.read_bytes()
 
 
-def write_csv(path: Path, table: Iterable[Line]) -> int:
+def write_csv(path: Path, table: Iterable[ExportRow]) -> int:
     count = 0
     with path.open("w", newline="", encoding="utf-8-sig") as file:  # Excel needs the mark
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(each.name for each in fields(Line))
+        writer.writerow(each.name for each in fields(ExportRow))
         for line in table:
             writer.writerow(map(inert, astuple(line)))
             count += 1
@@ -115,12 +115,14 @@ def inert(cell: object) -> object:
     return f"'{cell}" if is_formula else cell
 
 
-def write_parquet(path: Path, table: Iterable[Line]) -> int:
+def write_parquet(path: Path, table: Iterable[ExportRow]) -> int:
     import pyarrow
     from pyarrow import parquet
 
     numbers = {"run": pyarrow.int64(), "value": pyarrow.float64()}
-    schema = pyarrow.schema((f.name, numbers.get(f.name, pyarrow.string())) for f in fields(Line))
+    schema = pyarrow.schema(
+        (f.name, numbers.get(f.name, pyarrow.string())) for f in fields(ExportRow)
+    )
     count, remaining = 0, map(vars, table)
     with parquet.ParquetWriter(path, schema) as writer:
         while batch := list(islice(remaining, _BATCH)):

@@ -1,14 +1,15 @@
-"""Waiting for a batch, and doing its work if no node is running."""
+"""The `batches` command, and waiting for a batch, whose work is done here if no node runs."""
 
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pacsnode.cli import service, show
+from pacsnode.cli import options, serve, show
 from pacsnode.cli.batches import printing
+from pacsnode.problems import UsageError
 
 if TYPE_CHECKING:
     from pacsnode.config import Config
@@ -18,6 +19,33 @@ if TYPE_CHECKING:
 
 _POLL_S = 0.5
 _INTERRUPTED = 130
+commands = typer.Typer()
+
+
+@commands.command()
+def batches(
+    number: Annotated[int | None, typer.Argument(metavar="BATCH")] = None,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Drop what has not begun.")] = False,
+    json: options.Json = False,
+    by: options.Person = None,
+    config: options.ConfigFile = options.DEFAULT_CONFIG,
+) -> None:
+    """List schedules and batches, or show which values one batch moved."""
+    from pacsnode.batches import create, outcomes, schedules
+
+    if cancel and number is None:
+        raise UsageError("bad_option", "--cancel needs the number of a batch.")
+    with options.opened(config, create=True) as (settings, store):
+        if cancel and number is not None:
+            with store.writing() as session:
+                create.cancel(session, number, options.person(by))
+        with store.reading() as session:
+            if number is None:
+                timetable = schedules.timetable(session, settings)
+                printing.listing(timetable, outcomes.latest(session, show.ROWS), json)
+            else:
+                batch = create.find(session, number)
+                printing.report(outcomes.report(store, session, batch), json)
 
 
 def follow(
@@ -47,7 +75,7 @@ def _wait(
     from pacsnode.cli import logs
     from pacsnode.service import node
 
-    with service.stop_signal() as stop, ExitStack() as stack:
+    with serve.stop_signal() as stop, ExitStack() as stack:
         is_the_node = False
         progress = stack.enter_context(show.working("Starting"))
         while not stop.wait(_POLL_S):

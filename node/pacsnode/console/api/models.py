@@ -20,7 +20,7 @@ managing = routes("administrator", "/api", tags=["Models"])
 _SANDBOX = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
-class Activation(Body):
+class ModelChoice(Body):
     model: str | None = None
     """None for no model."""
 
@@ -63,7 +63,7 @@ def upload_model(node: Node, who: Who, name: FileName, file: Upload) -> Done:
 
 
 @managing.post("/profiles/{name}/model")
-def activate(node: Node, who: Who, name: str, activation: Activation) -> Done:
+def activate(node: Node, who: Who, name: str, activation: ModelChoice) -> Done:
     """Score the profile's new runs with a model, or with none. Earlier results stay."""
     models.activate(node.store, _profile(node, name), activation.model, who.login)
     return Done(message=_uses(name, activation.model))

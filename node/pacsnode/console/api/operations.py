@@ -10,7 +10,7 @@ from pacsnode.batches import schedules
 from pacsnode.console.access import Node, routes
 from pacsnode.console.api import Body
 from pacsnode.service import doctor
-from pacsnode.store import audit, health, workers
+from pacsnode.store import audit, health
 
 reading = routes("viewer", "/api", tags=["Operations"])
 managing = routes("administrator", "/api", tags=["Operations"])
@@ -37,7 +37,7 @@ def get_operations(node: Node) -> dict[str, Any]:
         "runs": runs,
         "broken": {name: str(p.problem) for name, p in node.profiles.items() if p.problem},
         "settling": settling,
-        "workers": workers.alive(node.store),
+        "workers": health.live_workers(node.store),
         "peers": [
             {
                 "name": name,

@@ -43,7 +43,7 @@ class Choice(Body):
     forget: bool = False
 
 
-class Mark(Body):
+class NewMark(Body):
     stack: str
     label: str = Field(pattern=r"^[\w -]{1,40}$")
     voxels: list[Voxel] = Field(min_length=1, max_length=2)
@@ -116,7 +116,7 @@ def remove_region(node: Node, who: Who, study_id: Number, file_id: Number) -> Do
 
 
 @changing.post("/studies/{study_id}/marks")
-def place_mark(node: Node, who: Who, study_id: Number, mark: Mark) -> Done:
+def place_mark(node: Node, who: Who, study_id: Number, mark: NewMark) -> Done:
     """Place a point or a box that the study's options offer, in place of any with that label."""
     supplying.add_mark(node, study_id, mark.stack, mark.voxels, mark.label, (who.login, who.name))
     return Done(message=f"Placed {mark.label}. {_AGAIN}", next=f"/studies/{study_id}")

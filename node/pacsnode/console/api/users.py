@@ -49,7 +49,7 @@ def list_users(node: Node) -> dict[str, Any]:
 
 @managing.post("")
 def add_user(node: Node, who: Who, new: NewUser) -> Done:
-    person = accounts.Person(new.login, new.name, new.role)
+    person = accounts.Account(new.login, new.name, new.role)
     accounts.add(node.store, person, new.password or None, who.login)
     return Done(message=f"Added {new.login}.")
 

@@ -16,7 +16,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from pacsnode.config import Peer
 from pacsnode.network import http_client
-from pacsnode.network.query import RETURN_KEYS, Answer, Found, Query, Receive, Transfer
+from pacsnode.network.query import RETURN_KEYS, FoundStudy, Query, QueryResult, Receive, Transfer
 from pacsnode.problems import Failed
 
 _PAGE = 200
@@ -26,20 +26,20 @@ _AS_STORED = {"Accept": 'multipart/related; type="application/dicom"; transfer-s
 
 
 @dataclass(frozen=True)
-class WebSource:
+class DicomWebSource:
     peer: Peer
 
-    def ask(self, query: Query) -> Answer:
+    def find(self, query: Query) -> QueryResult:
         keys = query.keys()
         studies = self._search(keys)
         # Orthanc 1.10 decodes no %-escape in a query, so try once more with wildcards for them.
         plain = {key: re.sub(r"[^\w.*?/:-]+", "*", keys[key], flags=re.ASCII) for key in keys}
-        return Answer(studies or (self._search(plain) if plain != keys else []))
+        return QueryResult(studies or (self._search(plain) if plain != keys else []))
 
-    def _search(self, keys: dict[str, str]) -> list[Found]:
+    def _search(self, keys: dict[str, str]) -> list[FoundStudy]:
         """Pages until one adds nothing, since a server may make them shorter than was asked."""
         url, offset = self._url("studies"), 0
-        studies: dict[str, Found] = {}
+        studies: dict[str, FoundStudy] = {}
         with http_client.session(self.peer, url) as http:
             while True:
                 paging = {"includefield": RETURN_KEYS, "limit": _PAGE, "offset": offset}
@@ -50,7 +50,7 @@ class WebSource:
                 reply.raise_for_status()
                 with _understood():
                     page = json.loads(reply.content or "[]")
-                    found = [Found.read(Dataset.from_json(each)) for each in page]
+                    found = [FoundStudy.read(Dataset.from_json(each)) for each in page]
                 new = {each.uid: each for each in found if each and each.uid not in studies}
                 studies |= new
                 offset += len(page)
@@ -60,7 +60,7 @@ class WebSource:
     def _url(self, path: str) -> str:
         return f"{str(self.peer.url).rstrip('/')}/{path}"
 
-    def fetch(self, study: Found, receive: Receive) -> Transfer:
+    def retrieve(self, study: FoundStudy, receive: Receive) -> Transfer:
         url, sent = self._url(f"studies/{study.uid}"), 0
         with (
             http_client.session(self.peer, url) as http,

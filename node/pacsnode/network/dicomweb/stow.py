@@ -12,7 +12,7 @@ import requests
 
 from pacsnode.config import Peer
 from pacsnode.network import http_client, status
-from pacsnode.network.parcels import Answer, Parcel
+from pacsnode.network.storage_scu import OutgoingInstance, StoreResult
 from pacsnode.problems import Failed
 
 ABOUT_THE_OBJECT = (400, 409, 413, 415, 422, 500)
@@ -25,23 +25,23 @@ _CLASS_OR_SYNTAX_REFUSED = (0x0122, 0xC122)
 Items = list[dict[str, str]]
 
 
-def send(peer: Peer, parcels: Sequence[Parcel]) -> Iterator[Answer]:
+def send(peer: Peer, instances: Sequence[OutgoingInstance]) -> Iterator[StoreResult]:
     assert peer.url is not None
-    remaining = list(parcels)
+    remaining = list(instances)
     try:
         with http_client.session(peer, peer.url) as http:
             while remaining:
                 yield _store(http, f"{peer.url.rstrip('/')}/studies", peer, remaining[0])
                 remaining.pop(0)
     except Failed as failure:
-        yield from [Answer.outage(failure)] * len(remaining)
+        yield from [StoreResult.outage(failure)] * len(remaining)
 
 
-def _store(http: requests.Session, url: str, peer: Peer, parcel: Parcel) -> Answer:
+def _store(http: requests.Session, url: str, peer: Peer, instance: OutgoingInstance) -> StoreResult:
     try:
-        data = parcel.path.read_bytes()
+        data = instance.path.read_bytes()
     except OSError as error:
-        return Answer.unreadable(error)
+        return StoreResult.unreadable(error)
     boundary = uuid4().hex
     opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n"
     body = b"".join([opening.encode(), data, f"\r\n--{boundary}--\r\n".encode()])
@@ -54,13 +54,13 @@ def _store(http: requests.Session, url: str, peer: Peer, parcel: Parcel) -> Answ
     except requests.Timeout:
         raise  # the others would only wait as long
     except requests.RequestException as error:  # a server may hang up on one large object
-        return Answer.outage(http_client.explain(error))
+        return StoreResult.outage(http_client.explain(error))
     if response.status_code not in ABOUT_THE_OBJECT:
         response.raise_for_status()
-    return _answer(response, parcel)
+    return _answer(response, instance)
 
 
-def _answer(response: requests.Response, parcel: Parcel) -> Answer:
+def _answer(response: requests.Response, instance: OutgoingInstance) -> StoreResult:
     code = response.status_code
     try:
         stored, failed = _items(response, _STORED), _items(response, _FAILED)
@@ -71,15 +71,15 @@ def _answer(response: requests.Response, parcel: Parcel) -> Answer:
     if reason is not None:
         detail = f"failure reason 0x{reason:04X}", f"status_{reason:04X}"
         if reason in _CLASS_OR_SYNTAX_REFUSED:
-            return Answer("unsupported", *detail)
-        return Answer("unavailable" if status.is_temporary(reason) else "failed", *detail)
+            return StoreResult("unsupported", *detail)
+        return StoreResult("unavailable" if status.is_temporary(reason) else "failed", *detail)
     if not response.ok:
-        return Answer("failed", f"HTTP {code}", f"http_{code}")
-    is_named = any(each.get(_SOP_UID) == parcel.sop_uid for each in stored)
+        return StoreResult("failed", f"HTTP {code}", f"http_{code}")
+    is_named = any(each.get(_SOP_UID) == instance.sop_uid for each in stored)
     if is_named or (code == 200 and not response.content):
-        return Answer("stored", f"stored with warning 0x{warning:04X}" if warning else "")
+        return StoreResult("stored", f"stored with warning 0x{warning:04X}" if warning else "")
     # A gateway's login page comes with a 200 too.
-    return Answer("unavailable", "the answer does not list the object; check url", "not_stow")
+    return StoreResult("unavailable", "the answer does not list the object; check url", "not_stow")
 
 
 def _items(response: requests.Response, tag: str) -> Items:

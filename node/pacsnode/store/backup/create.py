@@ -13,7 +13,7 @@ from sqlalchemy.exc import OperationalError
 from pacsnode.problems import Failed, UsageError
 from pacsnode.store import Store, audit, files, integrity
 from pacsnode.store.backup import index_copy
-from pacsnode.store.backup.folder import CONTENTS, Vault, connected, copy_into
+from pacsnode.store.backup.folder import CONTENTS, BackupFolder, connected, copy_into
 from pacsnode.store.deletion import pending
 from pacsnode.store.deletion.orphans import PATH_COLUMNS
 from pacsnode.store.index import migrations
@@ -25,66 +25,66 @@ Track = Callable[[Iterable[Any]], Iterable[Any]]
 
 
 @dataclass
-class Tally:
+class CopyCounts:
     files: int = 0
     copied: int = 0
     lacking: list[str] = field(default_factory=list)
     """Missing or damaged, by their paths in the data directory."""
 
 
-def back_up(store: Store, folder: Path, by: str, track: Track = iter) -> Tally:
+def back_up(store: Store, folder: Path, by: str, track: Track = iter) -> CopyCounts:
     """Make a folder hold the store as it is now, copying only what an earlier backup lacks."""
     if folder.resolve().is_relative_to(store.root.resolve()):
         raise UsageError("bad_option", f"{folder} is in the data directory.", "Use another disk.")
-    vault = Vault(folder)
-    with vault.writing(), pending.lock(store):
-        draft = vault.incoming / uuid4().hex
+    backup = BackupFolder(folder)
+    with backup.writing(), pending.lock(store):
+        draft = backup.incoming / uuid4().hex
         draft.touch(0o600)
         try:
-            tally = _write(store, vault, draft, track)
+            counts = _write(store, backup, draft, track)
         except OperationalError as error:
             raise Failed("backup_failed", f"The index cannot be copied: {error.orig}.") from error
-        _prune(vault, vault.add_index(draft))
+        _prune(backup, backup.add_index(draft))
     with store.writing() as session:
-        counts = {"files": tally.files, "copied": tally.copied, "lacking": len(tally.lacking)}
-        audit.record(session, "backed_up", by, None, **counts)
-    return tally
+        detail = {"files": counts.files, "copied": counts.copied, "lacking": len(counts.lacking)}
+        audit.record(session, "backed_up", by, None, **detail)
+    return counts
 
 
-def _write(store: Store, vault: Vault, draft: Path, track: Track) -> Tally:
-    tally = Tally()
+def _write(store: Store, backup: BackupFolder, draft: Path, track: Track) -> CopyCounts:
+    counts = CopyCounts()
     with ExitStack() as stack:
         index, earlier = stack.enter_context(connected(draft)), None
         migrations.upgrade(index)
         CONTENTS.create(index)
         with store.reading() as session:
             index_copy.copy_index(index_copy.frozen(session), index)
-        if sound := vault.sound_indexes():
+        if sound := backup.sound_indexes():
             earlier = stack.enter_context(connected(sound[-1], read_only=True))
-            _check_continues(vault, earlier, index)
+            _check_continues(backup, earlier, index)
         # A file is in place before the index names it, so all that this copy names can be had.
         for path in track(_paths(store, index, earlier)):
-            before = _entry(vault, earlier, path)
-            entry = _kept(store, vault, path, before)
+            before = _entry(backup, earlier, path)
+            entry = _kept(store, backup, path, before)
             if entry is None:
-                tally.lacking.append(path)
+                counts.lacking.append(path)
             if kept := entry or before:  # what the node has lost, the backup should not lose too
                 index.execute(CONTENTS.insert(), kept | {"path": path})
-                tally.files += 1
-                tally.copied += kept is not before
+                counts.files += 1
+                counts.copied += kept is not before
         if index.exec_driver_sql("PRAGMA foreign_key_check").first():
             raise Failed("backup_failed", "The index names rows that it does not have.")
-    return tally
+    return counts
 
 
-def _check_continues(vault: Vault, earlier: Connection, index: Connection) -> None:
+def _check_continues(backup: BackupFolder, earlier: Connection, index: Connection) -> None:
     """A scheduled backup of a node that has lost its data must not wipe out the good one."""
     entries = select(AuditEntry.id, AuditEntry.at)
     last = earlier.execute(entries.order_by(AuditEntry.id.desc()).limit(1)).first()
     if last and index.execute(entries.filter_by(id=last.id)).first() != last:
         raise UsageError(
             "other_backup",
-            f"The backup in {vault.root} is of another node, or has what this one has lost.",
+            f"The backup in {backup.root} is of another node, or has what this one has lost.",
             "Name another folder.",
         )
 
@@ -107,16 +107,16 @@ def _paths(store: Store, index: Connection, earlier: Connection | None) -> Itera
         yield from sorted(inside) or [path]
 
 
-def _entry(vault: Vault, earlier: Connection | None, path: str) -> dict[str, Any] | None:
+def _entry(backup: BackupFolder, earlier: Connection | None, path: str) -> dict[str, Any] | None:
     """What the earlier backup has of a file, if its copy is still there."""
     row = earlier.execute(select(CONTENTS).filter_by(path=path)).first() if earlier else None
-    if row and (copy := vault.file(row.sha256)).is_file() and copy.stat().st_size == row.size:
+    if row and (copy := backup.file(row.sha256)).is_file() and copy.stat().st_size == row.size:
         return row._asdict()
     return None
 
 
 def _kept(
-    store: Store, vault: Vault, path: str, before: dict[str, Any] | None
+    store: Store, backup: BackupFolder, path: str, before: dict[str, Any] | None
 ) -> dict[str, Any] | None:
     """Return the entry for a good copy of a file, or None if the node has no good one."""
     source = store.root / path
@@ -133,14 +133,14 @@ def _kept(
         is_suspect = session.scalar(select(StoredFile.damaged_at).filter_by(path=path))
     if before and is_unchanged and not is_suspect and before["sha256"].startswith(wanted):
         return before
-    copy, sha256 = copy_into(vault.incoming, source)
+    copy, sha256 = copy_into(backup.incoming, source)
     if not sha256.startswith(wanted) and not _is_sound_after_all(store, path, sha256, wanted):
         copy.unlink()
         return None
     if sha256_of(copy, from_medium=True) != sha256:
-        raise Failed("backup_failed", f"{vault.root} does not give back what was written to it.")
+        raise Failed("backup_failed", f"{backup.root} does not give back what was written to it.")
     entry = {"sha256": sha256, "size": copy.stat().st_size, "mtime_ns": stat.st_mtime_ns}
-    files.put(copy, vault.file(sha256))
+    files.put(copy, backup.file(sha256))
     return entry
 
 
@@ -152,21 +152,21 @@ def _is_sound_after_all(store: Store, path: str, sha256: str, wanted: str) -> bo
         return integrity.judge(store, session, path) and integrity.expected(session, path) == sha256
 
 
-def _prune(vault: Vault, latest: Path) -> None:
-    for each in set(vault.indexes()) - {latest}:
+def _prune(backup: BackupFolder, latest: Path) -> None:
+    for each in set(backup.indexes()) - {latest}:
         each.unlink()
-    files.sync(vault.root)
+    files.sync(backup.root)
     with connected(latest, read_only=True) as index:
-        for path in vault.root.glob("files/*/*"):
+        for path in backup.root.glob("files/*/*"):
             if not index.scalar(select(CONTENTS.c.path).filter_by(sha256=path.name).limit(1)):
                 path.unlink()
 
 
 def damaged(folder: Path, track: Track = iter) -> list[Path]:
     """Read a whole backup, and return the copies that are missing or not what they were."""
-    vault = Vault(folder)
-    with vault.reading(), connected(vault.latest_index(), read_only=True) as index:
-        copies = map(vault.file, index.scalars(select(CONTENTS.c.sha256).distinct()))
+    backup = BackupFolder(folder)
+    with backup.reading(), connected(backup.latest_index(), read_only=True) as index:
+        copies = map(backup.file, index.scalars(select(CONTENTS.c.sha256).distinct()))
         return [
             each
             for each in track(copies)

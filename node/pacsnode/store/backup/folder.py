@@ -34,7 +34,7 @@ _BLOCK = 2**20
 
 
 @dataclass(frozen=True)
-class Vault:
+class BackupFolder:
     root: Path
 
     @property

@@ -10,8 +10,8 @@ from sqlalchemy import Connection, Row, func, select, text
 from pacsnode.problems import Failed, UsageError
 from pacsnode.store import Store, audit, files, integrity, queues
 from pacsnode.store.backup import index_copy
-from pacsnode.store.backup.create import Tally, Track
-from pacsnode.store.backup.folder import CONTENTS, Vault, connected, copy_into
+from pacsnode.store.backup.create import CopyCounts, Track
+from pacsnode.store.backup.folder import CONTENTS, BackupFolder, connected, copy_into
 from pacsnode.store.index import migrations, tables
 from pacsnode.store.index.tables import Delivery, DeliveryState
 
@@ -19,36 +19,36 @@ UNFINISHED = "restoring"
 """While this file exists, the data directory may hold files that its empty index does not name."""
 
 
-def restore(store: Store, folder: Path, by: str, track: Track = iter) -> Tally:
+def restore(store: Store, folder: Path, by: str, track: Track = iter) -> CopyCounts:
     """The index comes last and at once, so a restore that was cut short can be run again."""
-    vault, tally, unfinished = Vault(folder), Tally(), store.root / UNFINISHED
-    with vault.reading(), store.serving(), store.workspace() as workspace:
+    backup, counts, unfinished = BackupFolder(folder), CopyCounts(), store.root / UNFINISHED
+    with backup.reading(), store.serving(), store.workspace() as workspace:
         _check_is_empty(store, may_have_files=unfinished.exists())
-        latest = vault.latest_index()
+        latest = backup.latest_index()
         with connected(copy_into(workspace, latest)[0]) as index:
             _bring_up_to_date(index, folder)
             for flag in (store.sending_paused, unfinished):
                 files.put(files.write_temporary(workspace, b""), flag)
             for entry in track(index.execute(select(CONTENTS))):
-                tally.files += 1
-                if _put_back(store, vault, entry, workspace):
-                    tally.copied += 1
+                counts.files += 1
+                if _put_back(store, backup, entry, workspace):
+                    counts.copied += 1
                 else:
-                    tally.lacking.append(entry.path)
+                    counts.lacking.append(entry.path)
             with store.writing() as session:
                 index_copy.copy_index(index, session.connection())
-                lacking = len(tally.lacking)
+                lacking = len(counts.lacking)
                 audit.record(session, "restored", by, backup=latest.name, lacking=lacking)
         unfinished.unlink()
-    return tally
+    return counts
 
 
 def mend(store: Store, folder: Path, damaged: Iterable[str]) -> None:
     """Replace damaged files by a backup's copies, where those have the right hash."""
-    vault = Vault(folder)
+    backup = BackupFolder(folder)
     with (
-        vault.reading(),
-        connected(vault.latest_index(), read_only=True) as index,
+        backup.reading(),
+        connected(backup.latest_index(), read_only=True) as index,
         store.workspace() as workspace,
     ):
         for path in damaged:
@@ -58,7 +58,7 @@ def mend(store: Store, folder: Path, damaged: Iterable[str]) -> None:
                     wanted = integrity.expected(session, entry.path) or ""
                     is_wanted = path in integrity.known_damaged(session)
                     if entry.sha256.startswith(wanted) and is_wanted:
-                        _put_back(store, vault, entry, workspace)
+                        _put_back(store, backup, entry, workspace)
             if (store.root / path).is_dir():  # the whole folder was lost
                 with store.writing() as session:
                     integrity.forget(session, path)
@@ -88,11 +88,11 @@ def _bring_up_to_date(index: Connection, folder: Path) -> None:
     migrations.upgrade(index)
 
 
-def _put_back(store: Store, vault: Vault, entry: Row[Any], workspace: Path) -> bool:
+def _put_back(store: Store, backup: BackupFolder, entry: Row[Any], workspace: Path) -> bool:
     name = PurePosixPath(entry.path)
     if name.is_absolute() or ".." in name.parts:
         raise Failed("bad_backup", f"The backup names {name}, outside the data directory.")
-    if not (source := vault.file(entry.sha256)).is_file():
+    if not (source := backup.file(entry.sha256)).is_file():
         return False
     copy, sha256 = copy_into(workspace, source)
     if sha256 != entry.sha256:

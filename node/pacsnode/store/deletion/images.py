@@ -18,7 +18,7 @@ def remove_images(session: Session, study: Study, fingerprints: Mapping[str, str
     rows = session.scalars(select(Instance).filter_by(study_id=study.id).where(REMOVABLE)).all()
     for row in rows:
         row.is_removed, row.fingerprint = True, fingerprints.get(row.digest)
-    pending.enter(session, (Store.image_path(row.digest) for row in rows))
+    pending.add(session, (Store.image_path(row.digest) for row in rows))
     study.images_removed_at, size = time.time(), sum(row.size for row in rows)
     audit.record(session, "images_removed", "node", study, why=why, files=len(rows), bytes=size)
     return size

@@ -20,7 +20,7 @@ _CHUNK = 5000
 
 
 @dataclass(frozen=True)
-class Traces:
+class PatientData:
     patient: Patient
     studies: list[dict[str, str]]
     """For a person to check."""
@@ -29,7 +29,7 @@ class Traces:
     rows: dict[str, set[int]]
     """IDs by table."""
     paths: set[str]
-    strays: Collection[str]
+    orphan_paths: Collection[str]
     """Those of the paths that were recognised by their content."""
     doubtful_rows: int
     """Clinical rows that stay, as they may be about a patient with the same ID."""
@@ -39,7 +39,7 @@ class Traces:
         return not (self.paths or any(self.rows.values()))
 
 
-def find(store: Store, patient_id: str, issuer: str | None = None) -> Traces:
+def find(store: Store, patient_id: str, issuer: str | None = None) -> PatientData:
     """`issuer` may be left out if the ID has only one."""
     if not (patient_id := patient_id.strip()):
         raise UsageError("bad_option", "The patient ID is empty.")
@@ -67,7 +67,7 @@ def _only_issuer(session: Session, patient_id: str) -> str:
     return issuers.pop() if issuers else ""
 
 
-def in_index(session: Session, patient: Patient, unindexed: Collection[str] = ()) -> Traces:
+def in_index(session: Session, patient: Patient, unindexed: Collection[str] = ()) -> PatientData:
     rows = {name: set[int]() for name in Base.metadata.tables}
     own = select(Study).filter_by(patient_id=patient.id, issuer=patient.issuer)
     studies = {each.id: each for each in session.scalars(own)}
@@ -93,7 +93,7 @@ def in_index(session: Session, patient: Patient, unindexed: Collection[str] = ()
     )
     shared = select(Study.uid).join(Instance).where(Study.id.in_(studies), Instance.is_current)
     columns = "uid", "accession", "patient_name", "date", "description"
-    return Traces(
+    return PatientData(
         patient,
         [{name: getattr(each, name) for name in columns} for each in studies.values()],
         sorted(session.scalars(shared.where(another).distinct())),

@@ -22,7 +22,7 @@ _BATCH = 200
 _PATIENCE_S = 10
 
 
-def enter(session: Session, paths: Iterable[str]) -> None:
+def add(session: Session, paths: Iterable[str]) -> None:
     session.add_all(Discard(path=path) for path in paths)
 
 
@@ -40,7 +40,7 @@ def lock(store: Store) -> Iterator[None]:
     )
 
 
-def carry_out(store: Store) -> None:
+def delete_files(store: Store) -> None:
     """The caller holds the lock."""
     while _delete_some(store) == _BATCH:
         pass

@@ -7,28 +7,28 @@ from pacsnode.problems import Failed, UsageError
 from pacsnode.states import Status
 from pacsnode.store import Store, audit
 from pacsnode.store.deletion import patient_rows, pending
-from pacsnode.store.deletion.patient_rows import Traces
+from pacsnode.store.deletion.patient_rows import PatientData
 from pacsnode.store.index.tables import Base, Run, Study
 from pacsnode.store.index.tables.audit import AuditEntry
 
 
-def purge(store: Store, shown: Traces, by: str, mixed: bool = False) -> Traces:
+def purge(store: Store, shown: PatientData, by: str, mixed: bool = False) -> PatientData:
     """Remove what was shown to a person, and what has been added to the same studies since."""
     with pending.lock(store):
         with store.writing() as session:
-            found = patient_rows.in_index(session, shown.patient, shown.strays)
+            found = patient_rows.in_index(session, shown.patient, shown.orphan_paths)
             _check(session, found, shown, mixed)
             for study_id in found.rows["studies"]:
                 audit.record(session, "study_purged", by, session.get_one(Study, study_id))
             counts = {name: len(ids) for name, ids in found.rows.items() if ids}
             audit.record(session, "purge_started", by, rows=counts, paths=len(found.paths))
             _delete_rows(session, found)
-            pending.enter(session, found.paths)
+            pending.add(session, found.paths)
         finish(store)
     return found
 
 
-def check_is_unshared(found: Traces, mixed: bool) -> None:
+def check_is_unshared(found: PatientData, mixed: bool) -> None:
     if found.shared and not mixed:
         raise UsageError(
             "mixed_patients",
@@ -37,7 +37,7 @@ def check_is_unshared(found: Traces, mixed: bool) -> None:
         )
 
 
-def _check(session: Session, found: Traces, shown: Traces, mixed: bool) -> None:
+def _check(session: Session, found: PatientData, shown: PatientData, mixed: bool) -> None:
     if (found.rows["studies"], found.shared) != (shown.rows["studies"], shown.shared):
         raise Failed("purge_changed", "The patient's studies changed meanwhile.", "Look again.")
     check_is_unshared(found, mixed)
@@ -50,7 +50,7 @@ def _check(session: Session, found: Traces, shown: Traces, mixed: bool) -> None:
         )
 
 
-def _delete_rows(session: Session, found: Traces) -> None:
+def _delete_rows(session: Session, found: PatientData) -> None:
     for table in reversed(Base.metadata.sorted_tables):
         for ids in patient_rows.in_chunks(found.rows[table.name]):
             session.execute(delete(table).where(table.c.id.in_(ids)))
@@ -68,7 +68,7 @@ def is_unfinished(store: Store) -> bool:
 def finish(store: Store) -> None:
     """Do what is left to do after a purge's commit. The caller holds `discards.LOCK`."""
     if is_unfinished(store):
-        pending.carry_out(store)
+        pending.delete_files(store)
         _scrub(store)
         for path in store.root.glob("damaged-index-*"):  # it may name the patient too
             path.unlink()

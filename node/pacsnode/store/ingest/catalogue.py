@@ -15,7 +15,7 @@ STUDY_COLUMNS = {
 }
 
 
-def catalogue(
+def index_instance(
     session: Session, instance: Instance, sender: str, is_current: bool
 ) -> list[tables.Study]:
     """Index a stored file. Returns the studies that it changes: its own, and any that it left."""

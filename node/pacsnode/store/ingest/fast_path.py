@@ -1,19 +1,21 @@
 """Indexing the usual instance: a new one, of a settling study about which it says nothing new.
 
 SQLAlchemy would cost more than all else that receiving takes. So on SQLite these statements do for
-that case what `catalogue`, `queues.study_changed` and `audit.record` do for any.
+that case what `index_instance`, `queues.study_changed` and `audit.record` do for any.
 """
 
 import json
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from sqlite3 import Connection
+from typing import Generic, TypeVar
 
 from pacsnode.imaging.instances import Instance
 from pacsnode.store.index.sqlite import Sqlite
 from pacsnode.store.ingest.catalogue import STUDY_COLUMNS, instance_columns
-from pacsnode.store.ingest.group_commit import GroupCommit
 from pacsnode.store.queues import Priority
 
 _WAS_SEEN = """
@@ -44,9 +46,46 @@ _RECORD = """
     INSERT INTO audit (at, action, actor, study_id, detail)
     VALUES (:now, 'received', :sender, :study_id, :detail)
 """
+T = TypeVar("T")
 
 
-class Appender:
+@dataclass
+class _Ticket(Generic[T]):
+    item: T
+    is_settled: bool = False
+    is_committed: bool = False
+
+
+class GroupCommit(Generic[T]):
+    def __init__(self, commit: Callable[[Sequence[T]], Sequence[bool]]) -> None:
+        """`commit` says of each item whether it is now on the disk."""
+        self._commit = commit
+        self._changed = threading.Condition()
+        self._waiting: list[_Ticket[T]] = []
+        self._is_busy = False
+
+    def submit(self, item: T) -> bool:
+        """Whether it was committed. An error reaches only the thread that did the work."""
+        with self._changed:
+            self._waiting.append(mine := _Ticket(item))
+            self._changed.wait_for(lambda: mine.is_settled or not self._is_busy)
+            if mine.is_settled:
+                return mine.is_committed
+            group, self._waiting, self._is_busy = self._waiting, [], True
+        try:
+            answers = self._commit([ticket.item for ticket in group])
+            for ticket, answer in zip(group, answers, strict=True):
+                ticket.is_committed = answer
+        finally:
+            with self._changed:
+                for ticket in group:
+                    ticket.is_settled = True
+                self._is_busy = False
+                self._changed.notify_all()
+        return mine.is_committed
+
+
+class FastIndexer:
     def __init__(self, index: Sqlite, quiet_s: float) -> None:
         self._index, self._quiet_s = index, quiet_s
         self._group = GroupCommit(self._append_all)

@@ -23,13 +23,13 @@ from pacsnode.store import Store, audit, files, integrity, pulls, queues
 from pacsnode.store.deletion import images, pending
 from pacsnode.store.index import tables
 from pacsnode.store.index.sqlite import Sqlite
-from pacsnode.store.ingest.catalogue import catalogue
-from pacsnode.store.ingest.fast_path import Appender
+from pacsnode.store.ingest.catalogue import index_instance
+from pacsnode.store.ingest.fast_path import FastIndexer
 
 log = logging.getLogger(__name__)
 
 
-class Outcome(StrEnum):
+class IngestOutcome(StrEnum):
     NEW = "new"
     CHANGED = "changed"
     DUPLICATE = "duplicate"
@@ -42,7 +42,7 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class Receipt:
-    outcome: Outcome
+    outcome: IngestOutcome
     study_uid: str = ""
     reason: Reason | None = None
 
@@ -52,7 +52,7 @@ class Intake:
         self._store = store
         self._settings = settings
         index, quiet_s = store.database, settings.quiet_seconds
-        self._appender = Appender(index, quiet_s) if isinstance(index, Sqlite) else None
+        self._fast_path = FastIndexer(index, quiet_s) if isinstance(index, Sqlite) else None
 
     def add(self, data: bytes, sender: str) -> Receipt:
         """Store the bytes of a DICOM file. Raises `Failed` if they could not be made safe."""
@@ -81,51 +81,53 @@ class Intake:
     def _file(self, instance: Instance, data: bytes, digest: str, sender: str) -> Receipt:
         while True:
             outcome, known = self._compare(instance, digest)
-            if outcome is Outcome.OWN_RESULT:
+            if outcome is IngestOutcome.OWN_RESULT:
                 with self._store.writing() as session:
                     own = update(tables.ResultObject).filter_by(sop_uid=instance.uid)
                     session.execute(own.values(returned_at=time.time()))
                 return Receipt(outcome, instance.study_uid)
-            if outcome is Outcome.NEW:  # the usual case stays outside the write lock
+            if outcome is IngestOutcome.NEW:  # the usual case stays outside the write lock
                 stored = replace(instance, path=self._image(digest))
                 files.put(instance.path, stored.path)
-                if self._appender and self._appender.append(stored, sender):
+                if self._fast_path and self._fast_path.append(stored, sender):
                     return Receipt(outcome, instance.study_uid)
             with self._store.writing() as session:
                 row = known and session.get(tables.Instance, known.id)
                 if known and not (row and row.is_current and row.is_removed == known.is_removed):
                     continue  # retention, a purge or another sender was quicker
-                if row and outcome in (Outcome.RESTORED, Outcome.MENDED):
+                if row and outcome in (IngestOutcome.RESTORED, IngestOutcome.MENDED):
                     study = self._put_back(session, row, instance.path, digest)
-                elif row and outcome is Outcome.DUPLICATE:
+                elif row and outcome is IngestOutcome.DUPLICATE:
                     study = self._recognise(session, row)
                 else:
-                    study = self._enter(session, instance, data, digest, sender, outcome)
+                    study = self._index(session, instance, data, digest, sender, outcome)
                     if row and not row.is_current:
                         self._drop_if_damaged(session, row)
                 audit.record(session, "received", sender, study, sha256=digest, outcome=outcome)
-            if outcome is Outcome.CHANGED:
+            if outcome is IngestOutcome.CHANGED:
                 log.warning("instance_changed study=%d sender=%r", study.id, sender)
             return Receipt(outcome, instance.study_uid)
 
-    def _enter(
+    def _index(
         self,
         session: Session,
         instance: Instance,
         data: bytes,
         digest: str,
         sender: str,
-        outcome: Outcome,
+        outcome: IngestOutcome,
     ) -> tables.Study:
         target, quiet_s = self._image(digest), self._settings.quiet_seconds
-        if outcome is not Outcome.NEW:
+        if outcome is not IngestOutcome.NEW:
             files.put(instance.path, target)
         elif not target.exists():  # a purge of the same bytes has just deleted it
             files.put(files.write_temporary(self._store.scratch, data), target)
-        if outcome is not Outcome.NEW:  # an earlier copy under this name may have been another
+        if (
+            outcome is not IngestOutcome.NEW
+        ):  # an earlier copy under this name may have been another
             integrity.replaced(self._store, session, self._store.image_path(digest), digest)
-        is_current = outcome is not Outcome.LOSSY_COPY
-        for study in catalogue(session, replace(instance, path=target), sender, is_current):
+        is_current = outcome is not IngestOutcome.LOSSY_COPY
+        for study in index_instance(session, replace(instance, path=target), sender, is_current):
             queues.study_changed(session, study, quiet_s)
             images.clear_if_whole(self._store, session, study, quiet_s)
         return session.scalars(select(tables.Study).filter_by(uid=instance.study_uid)).one()
@@ -152,25 +154,27 @@ class Intake:
         path = self._store.image_path(replaced.digest)
         if not (replaced.is_removed or integrity.judge(self._store, session, path)):
             replaced.is_removed = True
-            pending.enter(session, [path])
+            pending.add(session, [path])
             integrity.forget(session, path)
 
     def _image(self, digest: str) -> Path:
         return self._store.root / self._store.image_path(digest)
 
-    def _compare(self, instance: Instance, digest: str) -> tuple[Outcome, tables.Instance | None]:
+    def _compare(
+        self, instance: Instance, digest: str
+    ) -> tuple[IngestOutcome, tables.Instance | None]:
         """What an instance is to the store, and the version of it that is in use."""
-        if self._appender and not self._appender.was_seen(instance):
-            return Outcome.NEW, None
+        if self._fast_path and not self._fast_path.was_seen(instance):
+            return IngestOutcome.NEW, None
         with self._store.reading() as session:
             own = session.scalar(select(tables.ResultObject).filter_by(sop_uid=instance.uid))
             released = own and self._store.root / own.path
             query = select(tables.Instance).filter_by(sop_uid=instance.uid, is_current=True)
             known = session.scalar(query)
         if released and not versions.is_corrected(instance, released):
-            return Outcome.OWN_RESULT, known
+            return IngestOutcome.OWN_RESULT, known
         if known is None:
-            return Outcome.NEW, None
+            return IngestOutcome.NEW, None
         path = self._store.image_path(known.digest)
         if known.is_removed or integrity.check(self._store, [path]):
             return self._compare_to_lost(instance, digest, known), known
@@ -178,26 +182,36 @@ class Intake:
 
     def _compare_to_stored(
         self, instance: Instance, digest: str, known: tables.Instance
-    ) -> Outcome:
+    ) -> IngestOutcome:
         if known.digest == digest:
-            return Outcome.DUPLICATE
+            return IngestOutcome.DUPLICATE
         try:
             stored = read_instance(self._image(known.digest))
         except FileNotFoundError:  # retention was quicker, which the caller will notice
-            return Outcome.CHANGED
+            return IngestOutcome.CHANGED
         if versions.same_content(instance, stored):
-            return Outcome.DUPLICATE
-        return Outcome.LOSSY_COPY if versions.is_lossy_copy(instance, stored) else Outcome.CHANGED
+            return IngestOutcome.DUPLICATE
+        return (
+            IngestOutcome.LOSSY_COPY
+            if versions.is_lossy_copy(instance, stored)
+            else IngestOutcome.CHANGED
+        )
 
-    def _compare_to_lost(self, instance: Instance, digest: str, known: tables.Instance) -> Outcome:
+    def _compare_to_lost(
+        self, instance: Instance, digest: str, known: tables.Instance
+    ) -> IngestOutcome:
         """Compare with what the index remembers of a file that is removed or damaged."""
         with self._store.reading() as session:
             last = integrity.expected(session, self._store.image_path(known.digest))
         if digest in (known.digest, last) or (
             known.fingerprint and known.fingerprint == versions.fingerprint(instance)
         ):
-            return Outcome.RESTORED if known.is_removed else Outcome.MENDED
-        return Outcome.LOSSY_COPY if instance.is_lossy and not known.is_lossy else Outcome.CHANGED
+            return IngestOutcome.RESTORED if known.is_removed else IngestOutcome.MENDED
+        return (
+            IngestOutcome.LOSSY_COPY
+            if instance.is_lossy and not known.is_lossy
+            else IngestOutcome.CHANGED
+        )
 
     def _set_aside(self, path: Path, digest: str, sender: str, reason: Reason) -> Receipt:
         study_uid = ""
@@ -207,7 +221,9 @@ class Intake:
         name = f"set-aside/{digest}"
         with self._store.writing() as session:
             files.put(path, self._store.root / name)
-            audit.record(session, "received", sender, sha256=digest, outcome=Outcome.SET_ASIDE)
+            audit.record(
+                session, "received", sender, sha256=digest, outcome=IngestOutcome.SET_ASIDE
+            )
             if session.scalar(select(tables.SetAside).filter_by(path=name)) is None:
                 session.add(
                     tables.SetAside(
@@ -219,7 +235,7 @@ class Intake:
                     )
                 )
         log.warning("set_aside reason=%s sender=%r file=%s", reason.code, sender, name)
-        return Receipt(Outcome.SET_ASIDE, study_uid, reason)
+        return Receipt(IngestOutcome.SET_ASIDE, study_uid, reason)
 
 
 def _read(path: Path, data: bytes) -> Instance | Reason:

@@ -12,21 +12,21 @@ from pacsnode.problems import Reason, Refused
 from pacsnode.store import Store, integrity
 from pacsnode.store.index.tables import Instance, Study
 from pacsnode.store.index.tables.catalogue import Discard
-from pacsnode.store.ingest.catalogue import catalogue
+from pacsnode.store.ingest.catalogue import index_instance
 
 
 @dataclass
-class Rebuilt:
+class ReindexResult:
     indexed: int = 0
     damaged: dict[Path, Reason] = field(default_factory=dict)
 
 
 def rebuild_catalogue(
     store: Store, track: Callable[[list[Path]], Iterable[Path]] = iter
-) -> Rebuilt:
+) -> ReindexResult:
     """Index every stored image afresh, in the order of arrival. It starts no runs."""
     paths = sorted(store.root.glob("images/*/*.dcm"), key=lambda path: path.stat().st_mtime_ns)
-    result = Rebuilt()
+    result = ReindexResult()
     with store.serving(), store.writing() as session:
         # The entry of a damaged file stays, or the rest of its series could pass for the whole.
         for digest in session.scalars(select(Instance.digest).where(~Instance.is_removed)).all():
@@ -58,6 +58,6 @@ def rebuild_catalogue(
                     instance, read_instance(store.root / store.image_path(earlier.digest))
                 )
             )
-            catalogue(session, instance, senders.get(path.stem, "unknown"), not is_copy)
+            index_instance(session, instance, senders.get(path.stem, "unknown"), not is_copy)
             result.indexed += 1
     return result

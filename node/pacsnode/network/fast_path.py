@@ -24,7 +24,7 @@ from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.transport import AssociationSocket
 
-from pacsnode.network import wire
+from pacsnode.network import pdus
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ class _Messages(DIMSEServiceProvider):
     def __init__(self, association: Association, keep: Keep) -> None:
         super().__init__(association)
         self._keep = keep
-        self._request: wire.StoreRequest | None = None
+        self._request: pdus.StoreRequest | None = None
         self._pieces: list[bytes | memoryview] = []
         """The request's file so far."""
 
@@ -141,18 +141,18 @@ class _Messages(DIMSEServiceProvider):
             DULServiceProvider._read_pdu_data(dul)
 
     def _take_data(self, socket: _Socket) -> list[tuple[int, memoryview]]:
-        head = socket.peek(wire.HEAD_BYTES)
-        if len(head) < wire.HEAD_BYTES or head[0] not in wire.PDU_TYPES:
+        head = socket.peek(pdus.HEAD_BYTES)
+        if len(head) < pdus.HEAD_BYTES or head[0] not in pdus.PDU_TYPES:
             return []
         if (length := int.from_bytes(head[2:])) > MOST_PDU_BYTES:  # pynetdicom would read 4 GB
             address = self.assoc.requestor.address
             log.warning("connection_closed reason=pdu_too_large address=%s", address)
             raise ConnectionAbortedError
         is_transferring = self.dul.state_machine.current_state == "Sta6"
-        if head[0] != wire.DATA_PDU or not is_transferring or self.dul.event_queue.qsize():
+        if head[0] != pdus.DATA_PDU or not is_transferring or self.dul.event_queue.qsize():
             return []
-        pdu = socket.peek(size := wire.HEAD_BYTES + length)
-        fragments = wire.fragments(pdu) if len(pdu) == size else []
+        pdu = socket.peek(size := pdus.HEAD_BYTES + length)
+        fragments = pdus.fragments(pdu) if len(pdu) == size else []
         socket.skip(size if fragments else 0)
         return fragments
 
@@ -165,31 +165,31 @@ class _Messages(DIMSEServiceProvider):
             self._continue(self._request, fragment)
         elif request := self._plain_request(context_id, bytes(fragment)):
             syntax = self.assoc._accepted_cx[context_id].transfer_syntax[0]
-            self._request, self._pieces = request, [wire.file_header(request, syntax.encode())]
+            self._request, self._pieces = request, [pdus.file_header(request, syntax.encode())]
         else:
             other = P_DATA()
             other.presentation_data_value_list.append((context_id, bytes(fragment)))
             super().receive_primitive(other)
 
-    def _plain_request(self, context_id: int, fragment: bytes) -> wire.StoreRequest | None:
+    def _plain_request(self, context_id: int, fragment: bytes) -> pdus.StoreRequest | None:
         if (
             not self.message
             and context_id in self.assoc._accepted_cx
-            and not 0 < self.maximum_pdu_size < wire.MOST_ANSWER_BYTES
-            and (request := wire.StoreRequest.read(context_id, fragment))
+            and not 0 < self.maximum_pdu_size < pdus.MOST_ANSWER_BYTES
+            and (request := pdus.StoreRequest.read(context_id, fragment))
             and request.sop_class.decode("latin-1") in self._storage_classes
         ):
             return request
         return None
 
-    def _continue(self, request: wire.StoreRequest, fragment: memoryview) -> None:
-        if not fragment or fragment[0] & wire.IS_COMMAND:  # no data, where only data may come
+    def _continue(self, request: pdus.StoreRequest, fragment: memoryview) -> None:
+        if not fragment or fragment[0] & pdus.IS_COMMAND:  # no data, where only data may come
             self._request, self._pieces = None, []
             self.dul.event_queue.put("Evt19")  # PS3.8 9.2: invalid PDU, which aborts
             return
         self._pieces.append(fragment[1:])
-        if fragment[0] & wire.IS_LAST:
+        if fragment[0] & pdus.IS_LAST:
             data, self._request, self._pieces = b"".join(self._pieces), None, []
-            answer = wire.answer(request, *self._keep(data))
+            answer = pdus.answer(request, *self._keep(data))
             if self.dul.socket:
                 self.dul.socket.send(answer)

@@ -1,4 +1,4 @@
-"""The shortcut must be indistinguishable from pynetdicom's own way, but for its speed."""
+"""The fast path must be indistinguishable from pynetdicom's own way, but for its speed."""
 
 import socket
 import struct
@@ -10,7 +10,7 @@ from pynetdicom import AE, evt
 from pynetdicom.dimse_messages import C_STORE_RQ
 
 from pacsnode.config import NodeSettings
-from pacsnode.network import shortcut, storage_scp
+from pacsnode.network import fast_path, storage_scp
 from pacsnode.problems import Failed, Reason
 from tests.support.studies import ct_study
 from tests.support.tools import free_port, wait_for
@@ -77,7 +77,7 @@ def test_files_and_answers_are_those_of_pynetdicom(image, monkeypatch, outcome, 
     with monkeypatch.context() as patch:
         patch.setattr(storage_scp, "_on_store", None)
         quick = exchange(image, outcome)
-    monkeypatch.setattr(shortcut, "install", lambda *_: None)
+    monkeypatch.setattr(fast_path, "install", lambda *_: None)
     assert quick == exchange(image, outcome)
 
 
@@ -140,7 +140,7 @@ def test_a_connection_that_ends_amid_data_stores_nothing(image):
 
 @pytest.mark.parametrize("kind", [1, 4], ids=["before associating", "within an association"])
 def test_a_pdu_past_the_limit_is_refused_unread(kind, caplog):
-    head = struct.pack(">BxI", kind, shortcut.MOST_PDU_BYTES + 1)
+    head = struct.pack(">BxI", kind, fast_path.MOST_PDU_BYTES + 1)
     with associated(lambda *_: None) as association:
         if kind == 1:
             with socket.create_connection(("127.0.0.1", association.acceptor.port), 10) as caller:

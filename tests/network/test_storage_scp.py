@@ -16,6 +16,7 @@ from pacsnode.network.storage_scp import listening
 from pacsnode.store import Store
 from pacsnode.store.index import tables
 from pacsnode.store.ingest.intake import Intake
+from tests.support import workflows
 from tests.support.peers import storescu
 from tests.support.studies import ct_study
 from tests.support.tools import dcmtk, free_port
@@ -106,7 +107,7 @@ def test_one_association_for_each_instance_makes_one_study(listen, files):
         storescu(node.port, path)
     with node.store.reading() as session:
         assert len(session.scalars(select(tables.Study)).all()) == 1
-        assert len(session.scalars(select(tables.Task)).all()) == 1
+    assert len(workflows.subjects(node.store, "settle")) == 1
 
 
 def test_header_text_never_becomes_a_path(tmp_path, listen, files):

@@ -6,8 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, ValidationError, model_validator
 
-from pacsnode.config.reading import Table
-from pacsnode.config.values import AeTitle, Location, Port
+from pacsnode.config.validation import AeTitle, Location, Port, Table
 from pacsnode.problems import UsageError
 
 Kind = Literal["dicom", "web", "folder"]
