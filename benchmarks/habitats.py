@@ -11,10 +11,10 @@ from sklearn.cluster import SpectralClustering
 from benchmarks._timing import apart, timed
 from pacsnode import sdk
 from pacsnode.cardiac import phantom as anatomy
-from pacsnode_habitats import phantom, transform, validation
+from pacsnode_habitats import phantom, power_transform, validation
 from pacsnode_habitats.atlas import Atlas
 from pacsnode_habitats.settings import AT_3T, Training
-from pacsnode_habitats.spectral import fit_clusters
+from pacsnode_habitats.spectral_clustering import fit_clusters
 from tests.support.tools import pacsnode
 
 COPIES = 9
@@ -47,7 +47,7 @@ if __name__ == "__main__":
         count, seconds, peak_mb = apart(fit, some, patients)
         print(f"{patients} patients, {count:,} supervoxels: {seconds:.0f} s, {peak_mb:.0f} MB")
     values = np.concatenate(some)[:8000]
-    points = transform.box_cox(values, transform.fit_box_cox(values))
+    points = power_transform.box_cox(values, power_transform.fit_box_cox(values))
     ours = timed(lambda: fit_clusters(points, Training()).assign(points))
     dense = SpectralClustering(32, affinity="laplacian", gamma=0.25, random_state=0)
     theirs = timed(lambda: dense.fit(points), repeats=1)

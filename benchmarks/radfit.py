@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks._timing import timed
 from pacsnode import sdk
-from pacsnode_radfit import kinetics, mrf, phantom
+from pacsnode_radfit import mrf, phantom
 from pacsnode_radfit.fpca import fpca
 from tests.support.tools import pacsnode
 
@@ -16,8 +16,8 @@ def clustering_s(slices):
     grid = sdk.Grid.regular((slices, 40, 40), (3, 3, 3))
     labels, durations_s = phantom.tissues(grid, 300, 0).clip(1) - 1, phantom.DURATIONS_S
     labels[:, :, :13], labels[:, :, 27:] = 0, 2
-    curves = [kinetics.frame_curve(durations_s, (k1, 0.09)) for k1 in (0.2, 0.25, 0.3)]
-    frames = kinetics.scan(labels, curves, durations_s, 2, 30, np.random.default_rng(0))
+    curves = [phantom.frame_curve(durations_s, (k1, 0.09)) for k1 in (0.2, 0.25, 0.3)]
+    frames = phantom.simulate_scan(labels, curves, durations_s, 2, 30, np.random.default_rng(0))
     rows, mask = frames.reshape(len(frames), -1).T, np.ones(grid.shape, bool)
     return timed(lambda: mrf.cluster(fpca(rows, durations_s).scores, mask, 3))
 

@@ -15,11 +15,11 @@ SWITCH = "ORT_DISABLE_TELEMETRY"
 FONT_CACHE = re.compile(r"\.cache/(matplotlib/fontlist-[\w.]+json|fontconfig/.+)")
 TRAINING = """
 import numpy as np
-from pacsnode.learning import portable
+from pacsnode.learning import onnx_models
 import jax, lightgbm, optax, statsmodels.api, xgboost
 rows = np.random.default_rng(0).normal(size=(60, 3))
 for classifier in (lightgbm.LGBMClassifier(n_jobs=1), xgboost.XGBClassifier(n_jobs=1)):
-    portable.export(classifier.fit(rows, (rows[:, 0] > 0).astype(int)), rows)
+    onnx_models.export(classifier.fit(rows, (rows[:, 0] > 0).astype(int)), rows)
 jax.numpy.ones(3).sum().block_until_ready()
 """
 

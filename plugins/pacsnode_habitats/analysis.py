@@ -8,12 +8,12 @@ from pacsnode.cardiac import aha
 from pacsnode.learning.novelty import Novelty
 from pacsnode.units import ARBITRARY
 from pacsnode_habitats import (
+    abnormality,
     alignment,
     figures,
+    map_checks,
     phantom,
-    relaxation,
     report,
-    scores,
     supervoxels,
     training,
     validation,
@@ -33,7 +33,7 @@ _DIFFUSE = {
 
 
 def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
-    limits = parameters.limits[relaxation.field_strength(case, parameters)]
+    limits = parameters.limits[map_checks.field_strength(case, parameters)]
     heart, grid = alignment.align(case, parameters), case.primary.grid
     segments = heart.segments * heart.measured
     if np.count_nonzero(wall := segments > 0) < _LEAST_VOXELS:
@@ -42,7 +42,7 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
             "T1, T2, LGE and PET were measured together in almost none of the myocardium.",
             "The maps must lie on the same slices.",
         )
-    warnings = relaxation.check_maps(case, heart.images[:, wall], limits)
+    warnings = map_checks.check_maps(case, heart.images[:, wall], limits)
     if _is_diffuse(heart.images[MODALITIES.index("pet")], wall):
         warnings.append(_DIFFUSE["pet"])
     slices, settings = wall.any(axis=(1, 2)), parameters.supervoxels
@@ -66,7 +66,7 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
         warnings=warnings,
         data=patient.to_data(),
     )
-    high = scores.above_normal(patient.values, limits)
+    high = abnormality.above_normal(patient.values, limits)
     origin = report.derived_origin(case, heart.findings)
     described = report.describe(patient, grid, high, origin, scored=False)
     return own + described + _coverage(patient, heart, grid, origin) + heart.findings

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pacsnode import sdk
-from pacsnode_habitats import scores, transform
-from pacsnode_habitats.scores import Habitats
+from pacsnode_habitats import abnormality, power_transform
+from pacsnode_habitats.abnormality import Habitats
 from pacsnode_habitats.settings import Limits, Training
-from pacsnode_habitats.spectral import Clusters, fit_clusters
+from pacsnode_habitats.spectral_clustering import Clusters, fit_clusters
 
 _MOST_TRANSFORMED = 50_000
 _NOISE_FLOOR = 4
@@ -41,17 +41,17 @@ class Atlas:
         if len(np.unique(some, axis=0)) < settings.landmarks:
             message = f"The cohort has under {settings.landmarks} distinct supervoxels."
             raise sdk.Refused("too_few_supervoxels", message, "Add patients.")
-        box_cox = transform.fit_box_cox(some)
-        points = transform.box_cox(values, box_cox)
+        box_cox = power_transform.fit_box_cox(some)
+        points = power_transform.box_cox(values, box_cox)
         clusters = fit_clusters(points, settings)
-        habitats = scores.describe(values, clusters.assign(points), settings.habitats, limits)
+        habitats = abnormality.describe(values, clusters.assign(points), settings.habitats, limits)
         spreads = [np.ptp(np.percentile(each[:, 2:], (5, 30), axis=0), axis=0) for each in patients]
         noise = np.median(spreads, axis=0) / _NORMAL_SPREAD
         return cls(settings, limits, box_cox, clusters, habitats, noise)
 
     def assign(self, values: sdk.Floats) -> NDArray[np.intp]:
         levelled = _levelled(values, self.limits, self.settings)
-        return self.clusters.assign(transform.box_cox(levelled, self.box_cox))
+        return self.clusters.assign(power_transform.box_cox(levelled, self.box_cox))
 
     def with_thresholds(self, lge: float, pet: float) -> Self:
         changed = {"lge_threshold": lge, "pet_threshold": pet}
@@ -71,7 +71,9 @@ class Atlas:
         high[:, 2:] |= values[:, 2:] > np.maximum(
             habitats.means[:, 2:].max(axis=0), normal + 2 * floor
         )
-        high[:, :2] = scores.above_normal(_levelled(values, self.limits, settings), self.limits)
+        high[:, :2] = abnormality.above_normal(
+            _levelled(values, self.limits, settings), self.limits
+        )
         return np.asarray(high)
 
     def stored(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:

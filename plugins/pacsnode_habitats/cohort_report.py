@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pacsnode import sdk
-from pacsnode.learning import wording
-from pacsnode_habitats import readers
+from pacsnode.learning import formatting
+from pacsnode_habitats import cross_validation
 from pacsnode_habitats.atlas import Atlas
 from pacsnode_habitats.settings import TITLES, Training
 
@@ -17,13 +17,14 @@ NO_AGREEMENT = sdk.Section(
 )
 
 
-def agreement(found: readers.Nested, figure: str, best: Training) -> sdk.Section:
+def agreement(found: cross_validation.Nested, figure: str, best: Training) -> sdk.Section:
     text = [
         f"Balanced accuracy over each patient's segments and modalities: {figure} in "
         f"{len(found.by_patient)} patients, with an SD of {np.std(found.by_fold):.2f} between "
         f"folds. It comes from {best.repeats} repeats of 3 outer folds, each with a 2-fold search "
         "of the grid.",
-        f"The stored atlas has the same search's choice on all of them: {readers.title_of(best)}.",
+        "The stored atlas has the same search's choice on all of them: "
+        f"{cross_validation.title_of(best)}.",
     ]
     table = [("Chosen settings", "Folds"), *((k, str(n)) for k, n in found.chosen.most_common())]
     return sdk.Section(NO_AGREEMENT.title, text, table)
@@ -42,7 +43,7 @@ def atlas_section(atlas: Atlas) -> sdk.Section:
         figure.colorbar(image, figure.add_axes((0.925, 0.14, 0.012, 0.83)), label="Score")
 
     tests = ", ".join(
-        f"{t} {wording.p_value(p)}" for t, p in zip(TITLES, habitats.anova_p, strict=True)
+        f"{t} {formatting.p_value(p)}" for t, p in zip(TITLES, habitats.anova_p, strict=True)
     )
     rows = [
         (

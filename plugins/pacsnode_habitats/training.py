@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from pacsnode import sdk
-from pacsnode.learning import wording
+from pacsnode.learning import formatting
 from pacsnode.learning.novelty import Novelty
-from pacsnode_habitats import cohort_report, readers
+from pacsnode_habitats import cohort_report, cross_validation
 from pacsnode_habitats.atlas import Atlas
 from pacsnode_habitats.patient import Patient
 from pacsnode_habitats.settings import Limits, Training
@@ -27,11 +27,11 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
         )
     limits = patients[0].limits
     cohort = [
-        readers.Read(
+        cross_validation.Read(
             p.values,
             np.concatenate([p.values, p.augmented]),
             p.counts,
-            readers.assessments(s.outcomes),
+            cross_validation.assessments(s.outcomes),
         )
         for p, s in zip(patients, used, strict=True)
     ]
@@ -54,7 +54,9 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
 
 def one_for_each_patient(samples: Sequence[sdk.Sample]) -> list[sdk.Sample]:
     """The first study that readers assessed, or else the first."""
-    assessed = [each for each in samples if np.isfinite(readers.assessments(each.outcomes)).any()]
+    assessed = [
+        each for each in samples if np.isfinite(cross_validation.assessments(each.outcomes)).any()
+    ]
     if not assessed and any(each.outcomes for each in samples):
         raise sdk.Refused(
             "no_such_column",
@@ -66,15 +68,18 @@ def one_for_each_patient(samples: Sequence[sdk.Sample]) -> list[sdk.Sample]:
 
 
 def _against_readers(
-    read: list[readers.Read], limits: Limits, settings: Training
+    read: list[cross_validation.Read], limits: Limits, settings: Training
 ) -> tuple[Training, str, sdk.Section]:
     if not read:
         return settings, "not measured", cohort_report.NO_AGREEMENT
     if len(read) < LEAST_PATIENTS:
         message = f"{len(read)} patients have assessments, and testing needs {LEAST_PATIENTS}."
         raise sdk.Refused("too_few_patients", message, "Add some, or train without them.")
-    found, rng = readers.nested(read, limits, settings), np.random.default_rng(settings.seed)
-    best = readers.search(read, limits, settings, rng)
+    found, rng = (
+        cross_validation.nested(read, limits, settings),
+        np.random.default_rng(settings.seed),
+    )
+    best = cross_validation.search(read, limits, settings, rng)
     resampled = rng.choice(found.by_patient, (1000, len(read))).mean(axis=1)
-    figure = wording.with_interval(float(found.by_patient.mean()), resampled)
+    figure = formatting.with_interval(float(found.by_patient.mean()), resampled)
     return best, figure, cohort_report.agreement(found, figure, best)

@@ -12,7 +12,7 @@ from pacsnode import sdk
 from pacsnode.learning import progress
 from pacsnode_habitats import accuracy, supervoxels
 from pacsnode_habitats.atlas import Atlas
-from pacsnode_habitats.numerical import SPACING_MM, numerical
+from pacsnode_habitats.numerical_phantom import SPACING_MM, numerical
 from pacsnode_habitats.settings import AT_3T, Supervoxels, Training
 
 NOISES = (0.0, 0.05, 0.10)

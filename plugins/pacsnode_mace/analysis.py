@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Literal
 
 from pacsnode import sdk
-from pacsnode_mace.flow import imported, perfusion, quality, scan, supplied, workload
-from pacsnode_mace.flow.imported import Imported
+from pacsnode_mace.flow import imported_matrices, perfusion, quality, rate_pressure, scan, supplied
+from pacsnode_mace.flow.imported_matrices import Imported
 from pacsnode_mace.flow.ventricle import Supplied
 from pacsnode_mace.modelling import training
 from pacsnode_mace.modelling.settings import Training
@@ -26,9 +26,9 @@ class Parameters(sdk.Parameters):
 
 
 def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
-    product = workload.product(case)
+    product = rate_pressure.product(case)
     if case.matrices:
-        return _from_matrices(case, imported.flow_maps(case, parameters.imported), product)
+        return _from_matrices(case, imported_matrices.flow_maps(case, parameters.imported), product)
 
     for state in _STATES:
         scan.check(case.stacks[state])
@@ -37,7 +37,7 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
     drawn: dict[str, Supplied] = {state: supplied.read(case, state) for state in _STATES}
     scans = _quantify(case, drawn)
     measured = FlowMaps(scans["stress"].flow, scans["rest"].flow, is_corrected=False)
-    maps, correction = workload.correct(measured, product)
+    maps, correction = rate_pressure.correct(measured, product)
     shown = quantities.of(maps)
     on_images = pet_findings.describe(case, scans, drawn, shown)
     polar = sdk.Findings(pages=[polar_page.page(shown)], checks=[quality.not_swapped(measured)])
@@ -46,10 +46,10 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
 
 
 def _from_matrices(case: sdk.Case, given: FlowMaps, product: float | None) -> sdk.Findings:
-    maps, correction = workload.correct(given, product)
+    maps, correction = rate_pressure.correct(given, product)
     # Matrices without a study are only trained on, and drawing would take most of their time.
     pages = [polar_page.page(quantities.of(maps))] if case.filed_with else []
-    checks = [quality.not_swapped(given), imported.reserve_check(given)]
+    checks = [quality.not_swapped(given), imported_matrices.reserve_check(given)]
     findings = _flow_findings(maps, f"Flows were imported from {maps.program}.", correction)
     return findings + sdk.Findings(pages=pages, checks=checks)
 
@@ -100,10 +100,10 @@ MACE = sdk.Analysis(
             )
             for state in _STATES
         },
-        **imported.INPUTS,
+        **imported_matrices.INPUTS,
         **supplied.inputs("stress"),
         **supplied.inputs("rest"),
-        **workload.INPUTS,
+        **rate_pressure.INPUTS,
     },
     parameters=Parameters,
     measure=measure,

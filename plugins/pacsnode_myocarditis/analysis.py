@@ -9,11 +9,11 @@ from pacsnode import cardiac, sdk
 from pacsnode.imaging.times import age_years
 from pacsnode_myocarditis import (
     cohort,
-    diagnosis,
     extraction,
     figures,
     phantom,
     preprocessing,
+    scoring,
     training,
     validation,
 )
@@ -106,7 +106,7 @@ MYOCARDITIS = sdk.Analysis(
     },
     parameters=Parameters,
     measure=measure,
-    score=diagnosis.score,
+    score=scoring.score,
     train=training.train,
     training=cohort.Settings,
     phantom=phantom.patient,

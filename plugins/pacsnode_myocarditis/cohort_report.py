@@ -10,16 +10,16 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from pacsnode import sdk
-from pacsnode.learning import classification, classification_charts, onnx_models, shapley
-from pacsnode.learning.wording import p_value
+from pacsnode.learning import charts, classification, onnx_models, shapley
+from pacsnode.learning.formatting import p_value
 from pacsnode.sdk.drawing import PALETTE
-from pacsnode_myocarditis import classifiers, clinical, selection
+from pacsnode_myocarditis import classifiers, clinical, feature_selection
 from pacsnode_myocarditis.cohort import INTERNAL, TRAINING, Cohort
-from pacsnode_myocarditis.diagnosis import Scorer
 from pacsnode_myocarditis.figures import title_of
 from pacsnode_myocarditis.models import FOLDS, Models
 from pacsnode_myocarditis.preprocessing import SEQUENCES
 from pacsnode_myocarditis.reproducibility import Repeats
+from pacsnode_myocarditis.scoring import Scorer
 
 Scores = Mapping[str, sdk.Floats]
 Sets = Mapping[str, tuple[sdk.Mask, Scores]]
@@ -49,7 +49,7 @@ def sections(
         sdk.Section(
             "Decision curves",
             ["A model is of use at the thresholds where it lies above both grey lines."],
-            pictures=[_panels("Net benefit", sets, classification_charts.decision_curves)],
+            pictures=[_panels("Net benefit", sets, charts.decision_curves)],
         ),
         _explanation(cohort, models, main, arrays),
     ]
@@ -76,12 +76,14 @@ def _cohort(cohort: Cohort, models: Models, main: Scorer) -> sdk.Section:
     )
 
 
-def _selection(repeats: Repeats, selected: selection.Selected) -> sdk.Section:
+def _selection(repeats: Repeats, selected: feature_selection.Selected) -> sdk.Section:
     kind = "randomly perturbed contours" if repeats.is_perturbed else "second readers' contours"
     text = [f"The ICC is from {kind} of {len(repeats.rows)} training patients."]
-    steps = f"ICC > {selection.LEAST_ICC}", f"Mann-Whitney p < {selection.MOST_P}"
+    steps = f"ICC > {feature_selection.LEAST_ICC}", f"Mann-Whitney p < {feature_selection.MOST_P}"
     table: list[tuple[str, ...]]
-    table = [("Sequence", "Measured", *steps, f"|r| ≤ {selection.MOST_CORRELATION}", "LASSO")]
+    table = [
+        ("Sequence", "Measured", *steps, f"|r| ≤ {feature_selection.MOST_CORRELATION}", "LASSO")
+    ]
     for name, each in selected.sequences.items():
         counts = each.measured, each.stable, each.different, each.distinct, len(each.kept)
         table.append((SEQUENCES[name], *map(str, counts)))
@@ -160,7 +162,7 @@ def _discrimination(sets: Sets) -> sdk.Section:
             "DeLong's, which are too narrow near an AUC of 1. The cut-off is 0.5."
         ],
         [("Set", "Model", "AUC (95% CI)", *rates, "Brier"), *table],
-        [_panels("ROC curves", sets, classification_charts.roc)],
+        [_panels("ROC curves", sets, charts.roc_curves)],
     )
 
 
@@ -179,7 +181,7 @@ def _calibration(sets: Sets, names: list[str]) -> sdk.Section:
 
     def draw(axes: Axes, events: sdk.Mask, scores: Scores) -> None:
         axes.set_prop_cycle(color=[PALETTE[list(scores).index(name)] for name in names])
-        classification_charts.calibration(axes, curves(events, scores))
+        charts.calibration_curves(axes, curves(events, scores))
 
     found = [curves(*each) for each in sets.values()]
     return sdk.Section(
@@ -201,7 +203,7 @@ def _explanation(
     def paint(figure: Figure) -> None:
         figure.set_layout_engine("constrained")
         bars, dots = figure.subplots(1, 2, width_ratios=(2, 3))
-        classification_charts.shapley(bars, dots, names, rows, shares)
+        charts.shapley_summary(bars, dots, names, rows, shares)
 
     caption = "A dot is a patient of the internal validation set: red for a high value, blue low."
     page = sdk.Page.draw("SHAP values", paint, caption, height=120 + 34 * len(names))

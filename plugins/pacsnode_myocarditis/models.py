@@ -9,7 +9,7 @@ from pacsnode import sdk
 from pacsnode.learning import progress
 from pacsnode.learning.design_matrix import Design
 from pacsnode.learning.splits import Indices, folds
-from pacsnode_myocarditis import classifiers, clinical, reproducibility, selection
+from pacsnode_myocarditis import classifiers, clinical, feature_selection, reproducibility
 from pacsnode_myocarditis.cohort import TRAINING, Cohort, Settings
 from pacsnode_myocarditis.preprocessing import SEQUENCES
 from pacsnode_myocarditis.reproducibility import Repeats
@@ -29,7 +29,7 @@ class Fitted:
 
 @dataclass(frozen=True, eq=False)
 class Models:
-    selected: selection.Selected
+    selected: feature_selection.Selected
     screened: clinical.Screened
     compared: list[classifiers.Trial]
     tuned: classifiers.Trial
@@ -71,11 +71,11 @@ def fit_models(cohort: Cohort, repeats: Repeats, settings: Settings) -> Models:
 
 def _choose(
     cohort: Cohort, repeats: Repeats, rows: Indices, seed: int
-) -> tuple[selection.Selected, clinical.Screened]:
+) -> tuple[feature_selection.Selected, clinical.Screened]:
     own, events = np.isin(repeats.rows, rows), cohort.events[rows]
     agreement = reproducibility.icc(cohort.features[repeats.rows][own], repeats.features[own])
     return (
-        selection.select(cohort.features[rows], cohort.names, events, agreement, seed),
+        feature_selection.select(cohort.features[rows], cohort.names, events, agreement, seed),
         clinical.screen([cohort.clinical[at] for at in rows], cohort.covariates, events),
     )
 

@@ -11,8 +11,8 @@ from pacsnode.learning import classification, onnx_models, shapley
 from pacsnode.learning.novelty import Novelty
 from pacsnode_myocarditis import classifiers, clinical, cohort_report, reproducibility
 from pacsnode_myocarditis.cohort import TRAINING, Cohort, Settings, assemble
-from pacsnode_myocarditis.diagnosis import Scorer, Stored
 from pacsnode_myocarditis.models import Fitted, fit_models
+from pacsnode_myocarditis.scoring import Scorer, Stored
 
 
 def train(samples: Sequence[sdk.Sample], settings: Settings) -> sdk.Trained:

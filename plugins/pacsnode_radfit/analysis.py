@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from pacsnode import sdk
-from pacsnode_radfit import figures, lesion, phantom, prognosis, subregions, training, validation
+from pacsnode_radfit import figures, lesion, phantom, scoring, subregions, training, validation
 from pacsnode_radfit.subregions import Split
 
 _LEAST_FRAMES = 4
@@ -153,7 +153,7 @@ RADFIT = sdk.Analysis(
     },
     parameters=Parameters,
     measure=measure,
-    score=prognosis.score,
+    score=scoring.score,
     train=training.train,
     training=training.Settings,
     phantom=phantom.patient,

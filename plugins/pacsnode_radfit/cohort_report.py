@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy.cluster import hierarchy
 
 from pacsnode import sdk
-from pacsnode.learning import charts, survival, wording
+from pacsnode.learning import charts, formatting, survival
 from pacsnode.learning.design_matrix import Design, Row
 from pacsnode.learning.outcomes import Followed
 from pacsnode.sdk.drawing import MUTED, PALETTE
@@ -64,9 +64,9 @@ def discrimination(
             *(
                 (
                     name,
-                    wording.with_interval(each.validated.c_statistic, each.validated.resampled),
-                    "" if each.p is None else wording.p_value(each.p),
-                    wording.p_value(each.validated.log_rank_p),
+                    formatting.with_interval(each.validated.c_statistic, each.validated.resampled),
+                    "" if each.p is None else formatting.p_value(each.p),
+                    formatting.p_value(each.validated.log_rank_p),
                 )
                 for name, each in compared.items()
             ),
@@ -118,13 +118,13 @@ def phenotypes(
     tests = {
         name: covariate_test([row.get(name) for row in rows], found.labels) for name in covariates
     }
-    table = [(name, test, wording.p_value(p)) for name, (test, p) in tests.items()]
+    table = [(name, test, formatting.p_value(p)) for name, (test, p) in tests.items()]
     return sdk.Section(
         "Phenotypes",
         [
             f"Ward's clustering of the standardised signatures gives phenotypes of {sizes} "
             f"patients. Consensus clustering left undecided this share of pairs: {stability} "
-            f"clusters. SigClust p for the first split: {wording.p_value(found.p)}.",
+            f"clusters. SigClust p for the first split: {formatting.p_value(found.p)}.",
             "The covariate tests are not corrected for their number.",
         ],
         [("Covariate", "Test", "p"), *table] if table else (),

@@ -1,9 +1,11 @@
 """A synthetic patient: a tumour of three tissues, and an outcome that follows their contrast."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from scipy import ndimage
 
 from pacsnode import sdk
-from pacsnode_radfit import kinetics
 from pacsnode_radfit.mrf import Labels
 
 DURATIONS_S = np.repeat([20.0, 40, 60, 180, 300], [4, 4, 4, 4, 9])
@@ -11,6 +13,9 @@ _BACKGROUND = (0.10, 0.015)
 _BLUR_MM = 5.8
 _NOISE = 8
 _FOLLOW_UP_MONTHS = (36, 96)
+_K2_PER_MIN = 0.2
+_BLOOD_VOLUME = 0.05
+_STEP_S = 0.5
 
 
 def patient(phantom: sdk.Phantom, shape: tuple[int, int, int] = (14, 40, 40)) -> None:
@@ -20,8 +25,8 @@ def patient(phantom: sdk.Phantom, shape: tuple[int, int, int] = (14, 40, 40)) ->
     heterogeneity, radius_mm, flow = rng.uniform(0, 1), rng.uniform(14, 18), rng.uniform(0.8, 1.2)
     labels = tissues(grid, radius_mm, rng.uniform(0, 2 * np.pi))
     rates = [(flow * k1, 0.09) for k1 in (0.19, 0.22, 0.25 + 0.35 * heterogeneity)]
-    curves = [kinetics.frame_curve(DURATIONS_S, each) for each in (_BACKGROUND, *rates)]
-    frames = kinetics.scan(labels, curves, DURATIONS_S, _BLUR_MM / 3, _NOISE, rng)
+    curves = [frame_curve(DURATIONS_S, each) for each in (_BACKGROUND, *rates)]
+    frames = simulate_scan(labels, curves, DURATIONS_S, _BLUR_MM / 3, _NOISE, rng)
     series = phantom.dynamic_pet(1000 * frames, grid, DURATIONS_S.tolist())
     phantom.regions(series, {"Tumour": labels > 0})
 
@@ -48,3 +53,39 @@ def tissues(grid: sdk.Grid, radius_mm: float, angle: float) -> Labels:
     return np.where(
         np.linalg.norm(points, axis=-1) <= radius_mm, 1 + np.digitize(along, (-0.25, 0.25)), 0
     )
+
+
+def blood_kbq_ml(minutes: sdk.Floats) -> sdk.Floats:
+    """Feng's model 2 of an FDG input, scaled to a peak near 100 kBq/ml."""
+    fast = (851.1 * minutes - 21.88 - 20.81) * np.exp(-4.134 * minutes)
+    return np.asarray(fast + 21.88 * np.exp(-0.1191 * minutes) + 20.81 * np.exp(-0.0104 * minutes))
+
+
+def frame_curve(durations_s: sdk.Floats, rates: tuple[float, float] | None) -> sdk.Floats:
+    """The mean over each frame of a tissue with rates (K1, k3) per minute, or of the blood."""
+    edges = np.rint(np.cumsum([0, *durations_s]) / _STEP_S).astype(int)
+    minutes = (np.arange(edges[-1]) + 0.5) * _STEP_S / 60
+    curve = blood = blood_kbq_ml(minutes)
+    if rates:
+        k1, k3 = rates
+        outflow = _K2_PER_MIN + k3
+        response = k1 * (k3 + _K2_PER_MIN * np.exp(-outflow * minutes)) / outflow
+        tissue = np.convolve(blood, response)[: len(blood)] * _STEP_S / 60
+        curve = (1 - _BLOOD_VOLUME) * tissue + _BLOOD_VOLUME * blood
+    return np.asarray(np.add.reduceat(curve, edges[:-1]) / np.diff(edges))
+
+
+def simulate_scan(
+    labels: Labels,
+    curves: Sequence[sdk.Floats],
+    durations_s: sdk.Floats,
+    blur_voxels: float | sdk.Floats,
+    noise: float,
+    rng: np.random.Generator,
+) -> sdk.Floats:
+    """Frames of a labelled object. The blur is a FWHM; noise has the variance of counting."""
+    sigma = np.divide(blur_voxels, 2.355)
+    shares = [ndimage.gaussian_filter(1.0 * (labels == n), sigma) for n in range(len(curves))]
+    activity = np.tensordot(np.transpose(curves), shares, axes=1)
+    deviation = noise * np.sqrt(activity.clip(0) / durations_s[:, None, None, None])
+    return np.asarray(activity + deviation * rng.standard_normal(activity.shape))

@@ -7,14 +7,14 @@ import numpy as np
 from pydantic import Field
 
 from pacsnode import sdk
-from pacsnode.learning import covariates, progress, survival, wording
+from pacsnode.learning import covariates, formatting, progress, survival
 from pacsnode.learning.design_matrix import Design, Row
 from pacsnode.learning.novelty import Novelty
 from pacsnode.learning.outcomes import Followed, follow
 from pacsnode_radfit import cohort_report
 from pacsnode_radfit.cohort_report import Compared
 from pacsnode_radfit.phenotypes import find_phenotypes
-from pacsnode_radfit.prognosis import RiskModel, Stored, index_lesion, position
+from pacsnode_radfit.scoring import RiskModel, Stored, index_lesion, position
 from pacsnode_radfit.signature import FEATURES
 
 _KINETIC = r"(suv(_?(max|mean|peak))?|k1|ki)(_(g|ml|min)\w*)?"
@@ -122,7 +122,7 @@ def _risk_model(name: str, compared: Compared, rows: list[Row]) -> RiskModel:
         design=design,
         coefficients=compared.fitted.coefficients.tolist(),
         median=float(np.median(design.matrix(rows) @ compared.fitted.coefficients)),
-        c_statistic=wording.with_interval(validated.c_statistic, validated.resampled),
+        c_statistic=formatting.with_interval(validated.c_statistic, validated.resampled),
         continuous=continuous,
         novelty=Novelty.fit(np.array([position(row, continuous) for row in rows])),
     )

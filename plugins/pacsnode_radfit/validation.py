@@ -8,7 +8,7 @@ import scipy
 from scipy.cluster import hierarchy
 
 from pacsnode import sdk
-from pacsnode_radfit import kinetics, mrf
+from pacsnode_radfit import mrf, phantom
 from pacsnode_radfit.fpca import fpca
 
 DURATIONS_S = np.repeat([5.0, 10, 30, 60, 120, 300], [12, 6, 6, 5, 10, 6])
@@ -76,9 +76,9 @@ def simulate(
     truth: mrf.Labels, tissues: list[tuple[float, float] | None], noise: float, seed: int
 ) -> sdk.Floats:
     """The curves of every voxel."""
-    curves = [kinetics.frame_curve(DURATIONS_S, each) for each in tissues]
+    curves = [phantom.frame_curve(DURATIONS_S, each) for each in tissues]
     rng = np.random.default_rng(seed)
-    frames = kinetics.scan(truth, curves, DURATIONS_S, _BLUR_MM / _VOXEL_MM, noise, rng)
+    frames = phantom.simulate_scan(truth, curves, DURATIONS_S, _BLUR_MM / _VOXEL_MM, noise, rng)
     return frames.reshape(len(DURATIONS_S), -1).T
 
 

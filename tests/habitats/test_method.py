@@ -7,11 +7,18 @@ from sklearn.cluster import SpectralClustering
 from sklearn.metrics import adjusted_rand_score, balanced_accuracy_score
 
 from pacsnode import sdk
-from pacsnode_habitats import accuracy, readers, scores, supervoxels, transform, validation
+from pacsnode_habitats import (
+    abnormality,
+    accuracy,
+    cross_validation,
+    power_transform,
+    supervoxels,
+    validation,
+)
 from pacsnode_habitats.atlas import Atlas
-from pacsnode_habitats.numerical import SPACING_MM, numerical
+from pacsnode_habitats.numerical_phantom import SPACING_MM, numerical
 from pacsnode_habitats.settings import AT_3T, Clustering, Supervoxels, Training
-from pacsnode_habitats.spectral import fit_clusters
+from pacsnode_habitats.spectral_clustering import fit_clusters
 
 
 @pytest.fixture(scope="module")
@@ -78,8 +85,8 @@ def test_supervoxels_have_the_walls_values_and_fat_is_left_out():
 def test_box_cox_agrees_with_scipy_and_keeps_relaxation_times_apart():
     rng = np.random.default_rng(0)
     values = np.column_stack([rng.lognormal(0, 0.7, 2000), 1250 + rng.exponential(3, 2000)])
-    fitted = transform.fit_box_cox(values)
-    bent = transform.box_cox(values, fitted)
+    fitted = power_transform.fit_box_cox(values)
+    bent = power_transform.box_cox(values, fitted)
     assert bent[:, 0] == pytest.approx(
         stats.zscore(stats.boxcox(values[:, 0] + fitted[1, 0])[0]), abs=0.01
     )
@@ -103,17 +110,17 @@ def test_anova_and_tukey_agree_with_scipy():
     groups = [
         rng.normal(mean, 1, (size, 1)) for mean, size in ((0, 40), (0.2, 25), (0.7, 30), (2, 10))
     ]
-    p, differs = scores.tukey(groups, np.array([each.mean(axis=0) for each in groups]), 0)
+    p, differs = abnormality.tukey(groups, np.array([each.mean(axis=0) for each in groups]), 0)
     flat = [each[:, 0] for each in groups]
     assert p == pytest.approx(stats.f_oneway(*flat).pvalue, abs=0)
     assert differs[:, 0].tolist() == (stats.tukey_hsd(*flat).pvalue[0] < 0.05).tolist()
 
 
 def test_relaxation_scores_follow_equations_4_and_5():
-    assert scores.relaxation_score(np.array([1000, 1200, 1500]), AT_3T.t1, 1000) == pytest.approx(
-        [-0.15, 0, 0.3]
-    )
-    assert scores.relaxation_score(np.array([30, 45, 60]), AT_3T.t2, 100) == pytest.approx(
+    assert abnormality.relaxation_score(
+        np.array([1000, 1200, 1500]), AT_3T.t1, 1000
+    ) == pytest.approx([-0.15, 0, 0.3])
+    assert abnormality.relaxation_score(np.array([30, 45, 60]), AT_3T.t2, 100) == pytest.approx(
         [-0.18, 0, 0.2]
     )
 
@@ -126,15 +133,19 @@ def test_balanced_accuracy_agrees_with_scikit_learn():
 def test_nested_cross_validation_measures_agreement_and_finds_none_with_random_readers(
     phantoms, monkeypatch
 ):
-    monkeypatch.setattr(readers, "GRID", [readers.GRID[1], readers.GRID[19], readers.GRID[-1]])
+    monkeypatch.setattr(
+        cross_validation,
+        "GRID",
+        [cross_validation.GRID[1], cross_validation.GRID[19], cross_validation.GRID[-1]],
+    )
     rng, cohorts = np.random.default_rng(0), ([], [])
     for each in phantoms[:12]:
         counts = (each.labels == np.arange(len(each.values))[:, None]) @ each.segments
         seen = 1.0 * accuracy.by_segment(each.lesions, each.segments)
         for cohort, said in zip(cohorts, (seen, 1.0 * (rng.random(seen.shape) < 0.3)), strict=True):
-            cohort.append(readers.Read(each.values, each.values, counts, said))
+            cohort.append(cross_validation.Read(each.values, each.values, counts, said))
     true, random = (
-        readers.nested(each, AT_3T, Training(repeats=1, landmarks=150)) for each in cohorts
+        cross_validation.nested(each, AT_3T, Training(repeats=1, landmarks=150)) for each in cohorts
     )
     assert true.by_patient.mean() > 0.75
     assert random.by_patient.mean() == pytest.approx(0.5, abs=0.06)

@@ -10,7 +10,7 @@ from pacsnode.cardiac import phantom as anatomy
 from pacsnode.learning import modelfile
 from pacsnode.learning.novelty import Novelty
 from pacsnode.offline.samples import load_sample
-from pacsnode_habitats import phantom, readers, training
+from pacsnode_habitats import cross_validation, phantom, training
 from pacsnode_habitats.analysis import HABITATS
 from pacsnode_habitats.settings import Parameters, Training
 from tests.cardiac.references import as_a_patients
@@ -118,7 +118,7 @@ def test_two_insertion_points_on_the_lge_are_not_ignored(tmp_path):
 
 
 def test_the_card_has_the_settings_that_the_search_chose(samples, monkeypatch):
-    monkeypatch.setattr(readers, "GRID", [{"kernel": "rbf", "gamma": 0.5}])
+    monkeypatch.setattr(cross_validation, "GRID", [{"kernel": "rbf", "gamma": 0.5}])
     seen = {"aha_5_lge": 1, "aha_8_lge": 0}
     bare = {"augmented": np.empty((0, 4))}
     assessed = [replace(each, outcomes=seen, data=each.data | bare) for each in samples]

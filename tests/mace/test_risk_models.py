@@ -17,8 +17,8 @@ from pacsnode_mace.modelling.comparison import compare
 from pacsnode_mace.modelling.fitting import Fold
 from pacsnode_mace.modelling.settings import Training
 from pacsnode_mace.risk import features
-from pacsnode_mace.risk.predictors import Network, fuse
 from pacsnode_mace.risk.recipes import Recipe
+from pacsnode_mace.risk.stored_model import Network, fuse
 from pacsnode_mace.simulation import simulated_cohort
 
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score, roc_curve
 from statsmodels.duration.hazard_regression import PHReg
 
-from pacsnode.learning import classification, horizon, splits
+from pacsnode.learning import absolute_risk, classification, splits
 from pacsnode.learning.elastic_net import Penalty, Problem
 from pacsnode.learning.splits import Figures, folds
 
@@ -116,13 +116,13 @@ def followed(count, hazard):
     rng = np.random.default_rng(0)
     scores = rng.normal(size=count)
     onsets, ends = rng.exponential(1 / hazard(scores)), rng.uniform(0, 20, count)
-    return horizon.HeldOut(scores[None], np.minimum(onsets, ends), onsets < ends)
+    return absolute_risk.HeldOut(scores[None], np.minimum(onsets, ends), onsets < ends)
 
 
 def test_the_risk_curve_is_lifelines_and_the_planted_one():
     held_out = followed(2000, lambda scores: 0.02 * np.exp(0.8 * scores))
     scores = np.array([-1.0, 0, 1.5])
-    found = horizon.RiskCurve.fit(held_out, 12).risk(scores)
+    found = absolute_risk.RiskCurve.fit(held_out, 12).risk(scores)
     in_time = held_out.events & (held_out.months <= 12)
     frame = pd.DataFrame({"x": held_out.scores[0], "t": held_out.months, "e": in_time})
     fitted = CoxPHFitter().fit(frame, "t", "e")
@@ -133,12 +133,12 @@ def test_the_risk_curve_is_lifelines_and_the_planted_one():
 
 def test_the_check_passes_a_true_curve_and_fails_a_wrong_shape():
     held_out = followed(1000, lambda scores: 0.02 * np.exp(0.8 * scores))
-    check = horizon.check(held_out, 12)
+    check = absolute_risk.check(held_out, 12)
     top = np.argsort(held_out.scores[0])[750:]
     free = KaplanMeierFitter().fit(held_out.months[top], held_out.events[top]).predict(12)
     assert check.observed[-1] == pytest.approx(1 - free)
     assert check.p > 0.05
-    assert horizon.check(followed(1000, lambda scores: 0.01 + 0.03 * scores**2), 12).p < 0.001
+    assert absolute_risk.check(followed(1000, lambda scores: 0.01 + 0.03 * scores**2), 12).p < 0.001
 
 
 @pytest.mark.parametrize(
@@ -146,4 +146,4 @@ def test_the_check_passes_a_true_curve_and_fails_a_wrong_shape():
     [("time_years", 12), ("follow_up_months", 1), ("time", None), ("time_min", None)],
 )
 def test_a_unit_of_time_is_read_and_never_guessed(column, months):
-    assert horizon.months_per_unit(column) == months
+    assert absolute_risk.months_per_unit(column) == months

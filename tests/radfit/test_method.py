@@ -7,7 +7,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import calinski_harabasz_score
 
 from pacsnode import sdk
-from pacsnode_radfit import kinetics, mrf, phantom, phenotypes, signature, validation
+from pacsnode_radfit import mrf, phantom, phenotypes, signature, validation
 from pacsnode_radfit.analysis import Parameters
 from pacsnode_radfit.fpca import fpca
 
@@ -16,7 +16,7 @@ DURATIONS_S = phantom.DURATIONS_S
 
 def test_the_phantom_has_the_papers_contrasts():
     tissues = [validation.BACKGROUND, *(each[0] for each in validation.SPHERES.values())]
-    background, *spheres = (kinetics.frame_curve(validation.DURATIONS_S, t)[-1] for t in tissues)
+    background, *spheres = (phantom.frame_curve(validation.DURATIONS_S, t)[-1] for t in tissues)
     assert np.divide(spheres, background) == pytest.approx([1.78, 6.95, 11.89], abs=0.02)
 
 
@@ -65,10 +65,12 @@ def test_the_signature_agrees_with_its_definitions():
 )
 def test_the_signature_is_stable_from_half_to_twice_the_usual_noise(flows, spread):
     truth = phantom.tissues(sdk.Grid.regular((14, 14, 14), (3, 3, 3)), 18, 0)
-    curves = [kinetics.frame_curve(DURATIONS_S, (k1, 0.09)) for k1 in (0.05, *flows)]
+    curves = [phantom.frame_curve(DURATIONS_S, (k1, 0.09)) for k1 in (0.05, *flows)]
     found = []
     for seed, noise in enumerate((4, 8, 8, 16)):
-        frames = kinetics.scan(truth, curves, DURATIONS_S, 2, noise, np.random.default_rng(seed))
+        frames = phantom.simulate_scan(
+            truth, curves, DURATIONS_S, 2, noise, np.random.default_rng(seed)
+        )
         scores = fpca(frames[:, truth > 0].T, DURATIONS_S).scores
         labels = mrf.cluster(scores, truth > 0, 3, Parameters().beta)
         found.append(list(signature.signature(scores[:, :1], labels).values()))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pacsnode import sdk, testing
-from pacsnode_radfit import kinetics, phantom
+from pacsnode_radfit import phantom
 from pacsnode_radfit.analysis import RADFIT
 from tests.cardiac.references import as_a_patients
 from tests.support import checkers
@@ -22,8 +22,8 @@ BOX[:, 4:20, 14:30] = True
 def study(masks, points=None, vendor="siemens", truth=TRUTH):
     made = sdk.Phantom(vendor=vendor)
     rates = (0.1, 0.015), (0.2, 0.09), (0.3, 0.09), (0.4, 0.09)
-    curves = [kinetics.frame_curve(DURATIONS_S, each) for each in rates]
-    frames = kinetics.scan(truth, curves, DURATIONS_S, 0.5, 8, made.rng)
+    curves = [phantom.frame_curve(DURATIONS_S, each) for each in rates]
+    frames = phantom.simulate_scan(truth, curves, DURATIONS_S, 0.5, 8, made.rng)
     series = made.dynamic_pet(1000 * frames, GRID, DURATIONS_S.tolist())
     if masks or points:
         made.regions(series, masks, points)

@@ -11,7 +11,7 @@ from lifelines.utils import concordance_index
 from pacsnode import sdk
 from pacsnode.learning import modelfile
 from pacsnode.problems import UsageError
-from pacsnode_radfit import prognosis, training
+from pacsnode_radfit import scoring, training
 
 SETTINGS = training.Settings(repeats=2)
 
@@ -69,7 +69,7 @@ def scored(model_file, heterogeneity, minutes=60, **clinical):
         [sdk.Measurement(k, v, "1", "Tumour") for k, v in values.items()],
         data={"protocol": (minutes, 27)},
     )
-    return prognosis.score(
+    return scoring.score(
         sdk.Case({}, clinical=clinical), findings, modelfile.read_model(model_file)
     )
 

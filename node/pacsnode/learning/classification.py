@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from pacsnode.learning import wording
+from pacsnode.learning import formatting
 from pacsnode.sdk import Floats, Mask
 
 
@@ -16,7 +16,7 @@ class Auc:
     high: float
 
     def __str__(self) -> str:
-        return wording.interval(self.value, self.low, self.high)
+        return formatting.interval(self.value, self.low, self.high)
 
 
 def _placements(events: Mask, scores: Floats) -> tuple[Floats, Floats]:

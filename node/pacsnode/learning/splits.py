@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from pacsnode.learning import wording
+from pacsnode.learning import formatting
 from pacsnode.sdk import Floats, Mask
 
 Indices = NDArray[np.intp]
@@ -51,7 +51,7 @@ class Figures:
         return Figures(self.values - other.values)
 
     def __str__(self) -> str:
-        return wording.interval(self.mean, *self.interval.clip(0, 1))
+        return formatting.interval(self.mean, *self.interval.clip(0, 1))
 
     @property
     def mean(self) -> float:

@@ -12,8 +12,8 @@ from onnx import TensorProto, helper, numpy_helper
 from pacsnode import sdk
 from pacsnode.learning.onnx_models import Graph
 from pacsnode_mace.polar import ANGLES, RINGS
-from pacsnode_mace.risk.predictors import Network
 from pacsnode_mace.risk.recipes import Architecture
+from pacsnode_mace.risk.stored_model import Network
 
 Layers = Sequence[tuple[Any, Any]]
 """The kernel and the bias of the convolutions, then of two dense layers."""

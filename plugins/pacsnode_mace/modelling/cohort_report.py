@@ -1,22 +1,32 @@
 """The sections of a trained model's report."""
 
+from collections import Counter
 from collections.abc import Mapping
 
+import numpy as np
+import scipy
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
 from pacsnode import sdk
-from pacsnode.learning import charts, wording
+from pacsnode.learning import charts, formatting, survival
+from pacsnode.learning.classification import Calibration
+from pacsnode.learning.outcomes import Followed
 from pacsnode.learning.splits import RESAMPLES, Figures
-from pacsnode_mace.modelling import cohort_charts
+from pacsnode.sdk.drawing import MUTED, PALETTE
 from pacsnode_mace.modelling.cohort import Cohort
-from pacsnode_mace.modelling.comparison import METRICS, Validated
-from pacsnode_mace.modelling.percentages import Calibrated
+from pacsnode_mace.modelling.comparison import METRICS, Calibrated, Validated
 from pacsnode_mace.modelling.settings import Training
 from pacsnode_mace.risk.recipes import REST, Recipe
-from pacsnode_mace.risk.stored import Stored
+from pacsnode_mace.risk.stored_model import Stored
 
 Results = Mapping[Recipe, Validated]
 
 _TITLES = {"logistic": "Classifiers", "cox": "Cox models"}
 _CUT_OFFS = {"youden": "Youden's index", "median": "the median"}
+
+
+_MOST_FEATURES = 25
 
 
 def sections(
@@ -97,7 +107,7 @@ def _table(results: Results) -> sdk.Section:
     return sdk.Section(
         _TITLES[regression],
         table=[("Model", metric, "Bootstrap", "Sensitivity", "Specificity"), *rows],
-        pictures=[cohort_charts.forest(metric, figures)],
+        pictures=[_forest(metric, figures)],
     )
 
 
@@ -117,7 +127,7 @@ def _paired(results: Results, settings: Training) -> sdk.Section | None:
         for rival in _rivals(recipe, settings):
             if rival != recipe and rival in results:
                 gain = each.discrimination - results[rival].discrimination
-                tests = map(wording.p_value, (gain.p, gain.bootstrap_p))
+                tests = map(formatting.p_value, (gain.p, gain.bootstrap_p))
                 rows.append((recipe.title, rival.title, _span(gain, "+.2f"), *tests))
     text = ["Differences in AUC or C-index, split by split. Not corrected for their number."]
     header = ("Model", "Against", "Difference", "p", "Bootstrap p")
@@ -131,7 +141,7 @@ def _groups(cohort: Cohort, results: Results, settings: Training) -> sdk.Section
     clinical = chosen._replace(kind=None, with_clinical=True)
     shown = chosen, chosen.baseline, clinical, Recipe(chosen.signal, "cnn2", "logistic")
     models = {
-        each.title: cohort_charts.risk_groups(cohort.followed, results[each])
+        each.title: _risk_groups(cohort.followed, results[each])
         for each in shown
         if each in results
     }
@@ -147,14 +157,14 @@ def _calibration(calibrated: Mapping[Recipe, Calibrated], months: float) -> sdk.
     text, pictures = [], []
     for recipe, each in calibrated.items():
         if each.check:
-            pictures.append(cohort_charts.calibration(each.check, recipe.title, months))
+            pictures.append(_calibration_chart(each.check, recipe.title, months))
         if isinstance(each.curve, str):
             text.append(f"{recipe.title}: reports give no percentage, because {each.curve}.")
         elif each.check:
             text.append(
                 f"{recipe.title}: reports give the risk within {months:g} months, from a Cox model "
                 "of the held-out scores. Tested on patients it was not fitted to, it was not found "
-                f"to differ from the observed risk (p {wording.p_equals(each.check.p)})."
+                f"to differ from the observed risk (p {formatting.p_equals(each.check.p)})."
             )
     return sdk.Section("Calibration", text, pictures=pictures)
 
@@ -162,7 +172,7 @@ def _calibration(calibrated: Mapping[Recipe, Calibrated], months: float) -> sdk.
 def _selection(results: Results, settings: Training) -> sdk.Section | None:
     chosen = settings.chosen
     pictures = [
-        cohort_charts.selection(recipe.title, each.selected, settings.splits)
+        _selection_chart(recipe.title, each.selected, settings.splits)
         for recipe, each in results.items()
         if len(each.selected) > 1 and recipe.baseline == chosen.baseline
     ]
@@ -191,3 +201,50 @@ def _stored(stored: Stored) -> sdk.Section:
             ]
     table = [("Input", "Coefficient per standard deviation"), *rows] if rows else []
     return sdk.Section("The stored model", text, table)
+
+
+def _forest(metric: str, figures: Mapping[str, Figures]) -> sdk.Page:
+    estimates = {
+        title: charts.Estimate(each.mean, each.interval, each.bootstrap_interval)
+        for title, each in figures.items()
+    }
+    caption = "Thin: the 95% interval. Thick: the bootstrap over splits."
+    return charts.forest(metric, estimates, caption)
+
+
+def _risk_groups(followed: Followed, validated: Validated) -> charts.RiskGroups:
+    tested = validated.was_tested
+    groups = followed.times[tested], followed.events[tested], validated.high_risk[tested]
+    p = 2 * scipy.stats.norm.sf(abs(survival.log_rank(*groups)))
+    return charts.RiskGroups(*groups, float(p))
+
+
+def _calibration_chart(check: Calibration, title: str, months: float) -> sdk.Page:
+    def paint(figure: Figure) -> None:
+        axes, top = figure.add_axes((0.33, 0.13, 0.34, 0.84)), 1.05 * check.high.max()
+        top = max(top, 1.05 * check.predicted.max())
+        axes.plot((0, top), (0, top), ":", color=MUTED, linewidth=1.5)
+        axes.plot(check.predicted, check.observed, "o", color=PALETTE[1], markersize=11)
+        axes.vlines(check.predicted, check.low, check.high, PALETTE[1], linewidth=2)
+        axes.set(xlabel=f"Predicted within {months:g} months", ylabel="Observed (Kaplan-Meier)")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+    return sdk.Page.draw(title, paint, "Quartiles of the held-out score, with 95% intervals.", 540)
+
+
+def _selection_chart(title: str, counts: Counter[str], splits: int) -> sdk.Page:
+    names, heights = zip(*counts.most_common(_MOST_FEATURES), strict=True)
+
+    def paint(figure: Figure) -> None:
+        figure.set_layout_engine("constrained")
+        axes = figure.add_subplot()
+        axes.bar_label(axes.barh(np.arange(len(names)), heights, color=PALETTE[1]), padding=6)
+        axes.set_yticks(range(len(names)), names)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set(xlabel=f"Splits of {splits}", xlim=(0, 1.05 * splits))
+        axes.set_ylim(len(names) - 0.4, -0.6)
+
+    caption = f"The {len(names)} commonest of {len(counts)}." if len(names) < len(counts) else ""
+    return sdk.Page.draw(title, paint, caption, 90 + 26 * len(names))

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from pacsnode import sdk
-from pacsnode.learning import classification, progress, splits, survival
+from pacsnode.learning import absolute_risk, classification, formatting, progress, splits, survival
+from pacsnode.learning.classification import Calibration
+from pacsnode.learning.outcomes import LEAST_EVENTS, Followed
 from pacsnode.learning.splits import Figures
 from pacsnode_mace.modelling.cohort import Cohort
 from pacsnode_mace.modelling.fitting import Fold
 from pacsnode_mace.modelling.settings import Training
-from pacsnode_mace.risk.predictors import FeatureModel
 from pacsnode_mace.risk.recipes import Recipe
+from pacsnode_mace.risk.stored_model import FeatureModel
 
 METRICS = {"logistic": "AUC", "cox": "C-index"}
 
@@ -78,3 +80,34 @@ def _judge(
         figures.append((discrimination, rates["Sensitivity"], rates["Specificity"]))
     ranking, sensitivity, specificity = map(Figures, np.transpose(figures))
     return Validated(scores, cut_offs, ranking, sensitivity, specificity, selected)
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrated:
+    curve: absolute_risk.RiskCurve | str
+    """Or the reason why there is none."""
+    check: Calibration | None = None
+
+
+def calibrate(followed: Followed, validated: Validated, months: float) -> Calibrated:
+    if not len(followed.times):
+        return Calibrated("the outcomes had no times")
+    if (unit := absolute_risk.months_per_unit(followed.columns[1])) is None:
+        return Calibrated("the time column's name stated no unit, as time_days does")
+    everyone = absolute_risk.HeldOut(validated.scores, followed.times * unit, followed.events)
+    tested = everyone.of(validated.was_tested)
+    events = (tested.events & (tested.months <= months)).sum()
+    spared = ((tested.months > months) | ((tested.months == months) & ~tested.events)).sum()
+    if min(events, spared) < 2 * LEAST_EVENTS:
+        return Calibrated(
+            f"{events} patients had an event within {months:g} months and {spared} were followed "
+            f"that long without one, where {2 * LEAST_EVENTS} of each are needed"
+        )
+    curve = absolute_risk.RiskCurve.fit(tested, months)
+    if not validated.beats_chance or curve.slope <= 0:
+        return Calibrated("the model was not shown to be better than chance")
+    check = absolute_risk.check(tested, months)
+    if check.p < 0.05:
+        reason = f"predicted and observed risks disagreed (p {formatting.p_equals(check.p)})"
+        return Calibrated(reason, check)
+    return Calibrated(curve, check)

@@ -9,8 +9,15 @@ from pacsnode.learning.splits import Indices
 from pacsnode_mace.modelling.cohort import Cohort
 from pacsnode_mace.modelling.settings import Training
 from pacsnode_mace.risk import features
-from pacsnode_mace.risk.predictors import ClinicalModel, FeatureModel, Linear, Network, Scale, fuse
 from pacsnode_mace.risk.recipes import Recipe, Regression
+from pacsnode_mace.risk.stored_model import (
+    ClinicalModel,
+    FeatureModel,
+    Linear,
+    Network,
+    Scale,
+    fuse,
+)
 
 L1_RATIOS = (0.5, 0.85, 0.9, 0.92, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999, 1.0)
 

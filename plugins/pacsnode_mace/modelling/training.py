@@ -9,13 +9,11 @@ from pacsnode.learning.novelty import Novelty
 from pacsnode_mace import polar
 from pacsnode_mace.modelling import cohort_report
 from pacsnode_mace.modelling.cohort import Cohort, assemble
-from pacsnode_mace.modelling.comparison import METRICS, Validated, compare
+from pacsnode_mace.modelling.comparison import METRICS, Calibrated, Validated, calibrate, compare
 from pacsnode_mace.modelling.fitting import Fold
-from pacsnode_mace.modelling.percentages import Calibrated, calibrate
 from pacsnode_mace.modelling.settings import Training
-from pacsnode_mace.risk.predictors import FeatureModel, Network
 from pacsnode_mace.risk.recipes import Recipe
-from pacsnode_mace.risk.stored import NETWORK, Scorer, Stored, position
+from pacsnode_mace.risk.stored_model import NETWORK, FeatureModel, Network, Scorer, Stored, position
 
 
 def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:

@@ -5,12 +5,10 @@ import numpy as np
 from pacsnode import sdk
 from pacsnode.cardiac import aha
 from pacsnode_mace.polar import FlowMaps
-from pacsnode_mace.risk import drivers, drivers_page
-from pacsnode_mace.risk.drivers import Drivers
-from pacsnode_mace.risk.drivers_page import signed
-from pacsnode_mace.risk.predictors import Network
+from pacsnode_mace.risk import drivers
+from pacsnode_mace.risk.drivers import Drivers, signed
 from pacsnode_mace.risk.recipes import REST
-from pacsnode_mace.risk.stored import NETWORK, Scorer, Stored, position
+from pacsnode_mace.risk.stored_model import NETWORK, Network, Scorer, Stored, position
 
 _REGION = "global"
 
@@ -37,7 +35,7 @@ def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findi
     if not scorer.beats_chance:
         message = "In its validation, this model was not shown to be better than chance."
         checks.append(sdk.Check("beats_chance", False, message))
-    page = drivers_page.page(recipe, found, value)
+    page = drivers.page(recipe, found, value)
     notes = sdk.Findings(_shares(found), pages=[page], checks=checks, warnings=warnings)
     return findings + _group(scorer, value) + _risk(scorer, value) + notes
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from pacsnode import sdk
-from pacsnode.learning import classification, progress, wording
+from pacsnode.learning import classification, formatting, progress
 from pacsnode.learning.splits import Figures
 from pacsnode_mace.modelling.cohort import assemble
 from pacsnode_mace.modelling.comparison import compare
 from pacsnode_mace.modelling.settings import Training
 from pacsnode_mace.modelling.training import train
-from pacsnode_mace.risk.stored import Stored, position
+from pacsnode_mace.risk.stored_model import Stored, position
 from pacsnode_mace.simulation import simulated_cohort
 
 COHORTS = 10
@@ -40,7 +40,7 @@ def _aucs(samples: list[sdk.Sample], settings: Training) -> tuple[Figures, Figur
 def _regional(aucs: dict[int, tuple[Figures, Figures]], splits: int) -> sdk.Section:
     overall, regional = np.array([[each.mean for each in pair] for pair in aucs.values()]).T
     rows = [
-        (str(seed), f"{one.mean:.2f}", f"{other.mean:.2f}", wording.p_value((other - one).p))
+        (str(seed), f"{one.mean:.2f}", f"{other.mean:.2f}", formatting.p_value((other - one).p))
         for seed, (one, other) in aucs.items()
     ]
     return sdk.Section(
