@@ -10,7 +10,7 @@ COMBINATION_SHARE = 0.01
 """One of the 16 combinations is present if this much of the myocardium has it."""
 
 
-def balanced(found: sdk.Mask, truth: sdk.Mask) -> float:
+def balanced_accuracy(found: sdk.Mask, truth: sdk.Mask) -> float:
     """The mean of sensitivity and specificity, or the one of them that is defined."""
     return float(np.mean([(found == truth)[truth == each].mean() for each in np.unique(truth)]))
 

@@ -15,7 +15,7 @@ _PET_LIMITS = registration.Limits(shift_mm=15, rotation_degrees=6)
 
 
 @dataclass(frozen=True, eq=False)
-class Heart:
+class AlignedHeart:
     box: sdk.Box
     """Of the LGE's grid. The arrays cover this box."""
     images: sdk.Floats
@@ -27,7 +27,7 @@ class Heart:
     """What the report says of the contour and the registrations."""
 
 
-def align(case: sdk.Case, parameters: Parameters) -> Heart:
+def align(case: sdk.Case, parameters: Parameters) -> AlignedHeart:
     lge = case.stacks["lge"]
     fixed = lge.read()
     segments, findings = _myocardium(case, fixed, parameters)
@@ -60,7 +60,7 @@ def align(case: sdk.Case, parameters: Parameters) -> Heart:
         # myocardium's uptake was suppressed.
         is_placed = is_pet and moving_grid.frame_of_reference == grid.frame_of_reference
         findings += _registered(name, title, found, is_placed=is_placed)
-    return Heart(box, np.array(images, float), segments[box], measured, findings)
+    return AlignedHeart(box, np.array(images, float), segments[box], measured, findings)
 
 
 def _near(stack: sdk.Stack, grid: sdk.Grid, title: str) -> tuple[sdk.Volume, sdk.Grid]:

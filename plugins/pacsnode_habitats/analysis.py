@@ -103,7 +103,7 @@ def _medians(patient: Patient, pet_unit: str) -> list[sdk.Measurement]:
 
 
 def _coverage(
-    patient: Patient, heart: alignment.Heart, grid: sdk.Grid, origin: sdk.Origin
+    patient: Patient, heart: alignment.AlignedHeart, grid: sdk.Grid, origin: sdk.Origin
 ) -> sdk.Findings:
     wall = patient.segments > 0
     excluded = wall & (patient.labels < 0)

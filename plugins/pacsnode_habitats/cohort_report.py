@@ -17,7 +17,7 @@ NO_AGREEMENT = sdk.Section(
 )
 
 
-def agreement(found: cross_validation.Nested, figure: str, best: Training) -> sdk.Section:
+def agreement(found: cross_validation.NestedValidation, figure: str, best: Training) -> sdk.Section:
     text = [
         f"Balanced accuracy over each patient's segments and modalities: {figure} in "
         f"{len(found.by_patient)} patients, with an SD of {np.std(found.by_fold):.2f} between "

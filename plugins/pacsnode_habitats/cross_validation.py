@@ -36,7 +36,7 @@ _SEARCH_LANDMARKS = 150
 
 
 @dataclass(frozen=True, eq=False)
-class Read:
+class AssessedPatient:
     """A patient, with what the readers saw by segment and modality: 1, 0, or NaN for no word."""
 
     values: sdk.Floats
@@ -61,17 +61,19 @@ def assessments(outcomes: Mapping[str, float | str]) -> sdk.Floats:
     return seen
 
 
-def agreement(atlas: Atlas, patient: Read, assigned: Indices) -> float:
+def agreement(atlas: Atlas, patient: AssessedPatient, assigned: Indices) -> float:
     found = accuracy.by_segment(atlas.is_high(patient.values, assigned), patient.counts)
-    return accuracy.balanced(found[patient.known], patient.seen[patient.known] == 1)
+    return accuracy.balanced_accuracy(found[patient.known], patient.seen[patient.known] == 1)
 
 
-def _fit(patients: Sequence[Read], rows: Indices, limits: Limits, settings: Training) -> Atlas:
+def _fit(
+    patients: Sequence[AssessedPatient], rows: Indices, limits: Limits, settings: Training
+) -> Atlas:
     return Atlas.fit([patients[each].with_augmented for each in rows], limits, settings)
 
 
 def _scores(
-    patients: Sequence[Read],
+    patients: Sequence[AssessedPatient],
     splits: list[tuple[Indices, Indices]],
     limits: Limits,
     settings: Training,
@@ -91,7 +93,10 @@ def _scores(
 
 
 def search(
-    patients: Sequence[Read], limits: Limits, settings: Training, rng: np.random.Generator
+    patients: Sequence[AssessedPatient],
+    limits: Limits,
+    settings: Training,
+    rng: np.random.Generator,
 ) -> Training:
     """The grid's best settings, by a cross-validation within these patients alone."""
     splits = list(folds(np.zeros(len(patients), bool), _INNER, rng))
@@ -106,14 +111,16 @@ def search(
 
 
 @dataclass(frozen=True, eq=False)
-class Nested:
+class NestedValidation:
     by_patient: sdk.Floats
     """Held-out balanced accuracy, averaged over the repeats."""
     by_fold: list[float]
     chosen: Counter[str]
 
 
-def nested(patients: Sequence[Read], limits: Limits, settings: Training) -> Nested:
+def nested(
+    patients: Sequence[AssessedPatient], limits: Limits, settings: Training
+) -> NestedValidation:
     rng = np.random.default_rng(settings.seed)
     found, by_fold, chosen = np.zeros(len(patients)), [], Counter[str]()
     for _ in progress.track(range(settings.repeats), "Repeats"):
@@ -125,7 +132,7 @@ def nested(patients: Sequence[Read], limits: Limits, settings: Training) -> Nest
             found[test] += np.divide(scores, settings.repeats)
             by_fold.append(float(np.mean(scores)))
             chosen[title_of(best)] += 1
-    return Nested(found, by_fold, chosen)
+    return NestedValidation(found, by_fold, chosen)
 
 
 def title_of(settings: Training) -> str:

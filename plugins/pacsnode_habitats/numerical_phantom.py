@@ -20,7 +20,7 @@ _BLUR_MM = (2, 2, 2, 4)
 
 
 @dataclass(frozen=True, eq=False)
-class Numerical:
+class NumericalPhantom:
     images: sdk.Floats
     segments: aha.Numbers
     """0 outside the wall."""
@@ -28,7 +28,7 @@ class Numerical:
     """By modality."""
 
 
-def numerical(seed: int, noise: float, *, healthy: bool = False) -> Numerical:
+def simulate(seed: int, noise: float, *, healthy: bool = False) -> NumericalPhantom:
     """A healthy one has no lesions, and baselines at the central values, which are normal."""
     rng = np.random.default_rng(seed)
     slices = int(rng.integers(3, 11))
@@ -62,4 +62,4 @@ def numerical(seed: int, noise: float, *, healthy: bool = False) -> Numerical:
     levels = ((np.arange(slices) + 0.5) / slices)[:, None, None]
     angles = np.degrees(np.arctan2(rows - outer[0], columns - outer[1])) % 360
     lesions = np.concatenate([zones[:3], [zones[3] | zones[4]]])
-    return Numerical(images, aha.segment_at(levels, angles) * wall, lesions)
+    return NumericalPhantom(images, aha.segment_at(levels, angles) * wall, lesions)

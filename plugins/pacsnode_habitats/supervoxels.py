@@ -23,19 +23,21 @@ _ROTATIONS = (("y", 10), ("x", 23), ("x", 90), ("z", 145), ("y", 180))  # Append
 
 
 @dataclass(frozen=True, eq=False)
-class Wall:
+class DividedWall:
     labels: Labels
     """The supervoxel of each voxel, from 0; −1 for none."""
     values: sdk.Floats
     """By supervoxel: T1 and T2 in ms, LGE and PET as z-scores."""
 
-    def plausible(self, limits: Limits) -> "Wall":
+    def plausible(self, limits: Limits) -> "DividedWall":
         kept = is_plausible(self.values, limits)
         numbers = np.append(np.where(kept, kept.cumsum() - 1, -1), -1).astype(np.int32)
-        return Wall(numbers[self.labels], self.values[kept])
+        return DividedWall(numbers[self.labels], self.values[kept])
 
 
-def divide(images: sdk.Floats, wall: sdk.Mask, spacing_mm: Spacing, settings: Supervoxels) -> Wall:
+def divide(
+    images: sdk.Floats, wall: sdk.Mask, spacing_mm: Spacing, settings: Supervoxels
+) -> DividedWall:
     """`images` are T1, T2, LGE and PET in a region round the heart, and `wall` its myocardium."""
     core = wall if settings.as_printed else core_of(wall)
     flat = images.reshape(len(images), -1)
@@ -53,13 +55,13 @@ def divide(images: sdk.Floats, wall: sdk.Mask, spacing_mm: Spacing, settings: Su
     labels = np.where(core, numbers[labels], -1).astype(np.int32)
     used = labels >= 0
     if not used.any():
-        return Wall(labels, np.empty((0, len(images))))
+        return DividedWall(labels, np.empty((0, len(images))))
     medians = [scipy.ndimage.median(each[used], labels[used], range(len(kept))) for each in images]
     values = np.transpose(medians)
     values[:, 2:] = _z_scores(values.T, centre, spread).T[:, 2:]
     if not settings.as_printed:  # the rest of the wall goes with its nearest supervoxel
         labels = np.where(wall & used.any(axis=(1, 2), keepdims=True), _spread(labels, used), -1)
-    return Wall(labels.astype(np.int32), values)
+    return DividedWall(labels.astype(np.int32), values)
 
 
 def _z_scores(values: sdk.Floats, centre: sdk.Floats, spread: sdk.Floats) -> sdk.Floats:

@@ -27,7 +27,7 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
         )
     limits = patients[0].limits
     cohort = [
-        cross_validation.Read(
+        cross_validation.AssessedPatient(
             p.values,
             np.concatenate([p.values, p.augmented]),
             p.counts,
@@ -68,7 +68,7 @@ def one_for_each_patient(samples: Sequence[sdk.Sample]) -> list[sdk.Sample]:
 
 
 def _against_readers(
-    read: list[cross_validation.Read], limits: Limits, settings: Training
+    read: list[cross_validation.AssessedPatient], limits: Limits, settings: Training
 ) -> tuple[Training, str, sdk.Section]:
     if not read:
         return settings, "not measured", cohort_report.NO_AGREEMENT

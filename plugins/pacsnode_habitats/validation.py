@@ -12,7 +12,7 @@ from pacsnode import sdk
 from pacsnode.learning import progress
 from pacsnode_habitats import accuracy, supervoxels
 from pacsnode_habitats.atlas import Atlas
-from pacsnode_habitats.numerical_phantom import SPACING_MM, numerical
+from pacsnode_habitats.numerical_phantom import SPACING_MM, simulate
 from pacsnode_habitats.settings import AT_3T, Supervoxels, Training
 
 NOISES = (0.0, 0.05, 0.10)
@@ -27,7 +27,7 @@ Judge = Callable[[sdk.Floats], sdk.Mask]
 
 
 @dataclass(frozen=True, eq=False)
-class Divided:
+class DividedPhantom:
     values: sdk.Floats
     """Of the plausible supervoxels."""
     labels: supervoxels.Labels
@@ -38,47 +38,49 @@ class Divided:
 
 def divided(
     seed: int, noise: float, settings: Supervoxels = _DEFAULT, healthy: bool = False
-) -> Divided:
-    phantom = numerical(seed, noise, healthy=healthy)
+) -> DividedPhantom:
+    phantom = simulate(seed, noise, healthy=healthy)
     wall = phantom.segments > 0
     found = supervoxels.divide(phantom.images, wall, SPACING_MM, settings).plausible(AT_3T)
     segments = np.equal.outer(phantom.segments[wall], np.unique(phantom.segments[wall])).astype(
         float
     )
-    return Divided(found.values, found.labels[wall], segments, phantom.lesions[:, wall].T)
+    return DividedPhantom(found.values, found.labels[wall], segments, phantom.lesions[:, wall].T)
 
 
 def cohort(
     seeds: range, noise: float, settings: Supervoxels = _DEFAULT, healthy: bool = False
-) -> list[Divided]:
+) -> list[DividedPhantom]:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return list(
             pool.map(partial(divided, noise=noise, settings=settings, healthy=healthy), seeds)
         )
 
 
-def fitted(phantoms: Sequence[Divided], settings: Training | None = None) -> Judge:
+def fitted(phantoms: Sequence[DividedPhantom], settings: Training | None = None) -> Judge:
     atlas = Atlas.fit([p.values for p in phantoms if len(p.values)], AT_3T, settings or Training())
     return lambda values: atlas.is_high(values, atlas.assign(values))
 
 
-def _high_voxels(judge: Judge, phantom: Divided) -> sdk.Mask:
+def _high_voxels(judge: Judge, phantom: DividedPhantom) -> sdk.Mask:
     high = judge(phantom.values) if len(phantom.values) else np.zeros((0, 4), bool)
     return np.asarray(np.vstack([high, np.zeros(4, bool)])[phantom.labels])
 
 
-def accuracies(judge: Judge, phantoms: Sequence[Divided]) -> sdk.Floats:
+def accuracies(judge: Judge, phantoms: Sequence[DividedPhantom]) -> sdk.Floats:
     """Mean balanced accuracy by segment and modality, and by combination."""
     found = []
     for each in phantoms:
         both, ones = (_high_voxels(judge, each), each.lesions), np.ones(len(each.labels))
         by_segment = (accuracy.by_segment(high, each.segments) for high in both)
         by_combination = (accuracy.by_combination(high, ones) for high in both)
-        found.append((accuracy.balanced(*by_segment), accuracy.balanced(*by_combination)))
+        found.append(
+            (accuracy.balanced_accuracy(*by_segment), accuracy.balanced_accuracy(*by_combination))
+        )
     return np.asarray(np.mean(found, axis=0))
 
 
-def flagged(judge: Judge, phantoms: Sequence[Divided]) -> float:
+def flagged(judge: Judge, phantoms: Sequence[DividedPhantom]) -> float:
     """The share of segments that are positive in any modality."""
     found = (accuracy.by_segment(_high_voxels(judge, p), p.segments) for p in phantoms)
     return float(np.concatenate([each.any(axis=1) for each in found]).mean())

@@ -8,8 +8,8 @@ from typing import Literal
 
 from pacsnode import sdk
 from pacsnode_mace.flow import imported_matrices, perfusion, quality, rate_pressure, scan, supplied
-from pacsnode_mace.flow.imported_matrices import Imported
-from pacsnode_mace.flow.ventricle import Supplied
+from pacsnode_mace.flow.imported_matrices import MatrixLayout
+from pacsnode_mace.flow.ventricle import SuppliedAnatomy
 from pacsnode_mace.modelling import training
 from pacsnode_mace.modelling.settings import Training
 from pacsnode_mace.polar import FlowMaps
@@ -21,7 +21,7 @@ _STATES: tuple[Literal["stress", "rest"], ...] = ("stress", "rest")
 
 
 class Parameters(sdk.Parameters):
-    imported: Imported | None = None
+    imported: MatrixLayout | None = None
     """How to read flow matrices from another program."""
 
 
@@ -34,11 +34,11 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
         scan.check(case.stacks[state])
     if case.stacks["stress"].id == case.stacks["rest"].id:
         raise sdk.Refused("same_series", "The stress and the rest series are the same.")
-    drawn: dict[str, Supplied] = {state: supplied.read(case, state) for state in _STATES}
+    drawn: dict[str, SuppliedAnatomy] = {state: supplied.read(case, state) for state in _STATES}
     scans = _quantify(case, drawn)
     measured = FlowMaps(scans["stress"].flow, scans["rest"].flow, is_corrected=False)
     maps, correction = rate_pressure.correct(measured, product)
-    shown = quantities.of(maps)
+    shown = quantities.quantities_of(maps)
     on_images = pet_findings.describe(case, scans, drawn, shown)
     polar = sdk.Findings(pages=[polar_page.page(shown)], checks=[quality.not_swapped(measured)])
     flows = _flow_findings(maps, correction, *on_images.summary)
@@ -48,13 +48,13 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
 def _from_matrices(case: sdk.Case, given: FlowMaps, product: float | None) -> sdk.Findings:
     maps, correction = rate_pressure.correct(given, product)
     # Matrices without a study are only trained on, and drawing would take most of their time.
-    pages = [polar_page.page(quantities.of(maps))] if case.filed_with else []
+    pages = [polar_page.page(quantities.quantities_of(maps))] if case.filed_with else []
     checks = [quality.not_swapped(given), imported_matrices.reserve_check(given)]
     findings = _flow_findings(maps, f"Flows were imported from {maps.program}.", correction)
     return findings + sdk.Findings(pages=pages, checks=checks)
 
 
-def _quantify(case: sdk.Case, drawn: dict[str, Supplied]) -> dict[str, perfusion.Perfusion]:
+def _quantify(case: sdk.Case, drawn: dict[str, SuppliedAnatomy]) -> dict[str, perfusion.Perfusion]:
     """The scans are read in turn, and quantified side by side."""
     jobs, scans = {}, {}
     with ThreadPoolExecutor(len(drawn)) as pool:
@@ -79,7 +79,7 @@ def _naming(pet: sdk.Stack) -> Iterator[None]:
 
 def _flow_findings(maps: FlowMaps, *notes: str) -> sdk.Findings:
     """One paragraph, which leaves page 1 room for a score and warnings."""
-    measurements = quantities.measurements(quantities.of(maps))
+    measurements = quantities.measurements(quantities.quantities_of(maps))
     paragraph = " ".join([quantities.reserve_sentence(maps), *notes])
     return sdk.Findings(measurements, summary=[paragraph], data=maps.to_data())
 

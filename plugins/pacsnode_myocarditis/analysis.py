@@ -18,7 +18,7 @@ from pacsnode_myocarditis import (
     validation,
 )
 from pacsnode_myocarditis.extraction import REGION
-from pacsnode_myocarditis.preprocessing import SEQUENCES, Aligned, Prepared
+from pacsnode_myocarditis.preprocessing import SEQUENCES, AlignedSequence, PreparedHeart
 
 _LEAST_COVERAGE, _WHOLE = 0.2, 0.9
 """Three slices of ten cover about a third of the wall."""
@@ -63,7 +63,7 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
     )
 
 
-def _grey_scale(name: str, aligned: Aligned) -> sdk.Check:
+def _grey_scale(name: str, aligned: AlignedSequence) -> sdk.Check:
     """Fluid that touches the heart is part of its surroundings, and can still set the scale."""
     median = float(np.median(aligned.values[aligned.mask]))
     message = f"On the {SEQUENCES[name]} image the wall's median is {median:.0f} of 1,000"
@@ -73,7 +73,7 @@ def _grey_scale(name: str, aligned: Aligned) -> sdk.Check:
     return sdk.Check(f"grey_scale_{name}", False, f"{message}; {cause}.")
 
 
-def _alignment(name: str, aligned: Aligned, heart: Prepared) -> sdk.Findings:
+def _alignment(name: str, aligned: AlignedSequence, heart: PreparedHeart) -> sdk.Findings:
     found, title = aligned.registration, SEQUENCES[name]
     assert found is not None
     coverage = aligned.mask.sum() / heart.myocardium.sum()
@@ -108,7 +108,7 @@ MYOCARDITIS = sdk.Analysis(
     measure=measure,
     score=scoring.score,
     train=training.train,
-    training=cohort.Settings,
+    training=cohort.Training,
     phantom=phantom.patient,
     validate=validation.validate,
 )

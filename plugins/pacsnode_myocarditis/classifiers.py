@@ -96,7 +96,7 @@ def _trial(name: Name, options: Mapping[str, Any], folds: Sequence[Fold], seed: 
         found = model.predict_proba(fold.test.astype(np.float32))[:, 1]
         right = np.mean((found >= 0.5) == events)
         scores.append(
-            (classification.area(events, found), classification.brier(events, found), right)
+            (classification.roc_area(events, found), classification.brier(events, found), right)
         )
     auc, brier, accuracy = np.mean(scores, axis=0)
     return Trial(name, options, auc, np.std(scores, axis=0, ddof=1)[0], brier, accuracy)

@@ -10,7 +10,7 @@ import scipy
 from numpy.typing import NDArray
 
 from pacsnode import sdk
-from pacsnode.learning.design_matrix import Design, Row
+from pacsnode.learning.design_matrix import DesignMatrix, Row
 
 AGE, AGE_COLUMNS = "age", ("age", "age_years")
 UNIVARIATE_P, MULTIVARIATE_P = 0.10, 0.05
@@ -32,7 +32,7 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class Screened:
+class Screening:
     univariate: dict[str, Effect]
     multivariate: dict[str, Effect]
     kept: list[str]
@@ -40,12 +40,12 @@ class Screened:
     """Whether nothing passed, so that the best variable was kept all the same."""
 
 
-def screen(rows: Sequence[Row], names: Sequence[str], events: sdk.Mask) -> Screened:
+def screen(rows: Sequence[Row], names: Sequence[str], events: sdk.Mask) -> Screening:
     alone = {name: each for one in names for name, each in _effects(rows, [one], events).items()}
     together = _effects(rows, [name for name in alone if alone[name].p < UNIVARIATE_P], events)
     passed = [name for name in together if together[name].p < MULTIVARIATE_P]
     best = sorted(alone, key=lambda name: alone[name].p)[:1]
-    return Screened(alone, together, passed or best, bool(best) and not passed)
+    return Screening(alone, together, passed or best, bool(best) and not passed)
 
 
 def _effects(rows: Sequence[Row], names: Sequence[str], events: sdk.Mask) -> dict[str, Effect]:
@@ -53,7 +53,7 @@ def _effects(rows: Sequence[Row], names: Sequence[str], events: sdk.Mask) -> dic
     from statsmodels.genmod.families import Binomial
     from statsmodels.genmod.generalized_linear_model import GLM
 
-    design = Design.fit(rows, names)
+    design = DesignMatrix.fit(rows, names)
     matrix = np.column_stack([design.matrix(rows), np.ones(len(rows))])
     effects = {}
     with warnings.catch_warnings(), np.errstate(over="ignore"):

@@ -10,7 +10,7 @@ from pacsnode import sdk
 from pacsnode.learning import covariates
 from pacsnode.learning.design_matrix import Row, level_of
 from pacsnode.learning.extras import require_training
-from pacsnode.learning.outcomes import LEAST_EVENTS, follow
+from pacsnode.learning.outcomes import LEAST_EVENTS, collect_outcomes
 from pacsnode.learning.splits import Indices
 from pacsnode_myocarditis import clinical
 from pacsnode_myocarditis.classifiers import TITLES, Name
@@ -21,7 +21,7 @@ from pacsnode_myocarditis.reproducibility import LEAST_PAIRS
 TRAINING, INTERNAL, EXTERNAL = "Training", "Internal validation", "External validation"
 
 
-class Settings(sdk.Parameters):
+class Training(sdk.Parameters):
     outcome: str = "myocarditis"
     external: str | None = None
     """A column whose yes marks the external set, or `COLUMN=VALUE`, such as `site=B`."""
@@ -54,8 +54,8 @@ class Cohort:
         return [{**self.clinical[at], **self.samples[at].measurements[REGION]} for at in indices]
 
 
-def assemble(samples: Sequence[sdk.Sample], settings: Settings) -> Cohort:
-    followed = follow(samples, settings.outcome)
+def assemble(samples: Sequence[sdk.Sample], settings: Training) -> Cohort:
+    followed = collect_outcomes(samples, settings.outcome)
     kept, events = followed.samples, followed.events
     measured = [each.measurements[REGION] for each in kept]
     known = dict.fromkeys(name for each in measured for name in each)
@@ -67,7 +67,9 @@ def assemble(samples: Sequence[sdk.Sample], settings: Settings) -> Cohort:
 
     rows: list[Row] = [clinical.values_of(each.clinical, each.data) for each in kept]
     offered = covariates.columns_of(rows, {*followed.columns, column, *known})
-    found = covariates.choose([rows[at] for at in sets[TRAINING]], offered, settings.covariates)
+    found = covariates.choose_covariates(
+        [rows[at] for at in sets[TRAINING]], offered, settings.covariates
+    )
     notes = followed.notes + found.notes
     return Cohort(kept, events, names, features, rows, found.usable, sets, notes)
 
@@ -92,7 +94,7 @@ def _external(samples: Sequence[sdk.Sample], column: str, value: str) -> sdk.Mas
     return np.asarray(outside)
 
 
-def _split(events: sdk.Mask, outside: sdk.Mask, settings: Settings) -> dict[str, Indices]:
+def _split(events: sdk.Mask, outside: sdk.Mask, settings: Training) -> dict[str, Indices]:
     rng, internal = np.random.default_rng(settings.seed), np.zeros(len(events), bool)
     for group in (events, ~events):
         members = rng.permutation(np.flatnonzero(group & ~outside))

@@ -18,7 +18,7 @@ from pacsnode_myocarditis.cohort import INTERNAL, TRAINING, Cohort
 from pacsnode_myocarditis.figures import title_of
 from pacsnode_myocarditis.models import FOLDS, Models
 from pacsnode_myocarditis.preprocessing import SEQUENCES
-from pacsnode_myocarditis.reproducibility import Repeats
+from pacsnode_myocarditis.reproducibility import RepeatedFeatures
 from pacsnode_myocarditis.scoring import Scorer
 
 Scores = Mapping[str, sdk.Floats]
@@ -29,7 +29,7 @@ _MOST_EXPLAINED = 100
 
 def sections(
     cohort: Cohort,
-    repeats: Repeats,
+    repeats: RepeatedFeatures,
     models: Models,
     main: Scorer,
     arrays: Mapping[str, NDArray[Any]],
@@ -76,7 +76,9 @@ def _cohort(cohort: Cohort, models: Models, main: Scorer) -> sdk.Section:
     )
 
 
-def _selection(repeats: Repeats, selected: feature_selection.Selected) -> sdk.Section:
+def _selection(
+    repeats: RepeatedFeatures, selected: feature_selection.FeatureSelection
+) -> sdk.Section:
     kind = "randomly perturbed contours" if repeats.is_perturbed else "second readers' contours"
     text = [f"The ICC is from {kind} of {len(repeats.rows)} training patients."]
     steps = f"ICC > {feature_selection.LEAST_ICC}", f"Mann-Whitney p < {feature_selection.MOST_P}"
@@ -95,7 +97,7 @@ def _selection(repeats: Repeats, selected: feature_selection.Selected) -> sdk.Se
     return sdk.Section("Radiomic features", text, table)
 
 
-def _clinical(screened: clinical.Screened) -> sdk.Section:
+def _clinical(screened: clinical.Screening) -> sdk.Section:
     if not screened.kept:
         return sdk.Section("Clinical variables", ["There are none, so no model uses any."])
 

@@ -10,7 +10,7 @@ import scipy
 from numpy.typing import NDArray
 
 from pacsnode import sdk
-from pacsnode_myocarditis.preprocessing import SEQUENCES, Prepared
+from pacsnode_myocarditis.preprocessing import SEQUENCES, PreparedHeart
 
 REGION = "myocardium"
 
@@ -38,7 +38,11 @@ class Patch:
 
     @classmethod
     def of(
-        cls, heart: Prepared, resample_mm: float, bin_width: float, second: sdk.Mask | None = None
+        cls,
+        heart: PreparedHeart,
+        resample_mm: float,
+        bin_width: float,
+        second: sdk.Mask | None = None,
     ) -> Self:
         """The end slices are repeated, to give the filters room where the wall reaches them."""
         extra = int(np.ceil(_PAD_VOXELS * resample_mm / heart.grid.spacing_mm[0]))

@@ -29,14 +29,14 @@ class Funnel:
 
 
 @dataclass(frozen=True)
-class Selected:
+class FeatureSelection:
     sequences: dict[str, Funnel]
     fused: list[str]
 
 
 def select(
     features: sdk.Floats, names: Sequence[str], events: sdk.Mask, agreement: sdk.Floats, seed: int
-) -> Selected:
+) -> FeatureSelection:
     """`agreement` is each feature's ICC."""
     usable = np.isfinite(features).all(axis=0) & (np.ptp(features, axis=0) > 0)
     owners = np.array([sequence_of(name) for name in names])
@@ -59,7 +59,9 @@ def select(
         )
     ranked = _ranked(features, np.array(pooled), events)[0]
     fused = ranked[lasso(features[:, ranked], events, seed)]
-    return Selected(funnels, [names[each] for each in (fused if len(fused) else ranked[:1])])
+    return FeatureSelection(
+        funnels, [names[each] for each in (fused if len(fused) else ranked[:1])]
+    )
 
 
 def _ranked(features: sdk.Floats, columns: Indices, events: sdk.Mask) -> tuple[Indices, sdk.Floats]:

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 
 from pacsnode import sdk
 from pacsnode.cardiac.ventricle import WALL_COLOUR
-from pacsnode.learning.design_matrix import Column
+from pacsnode.learning.design_matrix import DesignColumn
 from pacsnode.sdk import drawing
-from pacsnode_myocarditis.preprocessing import SEQUENCES, Aligned, Prepared
+from pacsnode_myocarditis.preprocessing import SEQUENCES, AlignedSequence, PreparedHeart
 
 _PER_PAGE = 5
 _MOST_DRIVERS = 14
@@ -33,7 +33,7 @@ def percent(probability: float) -> str:
     return "under 1%" if probability < 0.5 else "over 99%"
 
 
-def sequence_pages(heart: Prepared, source: str) -> Iterator[sdk.Page]:
+def sequence_pages(heart: PreparedHeart, source: str) -> Iterator[sdk.Page]:
     """Every slice of the wall, with a row for each sequence."""
     span, rows, columns = drawing.view_around(heart.myocardium, heart.grid, least_mm=100)
     slices = np.arange(span.start, span.stop)
@@ -48,7 +48,7 @@ def sequence_pages(heart: Prepared, source: str) -> Iterator[sdk.Page]:
 
 
 def _paint_slices(
-    heart: Prepared, slices: list[int], view: tuple[slice, slice], figure: Figure
+    heart: PreparedHeart, slices: list[int], view: tuple[slice, slice], figure: Figure
 ) -> None:
     cells = figure.add_gridspec(
         3, _PER_PAGE, left=0, right=1, top=0.965, bottom=0, wspace=0.02, hspace=0.13
@@ -70,7 +70,7 @@ def _paint_slices(
                 drawing.ruler(axes, heart.grid)
 
 
-def _alignment(aligned: Aligned) -> str:
+def _alignment(aligned: AlignedSequence) -> str:
     if (found := aligned.registration) is None:
         return "the reference"
     if found.doubt:
@@ -84,7 +84,7 @@ def _alignment(aligned: Aligned) -> str:
 
 @dataclass(frozen=True)
 class Driver:
-    column: Column
+    column: DesignColumn
     value: float | str
     z: float
     share: float

@@ -7,20 +7,20 @@ import numpy as np
 
 from pacsnode import sdk
 from pacsnode.learning import progress
-from pacsnode.learning.design_matrix import Design
+from pacsnode.learning.design_matrix import DesignMatrix
 from pacsnode.learning.splits import Indices, folds
 from pacsnode_myocarditis import classifiers, clinical, feature_selection, reproducibility
-from pacsnode_myocarditis.cohort import TRAINING, Cohort, Settings
+from pacsnode_myocarditis.cohort import TRAINING, Cohort, Training
 from pacsnode_myocarditis.preprocessing import SEQUENCES
-from pacsnode_myocarditis.reproducibility import Repeats
+from pacsnode_myocarditis.reproducibility import RepeatedFeatures
 
 CLINICAL, RADIOMIC, COMBINED = "Clinical", "Radiomic", "Clinical-radiomic"
 FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
-    design: Design
+class FittedModel:
+    design: DesignMatrix
     classifier: Any
     matrix: sdk.Floats
     probabilities: sdk.Floats
@@ -29,11 +29,11 @@ class Fitted:
 
 @dataclass(frozen=True, eq=False)
 class Models:
-    selected: feature_selection.Selected
-    screened: clinical.Screened
+    selected: feature_selection.FeatureSelection
+    screened: clinical.Screening
     compared: list[classifiers.Trial]
     tuned: classifiers.Trial
-    fitted: dict[str, Fitted]
+    fitted: dict[str, FittedModel]
 
     @property
     def fused(self) -> list[str]:
@@ -41,7 +41,7 @@ class Models:
         return [name for name in (COMBINED, RADIOMIC) if name in self.fitted]
 
 
-def fit_models(cohort: Cohort, repeats: Repeats, settings: Settings) -> Models:
+def fit_models(cohort: Cohort, repeats: RepeatedFeatures, settings: Training) -> Models:
     training, seed = cohort.sets[TRAINING], settings.seed
     splits = list(folds(cohort.events[training], FOLDS, np.random.default_rng(seed)))
     inner = [
@@ -61,17 +61,17 @@ def fit_models(cohort: Cohort, repeats: Repeats, settings: Settings) -> Models:
     rows, fitted = cohort.rows(np.arange(len(cohort.events))), {}
     for name, columns in inputs.items():
         if columns:
-            design = Design.fit([rows[at] for at in training], columns)
+            design = DesignMatrix.fit([rows[at] for at in training], columns)
             matrix, events = design.matrix(rows), cohort.events[training]
             model = classifiers.fit(tuned.name, tuned.options, matrix[training], events, seed)
             probabilities = model.predict_proba(matrix.astype(np.float32))[:, 1].astype(float)
-            fitted[name] = Fitted(design, model, matrix, probabilities)
+            fitted[name] = FittedModel(design, model, matrix, probabilities)
     return Models(selected, screened, compared, tuned, fitted)
 
 
 def _choose(
-    cohort: Cohort, repeats: Repeats, rows: Indices, seed: int
-) -> tuple[feature_selection.Selected, clinical.Screened]:
+    cohort: Cohort, repeats: RepeatedFeatures, rows: Indices, seed: int
+) -> tuple[feature_selection.FeatureSelection, clinical.Screening]:
     own, events = np.isin(repeats.rows, rows), cohort.events[rows]
     agreement = reproducibility.icc(cohort.features[repeats.rows][own], repeats.features[own])
     return (
@@ -81,10 +81,10 @@ def _choose(
 
 
 def _fold(
-    cohort: Cohort, repeats: Repeats, train: Indices, test: Indices, seed: int
+    cohort: Cohort, repeats: RepeatedFeatures, train: Indices, test: Indices, seed: int
 ) -> classifiers.Fold:
     selected, screened = _choose(cohort, repeats, train, seed)
-    design = Design.fit(rows := cohort.rows(train), selected.fused + screened.kept)
+    design = DesignMatrix.fit(rows := cohort.rows(train), selected.fused + screened.kept)
     held_out = design.matrix(cohort.rows(test))
     return classifiers.Fold(
         design.matrix(rows), cohort.events[train], held_out, cohort.events[test]

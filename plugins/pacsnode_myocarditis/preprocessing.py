@@ -21,7 +21,7 @@ _SURROUNDINGS_MM = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Aligned:
+class AlignedSequence:
     values: sdk.Volume
     mask: sdk.Mask
     """The myocardium, as far as this sequence imaged it."""
@@ -31,13 +31,13 @@ class Aligned:
 
 
 @dataclass(frozen=True, eq=False)
-class Prepared:
+class PreparedHeart:
     """The part of the cine's grid that holds the heart."""
 
     grid: sdk.Grid
     box: sdk.Box
     myocardium: sdk.Mask
-    sequences: Mapping[str, Aligned]
+    sequences: Mapping[str, AlignedSequence]
 
 
 def surroundings_of(wall: sdk.Mask, grid: sdk.Grid) -> sdk.Mask:
@@ -59,7 +59,9 @@ def normalised(values: sdk.Volume, grid: sdk.Grid, surroundings: sdk.Mask) -> sd
     return np.asarray(_SCALE * (even - low) / (high - low), np.float32)
 
 
-def prepare(images: Mapping[str, tuple[sdk.Volume, sdk.Grid]], myocardium: sdk.Mask) -> Prepared:
+def prepare(
+    images: Mapping[str, tuple[sdk.Volume, sdk.Grid]], myocardium: sdk.Mask
+) -> PreparedHeart:
     """`images` has each of `SEQUENCES`, the cine at end-diastole."""
     whole = images["cine"][1]
     whole.to_image(myocardium)  # refuses a cine with missing slices
@@ -80,7 +82,7 @@ def prepare(images: Mapping[str, tuple[sdk.Volume, sdk.Grid]], myocardium: sdk.M
             message = f"The {title} stack cannot be used. {why.message}"
             raise sdk.Refused(why.code, message, why.action) from refusal
     cine = corrected.pop("cine")
-    sequences = {"cine": Aligned(cine[box], wall)}
+    sequences = {"cine": AlignedSequence(cine[box], wall)}
     for name, values in corrected.items():
         found = register(cine, whole, values, images[name][1], myocardium)
         moved, imaged = found.resample(values, grid)
@@ -88,8 +90,8 @@ def prepare(images: Mapping[str, tuple[sdk.Volume, sdk.Grid]], myocardium: sdk.M
             raise _no_overlap(name)
         unmoved = Registration(images[name][1]).resample(values, grid)[0]
         before, after = (similarity.ssim(cine[box], each, mask) for each in (unmoved, moved))
-        sequences[name] = Aligned(moved, mask, found, before, after)
-    return Prepared(grid, box, wall, sequences)
+        sequences[name] = AlignedSequence(moved, mask, found, before, after)
+    return PreparedHeart(grid, box, wall, sequences)
 
 
 def _no_overlap(sequence: str) -> sdk.Refused:

@@ -16,7 +16,7 @@ _WOBBLE_MM, _WOBBLE_WIDTH_MM, _BIAS_MM = 0.8, 6, 0.3
 
 
 @dataclass(frozen=True, eq=False)
-class Repeats:
+class RepeatedFeatures:
     """Some patients' features under a second contour."""
 
     rows: list[int]
@@ -51,7 +51,7 @@ def perturbed(wall: sdk.Mask, pixel_mm: Sequence[float], rng: np.random.Generato
 
 def repeat(
     samples: Sequence[sdk.Sample], rows: Sequence[int], names: Sequence[str], most: int, seed: int
-) -> Repeats:
+) -> RepeatedFeatures:
     """Measure up to `most` of `rows` again, under second contours if enough have one."""
     from joblib import Parallel, delayed
 
@@ -64,7 +64,7 @@ def repeat(
         for row in progress.track(chosen, "Second contours")
     )
     features = np.array([[each.get(name, np.nan) for name in names] for each in found])
-    return Repeats(chosen, features, is_perturbed)
+    return RepeatedFeatures(chosen, features, is_perturbed)
 
 
 def _again(patch: Patch, is_perturbed: bool, seed: list[int]) -> dict[str, float]:

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from pacsnode import sdk
 from pacsnode.learning import onnx_models, shapley
-from pacsnode.learning.design_matrix import Design
+from pacsnode.learning.design_matrix import DesignMatrix
 from pacsnode.learning.novelty import Novelty
 from pacsnode_myocarditis import clinical, figures
 from pacsnode_myocarditis.extraction import REGION
@@ -13,7 +13,7 @@ from pacsnode_myocarditis.extraction import REGION
 
 class Scorer(BaseModel):
     name: str
-    design: Design
+    design: DesignMatrix
     continuous: list[int]
     """The columns that count towards the distance from the cohort."""
     novelty: Novelty
@@ -24,7 +24,7 @@ class Scorer(BaseModel):
         return self.name.lower()
 
 
-class Stored(BaseModel):
+class StoredModel(BaseModel):
     classifier: str
     prevalence: float
     scorers: list[Scorer]
@@ -34,7 +34,7 @@ class Stored(BaseModel):
 
 
 def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findings:
-    stored = Stored.model_validate(model.values)
+    stored = StoredModel.model_validate(model.values)
     is_psir = bool(findings.data.get("is_psir"))
     if stored.is_psir and is_psir not in stored.is_psir:
         kinds = "not marked as PSIR", "PSIR"

@@ -10,12 +10,12 @@ from pacsnode import sdk
 from pacsnode.learning import classification, onnx_models, shapley
 from pacsnode.learning.novelty import Novelty
 from pacsnode_myocarditis import classifiers, clinical, cohort_report, reproducibility
-from pacsnode_myocarditis.cohort import TRAINING, Cohort, Settings, assemble
-from pacsnode_myocarditis.models import Fitted, fit_models
-from pacsnode_myocarditis.scoring import Scorer, Stored
+from pacsnode_myocarditis.cohort import TRAINING, Cohort, Training, assemble
+from pacsnode_myocarditis.models import FittedModel, fit_models
+from pacsnode_myocarditis.scoring import Scorer, StoredModel
 
 
-def train(samples: Sequence[sdk.Sample], settings: Settings) -> sdk.Trained:
+def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
     cohort = assemble(samples, settings)
     training = cohort.sets[TRAINING]
     repeats = reproducibility.repeat(
@@ -28,14 +28,14 @@ def train(samples: Sequence[sdk.Sample], settings: Settings) -> sdk.Trained:
         fitted, scorer = models.fitted[name], _scorer(name, models.fitted[name], cohort)
         scorers.append(scorer)
         arrays[scorer.key] = onnx_models.export(fitted.classifier, fitted.matrix)
-        arrays[f"{scorer.key}_background"] = shapley.stand_ins(fitted.matrix[training])
+        arrays[f"{scorer.key}_background"] = shapley.synthetic_background(fitted.matrix[training])
         validation[f"AUC, {name.lower()}"] = "; ".join(
             f"{classification.auc(cohort.events[rows], fitted.probabilities[rows])} "
             f"in {len(rows)} {title.split()[0].lower()}"
             for title, rows in cohort.sets.items()
             if title != TRAINING
         )
-    stored = Stored(
+    stored = StoredModel(
         classifier=classifiers.TITLES[models.tuned.name],
         prevalence=float(cohort.events[training].mean()),
         scorers=scorers,
@@ -56,7 +56,7 @@ def train(samples: Sequence[sdk.Sample], settings: Settings) -> sdk.Trained:
     )
 
 
-def _scorer(name: str, fitted: Fitted, cohort: Cohort) -> Scorer:
+def _scorer(name: str, fitted: FittedModel, cohort: Cohort) -> Scorer:
     rows = fitted.matrix[cohort.sets[TRAINING]]
     # A rare level is no oddity. Two levels and the mean for the missing make three values.
     continuous = [at for at, column in enumerate(rows.T) if len(np.unique(column)) > 3] or [0]

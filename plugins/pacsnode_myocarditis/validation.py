@@ -11,7 +11,7 @@ from pacsnode.imaging.registration import Registration
 from pacsnode.learning import classification, onnx_models, progress
 from pacsnode.learning.extras import require_training
 from pacsnode_myocarditis import classifiers, extraction, phantom, preprocessing, reproducibility
-from pacsnode_myocarditis.cohort import EXTERNAL, INTERNAL, TRAINING, Cohort, Settings, assemble
+from pacsnode_myocarditis.cohort import EXTERNAL, INTERNAL, TRAINING, Cohort, Training, assemble
 from pacsnode_myocarditis.models import COMBINED, RADIOMIC, fit_models
 
 _PATIENTS = {"A": 52, "B": 20}
@@ -20,7 +20,7 @@ _LEAST_AUC, _MOST_ERROR_MM = 0.85, 1.5
 
 
 @dataclass(frozen=True, eq=False)
-class Measured:
+class MeasuredPhantom:
     sample: sdk.Sample
     errors_mm: dict[str, tuple[float, float]]
     """For each sequence, before and after registration."""
@@ -48,7 +48,7 @@ def error_mm(found: Registration, patient: phantom.Patient, name: str) -> float:
     return float(np.linalg.norm(errors[wall], axis=-1).mean())
 
 
-def measure(seed: int, is_ill: bool, site: str) -> Measured:
+def measure(seed: int, is_ill: bool, site: str) -> MeasuredPhantom:
     patient = phantom.simulate(np.random.default_rng(seed), is_ill, site)
     images = {n: (s.values.reshape(s.grid.shape), s.grid) for n, s in patient.scans.items()}
     heart = preprocessing.prepare(images, patient.myocardium)
@@ -69,10 +69,10 @@ def measure(seed: int, is_ill: bool, site: str) -> Measured:
         )
         for name, each in found.items()
     }
-    return Measured(sample, errors, sum(each.doubt is not None for each in found.values()))
+    return MeasuredPhantom(sample, errors, sum(each.doubt is not None for each in found.values()))
 
 
-def _registration(measured: list[Measured], seed: int) -> sdk.Section:
+def _registration(measured: list[MeasuredPhantom], seed: int) -> sdk.Section:
     errors = {n: np.array([each.errors_mm[n] for each in measured]).T for n in ("t2", "lge")}
     return sdk.Section(
         "Registration",
@@ -97,7 +97,7 @@ def _registration(measured: list[Measured], seed: int) -> sdk.Section:
 
 
 def classify(samples: list[sdk.Sample], seed: int) -> Iterator[sdk.Section]:
-    settings = Settings(external="site=B", icc_patients=reproducibility.LEAST_PAIRS, seed=seed)
+    settings = Training(external="site=B", icc_patients=reproducibility.LEAST_PAIRS, seed=seed)
     cohort = assemble(samples, settings)
     repeats = reproducibility.repeat(
         cohort.samples, cohort.sets[TRAINING].tolist(), cohort.names, settings.icc_patients, seed
@@ -131,7 +131,7 @@ def classify(samples: list[sdk.Sample], seed: int) -> Iterator[sdk.Section]:
 
 
 def _held_out(
-    cohort: Cohort, repeats: reproducibility.Repeats, settings: Settings
+    cohort: Cohort, repeats: reproducibility.RepeatedFeatures, settings: Training
 ) -> tuple[list[classification.Auc], list[tuple[str, ...]], str]:
     """The fused models' AUCs, all models' as a table, and a sentence on the classifier."""
     models = fit_models(cohort, repeats, settings)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from pacsnode import sdk
 from pacsnode_radfit import figures, lesion, phantom, scoring, subregions, training, validation
-from pacsnode_radfit.subregions import Split
+from pacsnode_radfit.subregions import Subregions
 
 _LEAST_FRAMES = 4
 _BOXES = ("box", "box[ _-]*", "*[ _-]box", "*bounding*", "bbox*")
@@ -38,7 +38,7 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
         *(partial(lesion.from_box, pet, each) for each in case.regions.get("box", ())),
         *(partial(lesion.from_seed, pet, each) for each in case.landmarks.get("seed", ())),
     ]
-    found: list[Split] = []
+    found: list[Subregions] = []
     problems, warnings, checks = [], [], []
     for source in sources:
         try:
@@ -97,11 +97,11 @@ def _is_same(new: lesion.Lesion, old: lesion.Lesion) -> bool:
     return new.label == old.label or (new.is_cut and bool(overlaps))
 
 
-def _name(found: Split, label: int) -> str:
+def _name(found: Subregions, label: int) -> str:
     return f"{found.lesion.label[:48]} sub-region {label + 1}"
 
 
-def _measurements(pet: sdk.Stack, found: Split) -> list[sdk.Measurement]:
+def _measurements(pet: sdk.Stack, found: Subregions) -> list[sdk.Measurement]:
     label = found.lesion.label
     features = found.signature | {"fth_index": float(np.mean(list(found.signature.values())))}
     volume = partial(sdk.Measurement, "volume", unit="ml", title="Volume", code=sdk.codes.VOLUME)
@@ -121,7 +121,7 @@ def _measurements(pet: sdk.Stack, found: Split) -> list[sdk.Measurement]:
     ]
 
 
-def _segments(case: sdk.Case, found: Split) -> list[sdk.Segment]:
+def _segments(case: sdk.Case, found: Subregions) -> list[sdk.Segment]:
     return [
         sdk.Segment(
             _name(found, label),
@@ -155,7 +155,7 @@ RADFIT = sdk.Analysis(
     measure=measure,
     score=scoring.score,
     train=training.train,
-    training=training.Settings,
+    training=training.Training,
     phantom=phantom.patient,
     validate=validation.validate,
 )

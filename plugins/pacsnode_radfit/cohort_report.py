@@ -9,23 +9,23 @@ from scipy.cluster import hierarchy
 
 from pacsnode import sdk
 from pacsnode.learning import charts, formatting, survival
-from pacsnode.learning.design_matrix import Design, Row
-from pacsnode.learning.outcomes import Followed
+from pacsnode.learning.design_matrix import DesignMatrix, Row
+from pacsnode.learning.outcomes import Outcomes
 from pacsnode.sdk.drawing import MUTED, PALETTE
 from pacsnode_radfit.phenotypes import Phenotypes, covariate_test
 from pacsnode_radfit.signature import FEATURES
 
 
 @dataclass(frozen=True, eq=False)
-class Compared:
-    design: Design
-    fitted: survival.Cox
+class CoxResults:
+    design: DesignMatrix
+    fitted: survival.CoxFit
     validated: survival.CrossValidated
     p: float | None
     """Of the likelihood-ratio test against the baseline, or against no covariates."""
 
 
-def cohort(followed: Followed, notes: list[str], main: Compared) -> sdk.Section:
+def cohort(followed: Outcomes, notes: list[str], main: CoxResults) -> sdk.Section:
     text = [f"{followed.population}. Each counts once, with their largest lesion."]
     per_coefficient = followed.events.sum() / len(main.design.columns)
     if per_coefficient < 10:
@@ -37,11 +37,11 @@ def cohort(followed: Followed, notes: list[str], main: Compared) -> sdk.Section:
 
 
 def discrimination(
-    followed: Followed, compared: Mapping[str, Compared], folds: int, repeats: int
+    followed: Outcomes, compared: Mapping[str, CoxResults], folds: int, repeats: int
 ) -> sdk.Section:
     validated = {name: each.validated for name, each in compared.items()}
     estimates = {
-        name: charts.Estimate(each.c_statistic, np.percentile(each.resampled, (2.5, 97.5)))
+        name: charts.ForestRow(each.c_statistic, np.percentile(each.resampled, (2.5, 97.5)))
         for name, each in validated.items()
     }
     groups = {
@@ -75,7 +75,7 @@ def discrimination(
     )
 
 
-def hazards(name: str, compared: Compared) -> sdk.Section:
+def hazards(name: str, compared: CoxResults) -> sdk.Section:
     rows = [("Covariate", "Per", "Hazard ratio", "95% CI")]
     fitted = compared.fitted
     for column, value, error in zip(

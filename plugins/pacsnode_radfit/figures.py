@@ -6,14 +6,14 @@ from matplotlib.figure import Figure
 
 from pacsnode import sdk
 from pacsnode.sdk import drawing
-from pacsnode_radfit.subregions import CLASSES, Split
+from pacsnode_radfit.subregions import CLASSES, Subregions
 
 COLOURS = ("#ff6b57", "#4cc2ff", "#5fd3a0")
 _MOMENTS = {"Early": 0.06, "Middle": 0.25, "Late": 1.0}
 """As shares of the scan; the paper shows about 4, 15 and 60 minutes."""
 
 
-def lesion_page(pet: sdk.Stack, found: Split) -> sdk.Page:
+def lesion_page(pet: sdk.Stack, found: Subregions) -> sdk.Page:
     assert pet.timeline is not None
     timeline, mask = pet.timeline, found.lesion.mask
     subregions = [found.subregion(label) for label in range(CLASSES)]
@@ -50,7 +50,7 @@ def lesion_page(pet: sdk.Stack, found: Split) -> sdk.Page:
     )
 
 
-def _curves(axes: Axes, minutes: sdk.Floats, curves: sdk.Floats, found: Split) -> None:
+def _curves(axes: Axes, minutes: sdk.Floats, curves: sdk.Floats, found: Subregions) -> None:
     for label, colour in enumerate(COLOURS):
         own = curves[found.labels == label]
         name = f"Sub-region {label + 1} ({len(own):,} voxels)"

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from pacsnode import sdk
-from pacsnode.learning.design_matrix import Design, Row
+from pacsnode.learning.design_matrix import DesignMatrix, Row
 from pacsnode.learning.novelty import Novelty, clinical_position
 from pacsnode_radfit.signature import FEATURES
 
@@ -16,7 +16,7 @@ _TOLERANCE = 1.25
 
 class RiskModel(BaseModel):
     name: str
-    design: Design
+    design: DesignMatrix
     coefficients: list[float]
     median: float
     c_statistic: str
@@ -25,10 +25,10 @@ class RiskModel(BaseModel):
     novelty: Novelty
 
 
-class Stored(BaseModel):
+class StoredModel(BaseModel):
     risk_models: list[RiskModel]
     """The first for which a patient has every value is used."""
-    signature: Design
+    signature: DesignMatrix
     centroids: list[list[float]]
     sigclust_p: float
     protocol: list[tuple[float, float]]
@@ -50,7 +50,7 @@ def position(row: Row, continuous: list[str]) -> sdk.Floats:
     return np.concatenate([features[:1], np.log(features[1:] + 1e-3), covariates])
 
 
-def _other_protocol(stored: Stored, findings: sdk.Findings, label: str) -> str | None:
+def _other_protocol(stored: StoredModel, findings: sdk.Findings, label: str) -> str | None:
     """The signature moves with all of these, by less than the distance from the cohort shows."""
     found = zip(_PROTOCOL.items(), findings.data["protocol"], stored.protocol, strict=True)
     for (name, unit), value, (low, high) in found:
@@ -64,7 +64,7 @@ def _other_protocol(stored: Stored, findings: sdk.Findings, label: str) -> str |
 
 
 def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findings:
-    stored, label = Stored.model_validate(model.values), index_lesion(findings.by_region)
+    stored, label = StoredModel.model_validate(model.values), index_lesion(findings.by_region)
     row = {**case.clinical, **{name: findings.by_region[label][name] for name in FEATURES}}
     risk = next(each for each in stored.risk_models if not each.design.lacks(row))
     far = risk.novelty.objection(position(row, risk.continuous))

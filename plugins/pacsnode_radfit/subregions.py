@@ -16,7 +16,7 @@ LEAST_VOXELS = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class Subregions:
     lesion: Lesion
     curves: sdk.Floats
     """By voxel of the lesion, then by frame."""
@@ -31,7 +31,7 @@ class Split:
         return mask
 
 
-def split(pet: sdk.Stack, lesion: Lesion, variance: float, most: int, beta: float) -> Split:
+def split(pet: sdk.Stack, lesion: Lesion, variance: float, most: int, beta: float) -> Subregions:
     assert pet.timeline is not None
     if (count := np.count_nonzero(lesion.mask)) < LEAST_VOXELS:
         raise sdk.Refused(
@@ -49,7 +49,7 @@ def split(pet: sdk.Stack, lesion: Lesion, variance: float, most: int, beta: floa
             labels = mrf.cluster(components.scores, inside, CLASSES, weight)
             if np.bincount(labels, minlength=CLASSES).min() >= LEAST_PER_CLASS:
                 features = signature(components.scores[:, :1], labels)
-                return Split(lesion, curves, components, labels, weight, features)
+                return Subregions(lesion, curves, components, labels, weight, features)
     raise sdk.Refused(
         "lesion_too_uniform",
         f"{lesion.label} has no three sub-regions of {LEAST_PER_CLASS} voxels or more.",

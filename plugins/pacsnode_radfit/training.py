@@ -8,19 +8,19 @@ from pydantic import Field
 
 from pacsnode import sdk
 from pacsnode.learning import covariates, formatting, progress, survival
-from pacsnode.learning.design_matrix import Design, Row
+from pacsnode.learning.design_matrix import DesignMatrix, Row
 from pacsnode.learning.novelty import Novelty
-from pacsnode.learning.outcomes import Followed, follow
+from pacsnode.learning.outcomes import Outcomes, collect_outcomes
 from pacsnode_radfit import cohort_report
-from pacsnode_radfit.cohort_report import Compared
+from pacsnode_radfit.cohort_report import CoxResults
 from pacsnode_radfit.phenotypes import find_phenotypes
-from pacsnode_radfit.scoring import RiskModel, Stored, index_lesion, position
+from pacsnode_radfit.scoring import RiskModel, StoredModel, index_lesion, position
 from pacsnode_radfit.signature import FEATURES
 
 _KINETIC = r"(suv(_?(max|mean|peak))?|k1|ki)(_(g|ml|min)\w*)?"
 
 
-class Settings(sdk.Parameters):
+class Training(sdk.Parameters):
     event: str = "event"
     time: str = "time"
     covariates: list[str] | None = None
@@ -31,8 +31,8 @@ class Settings(sdk.Parameters):
     seed: int = Field(0, ge=0)
 
 
-def train(samples: Sequence[sdk.Sample], settings: Settings) -> sdk.Trained:
-    cohort = follow(samples, settings.event, settings.time)
+def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
+    cohort = collect_outcomes(samples, settings.event, settings.time)
     lesions = [each.measurements[index_lesion(each.measurements)] for each in cohort.samples]
     protocols = [each.data["protocol"] for each in cohort.samples]
     rows: list[Row] = [
@@ -53,11 +53,11 @@ def train(samples: Sequence[sdk.Sample], settings: Settings) -> sdk.Trained:
         for name, (base, added) in progress.track(candidates.items(), "Cox models")
         if added or name == "Baseline"
     }
-    standardise = Design.fit(rows, FEATURES)
+    standardise = DesignMatrix.fit(rows, FEATURES)
     signatures = standardise.matrix(rows)
     phenotypes = find_phenotypes(signatures, np.random.default_rng(settings.seed))
     labels = phenotypes.labels
-    stored = Stored(
+    stored = StoredModel(
         risk_models=[
             _risk_model(name, compared[name], rows)
             for name in ("Baseline + signature", "Signature")
@@ -86,12 +86,14 @@ def train(samples: Sequence[sdk.Sample], settings: Settings) -> sdk.Trained:
     )
 
 
-def _covariates(cohort: Followed, settings: Settings) -> tuple[list[str], list[str], list[str]]:
+def _covariates(cohort: Outcomes, settings: Training) -> tuple[list[str], list[str], list[str]]:
     rows = [each.clinical for each in cohort.samples]
     named, offered = settings.covariates, covariates.columns_of(rows, {*FEATURES, *cohort.columns})
     rates = [name for name in offered if re.fullmatch(_KINETIC, name) and name not in (named or ())]
-    baseline = covariates.choose(rows, [name for name in offered if name not in rates], named)
-    kinetic = covariates.choose(rows, rates)
+    baseline = covariates.choose_covariates(
+        rows, [name for name in offered if name not in rates], named
+    )
+    kinetic = covariates.choose_covariates(rows, rates)
     notes = [
         f"Baseline covariates: {', '.join(baseline.usable) or 'none'}.",
         f"Kinetic covariates: {', '.join(kinetic.usable) or 'none'}.",
@@ -102,19 +104,19 @@ def _covariates(cohort: Followed, settings: Settings) -> tuple[list[str], list[s
 
 
 def _compare(
-    cohort: Followed, rows: list[Row], base: list[str], added: list[str], settings: Settings
-) -> Compared:
+    cohort: Outcomes, rows: list[Row], base: list[str], added: list[str], settings: Training
+) -> CoxResults:
     outcome = cohort.times, cohort.events
-    design = Design.fit(rows, base + added)
-    matrix, smaller = design.matrix(rows), Design.fit(rows, base).matrix(rows)
+    design = DesignMatrix.fit(rows, base + added)
+    matrix, smaller = design.matrix(rows), DesignMatrix.fit(rows, base).matrix(rows)
     free = survival.fit_cox(matrix, *outcome)
     p = survival.likelihood_ratio(survival.fit_cox(smaller, *outcome), free) if added else None
-    model = survival.Procedure(rows, base + added, settings.folds, settings.ridge)
+    model = survival.CoxProcedure(rows, base + added, settings.folds, settings.ridge)
     validated = model.validate(*outcome, settings.repeats, np.random.default_rng(settings.seed))
-    return Compared(design, survival.fit_cox(matrix, *outcome, settings.ridge), validated, p)
+    return CoxResults(design, survival.fit_cox(matrix, *outcome, settings.ridge), validated, p)
 
 
-def _risk_model(name: str, compared: Compared, rows: list[Row]) -> RiskModel:
+def _risk_model(name: str, compared: CoxResults, rows: list[Row]) -> RiskModel:
     design, validated = compared.design, compared.validated
     continuous = [each for each in design.continuous(rows) if each not in FEATURES]
     return RiskModel(

@@ -16,7 +16,7 @@ from pacsnode_habitats import (
     validation,
 )
 from pacsnode_habitats.atlas import Atlas
-from pacsnode_habitats.numerical_phantom import SPACING_MM, numerical
+from pacsnode_habitats.numerical_phantom import SPACING_MM, simulate
 from pacsnode_habitats.settings import AT_3T, Clustering, Supervoxels, Training
 from pacsnode_habitats.spectral_clustering import fit_clusters
 
@@ -68,7 +68,7 @@ def test_a_cohort_with_no_normal_habitat_is_refused(phantoms):
 
 
 def test_supervoxels_have_the_walls_values_and_fat_is_left_out():
-    phantom = numerical(0, 0, healthy=True)
+    phantom = simulate(0, 0, healthy=True)
     wall, fat = phantom.segments > 0, phantom.segments == 1
     phantom.images[0][fat] = 400
     found = supervoxels.divide(phantom.images, wall, SPACING_MM, Supervoxels()).plausible(AT_3T)
@@ -127,7 +127,9 @@ def test_relaxation_scores_follow_equations_4_and_5():
 
 def test_balanced_accuracy_agrees_with_scikit_learn():
     found, truth = np.random.default_rng(0).random((2, 64)) < 0.3
-    assert accuracy.balanced(found, truth) == pytest.approx(balanced_accuracy_score(truth, found))
+    assert accuracy.balanced_accuracy(found, truth) == pytest.approx(
+        balanced_accuracy_score(truth, found)
+    )
 
 
 def test_nested_cross_validation_measures_agreement_and_finds_none_with_random_readers(
@@ -143,7 +145,7 @@ def test_nested_cross_validation_measures_agreement_and_finds_none_with_random_r
         counts = (each.labels == np.arange(len(each.values))[:, None]) @ each.segments
         seen = 1.0 * accuracy.by_segment(each.lesions, each.segments)
         for cohort, said in zip(cohorts, (seen, 1.0 * (rng.random(seen.shape) < 0.3)), strict=True):
-            cohort.append(cross_validation.Read(each.values, each.values, counts, said))
+            cohort.append(cross_validation.AssessedPatient(each.values, each.values, counts, said))
     true, random = (
         cross_validation.nested(each, AT_3T, Training(repeats=1, landmarks=150)) for each in cohorts
     )

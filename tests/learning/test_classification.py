@@ -65,7 +65,7 @@ def test_shapley_values_are_those_of_shap():
     def predict(rows):
         return scipy.special.expit(rows[:, 0] * rows[:, 1] + 2 * rows[:, 2] - 0.3 * rows[:, 3])
 
-    background = shapley.stand_ins(np.random.default_rng(3).normal(size=(50, 5)))
+    background = shapley.synthetic_background(np.random.default_rng(3).normal(size=(50, 5)))
     row = np.array([1, 1.5, -0.5, 2, 3])
     found = shapley.shapley_values(predict, row, background)
     wanted = shap.KernelExplainer(predict, background).shap_values(row)

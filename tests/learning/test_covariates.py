@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 
-from pacsnode.learning.covariates import choose
-from pacsnode.learning.design_matrix import Design
+from pacsnode.learning.covariates import choose_covariates
+from pacsnode.learning.design_matrix import DesignMatrix
 
 
 def usable(name, values, named=None):
-    return choose([{name: float(value)} for value in values], [name], named).usable == [name]
+    return choose_covariates([{name: float(value)} for value in values], [name], named).usable == [
+        name
+    ]
 
 
 @pytest.mark.parametrize(
@@ -35,7 +37,7 @@ def test_measurements_in_whole_numbers_are_kept(mean, sd, count):
 
 
 def test_a_word_stands_for_the_sign_that_training_saw():
-    design = Design.fit([{"er": sign} for sign in "+++++---"], ["er"])
+    design = DesignMatrix.fit([{"er": sign} for sign in "+++++---"], ["er"])
     rows = [{"er": text} for text in ("-", "Negative", "+", "pos")]
 
     assert not any(map(design.lacks, rows))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from pacsnode.learning import survival
-from pacsnode.learning.design_matrix import Design
+from pacsnode.learning.design_matrix import DesignMatrix
 from pacsnode.learning.novelty import Novelty
 from pacsnode.learning.splits import folds
 
@@ -27,7 +27,7 @@ def trial(request, data):
 
 def test_cox_regression_agrees_with_lifelines(trial):
     rows, names, times, events = trial
-    matrix = Design.fit(rows, names).matrix(rows)
+    matrix = DesignMatrix.fit(rows, names).matrix(rows)
     reference = lifelines.CoxPHFitter().fit(
         pd.DataFrame(matrix).assign(t=times, e=events), "t", "e"
     )
@@ -48,7 +48,7 @@ def test_cox_regression_agrees_with_lifelines(trial):
 
 def test_real_outcomes_are_predicted_and_shuffled_ones_are_not(trial):
     rows, names, times, events = trial
-    model, rng = survival.Procedure(rows, names), np.random.default_rng(0)
+    model, rng = survival.CoxProcedure(rows, names), np.random.default_rng(0)
     assert model.held_out(times, events, rng)[0] > 0.65
     orders = (rng.permutation(len(rows)) for _ in range(6))
     shuffled = [model.held_out(times[order], events[order], rng)[0] for order in orders]
@@ -61,7 +61,7 @@ def test_intervals_and_p_values_are_not_too_sure_of_noise(monkeypatch):
     for _ in range(20):
         rows = [dict(zip("abcd", each, strict=True)) for each in rng.normal(size=(40, 4))]
         outcome = rng.exponential(size=40), rng.random(40) < 0.55
-        found = survival.Procedure(rows, "abcd").validate(*outcome, 3, rng)
+        found = survival.CoxProcedure(rows, "abcd").validate(*outcome, 3, rng)
         low, high = np.percentile(found.resampled, (2.5, 97.5))
         excluded += not low <= 0.5 <= high
         significant += found.log_rank_p <= 0.05
@@ -77,7 +77,7 @@ def test_many_noise_covariates_fit_well_and_validate_at_chance():
             rng.random(60) < 0.6,
         )
         rows = [dict(zip(map(str, range(20)), each, strict=True)) for each in noise]
-        held_out.append(survival.Procedure(rows, list(rows[0])).held_out(times, events, rng)[0])
+        held_out.append(survival.CoxProcedure(rows, list(rows[0])).held_out(times, events, rng)[0])
         risks = noise @ survival.fit_cox(noise, times, events, 1).coefficients
         apparent.append(survival.concordance(risks, times, events))
     assert np.mean(apparent) > 0.68
@@ -95,7 +95,7 @@ def test_folds_divide_the_patients_and_their_events_evenly():
 def test_a_design_imputes_from_its_training_rows_and_knows_what_a_case_lacks():
     rows = [{"age": 40.0, "grade": "I"}, {"age": 60.0, "grade": "ii"}, {"grade": "II"}] * 3
     rows.append({"grade": "call Anna"})
-    design = Design.fit(rows, ["age", "grade"])
+    design = DesignMatrix.fit(rows, ["age", "grade"])
     assert design.matrix([{"age": 70.0}, {}])[:, 0].tolist() == [2, 0]
     assert "anna" not in design.model_dump_json()
     assert design.lacks({"age": 1.0, "grade": "i"}) == []
@@ -117,7 +117,7 @@ def test_about_one_in_a_hundred_ordinary_cases_is_too_far(patients, width):
 
 def test_the_limit_holds_for_real_skewed_covariates(trial):
     rows, names, *_ = trial
-    matrix, refused = Design.fit(rows, names).matrix(rows), []
+    matrix, refused = DesignMatrix.fit(rows, names).matrix(rows), []
     for seed in range(10):
         train, test = np.split(np.random.default_rng(seed).permutation(matrix), [150])
         novelty = Novelty.fit(train)

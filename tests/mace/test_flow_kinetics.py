@@ -17,7 +17,7 @@ def sectors(bolus, left=0.3, right=0.1):
     k1 = circulation.uptake_rate(FLOWS)
     true = circulation.solve(bolus, k1, k1 / VOLUME)
     curves = left * true.left + right * true.right + (1 - left - right) * true.tissues
-    return curves, kinetics.Blood(true.left, true.right, EDGES_S)
+    return curves, kinetics.BloodCurves(true.left, true.right, EDGES_S)
 
 
 @pytest.mark.parametrize("bolus", [circulation.Bolus(), circulation.Bolus(15, 15, 0.8)])

@@ -89,7 +89,7 @@ def test_networks_learn_a_planted_defect(architecture, epochs):
 def test_nothing_about_held_out_patients_reaches_a_folds_model(samples, chosen):
     settings = Training(**chosen, strengths=[0.5, 1])
     cohort, _ = assemble(samples, settings)
-    [(train, test)] = splits.stratified(cohort.events, 1, seed=0)
+    [(train, test)] = splits.stratified_splits(cohort.events, 1, seed=0)
     changed = list(samples)
     for at in test:
         changed[at] = replace(
@@ -110,7 +110,7 @@ def test_figures_are_those_of_the_shared_held_out_patients(samples):
     cohort, _ = assemble(samples, settings)
     recipes = [settings.chosen, settings.chosen._replace(regression="cox")]
     logistic, cox = compare(cohort, recipes, settings).values()
-    for split, (_, test) in enumerate(splits.stratified(cohort.events, 3, settings.seed)):
+    for split, (_, test) in enumerate(splits.stratified_splits(cohort.events, 3, settings.seed)):
         events, scores = cohort.events[test], logistic.scores[split, test]
         assert list(np.flatnonzero(~np.isnan(cox.scores[split]))) == list(test)
         assert logistic.discrimination.values[split] == pytest.approx(roc_auc_score(events, scores))

@@ -10,8 +10,8 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from statsmodels.duration.hazard_regression import PHReg
 
 from pacsnode.learning import absolute_risk, classification, splits
-from pacsnode.learning.elastic_net import Penalty, Problem
-from pacsnode.learning.splits import Figures, folds
+from pacsnode.learning.elastic_net import ElasticNet, Penalty
+from pacsnode.learning.splits import SplitScores, folds
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def saga(penalty, matrix, events, copies, tol=1e-8):
 @pytest.mark.parametrize("penalty", [Penalty(1, 0.5), Penalty(8, 1.0)])
 def test_logistic_fit_is_scikit_learns_on_copied_rows(table, penalty):
     matrix, events, _, copies = table
-    coefficients, intercept = Problem(matrix, events, None, copies).fit(penalty)
+    coefficients, intercept = ElasticNet(matrix, events, None, copies).fit(penalty)
     expected = saga(penalty, matrix, events, copies)
     np.testing.assert_allclose(coefficients, expected.coef_[0], atol=1e-3)
     assert intercept == pytest.approx(expected.intercept_[0], abs=1e-3)
@@ -45,7 +45,7 @@ def test_logistic_fit_is_scikit_learns_on_copied_rows(table, penalty):
 @pytest.mark.parametrize("penalty", [Penalty(4, 0.5), Penalty(16, 1.0)])
 def test_cox_fit_is_the_optimum_of_statsmodels_likelihood_on_copied_rows(table, penalty):
     matrix, events, times, copies = table
-    found, _ = Problem(matrix, events, times, copies).fit(penalty)
+    found, _ = ElasticNet(matrix, events, times, copies).fit(penalty)
     model = PHReg(*(each.repeat(copies, 0) for each in (times, matrix, events)), ties="breslow")
     lasso = penalty.strength * penalty.l1_ratio
     pull = model.score(found) - (penalty.strength - lasso) * found
@@ -67,7 +67,7 @@ def test_the_search_picks_what_a_loop_over_whole_patients_picks(table):
         return total
 
     expected = max((Penalty(s, r) for s in (0.1, 6, 40) for r in (0.1, 1)), key=pairs_in_order)
-    problem = Problem(matrix, events, None, copies)
+    problem = ElasticNet(matrix, events, None, copies)
     assert problem.search((0.1, 6, 40), (0.1, 1), np.random.default_rng(1)) == expected
 
 
@@ -75,14 +75,14 @@ def test_the_search_picks_what_a_loop_over_whole_patients_picks(table):
 def test_a_column_that_separates_the_events_still_converges(is_cox):
     times = np.arange(1.0, 61)
     matrix = scipy.stats.zscore(np.column_stack([times, times, times**3]))
-    problem = Problem(matrix, times < 15, times if is_cox else None, np.ones(60))
+    problem = ElasticNet(matrix, times < 15, times if is_cox else None, np.ones(60))
     risks = matrix @ problem.fit(Penalty(0.1, 1))[0]
     assert roc_auc_score(times < 15, risks) == 1
 
 
 def test_splits_have_the_papers_sizes():
     events = np.arange(234) < 47
-    found = splits.stratified(events, 100, seed=0)
+    found = splits.stratified_splits(events, 100, seed=0)
     assert {(len(train), events[train].sum()) for train, _ in found} == {(175, 35)}
     assert all(sorted([*train, *test]) == list(range(234)) for train, test in found)
     assert len({tuple(test) for _, test in found}) == 100
@@ -99,14 +99,14 @@ def test_youdens_cut_off_is_the_best_point_of_scikit_learns_curve(table):
 def test_the_bootstrap_interval_is_scipys():
     values = np.random.default_rng(0).normal(0.7, 0.07, 100)
     expected = scipy.stats.bootstrap([values], np.mean, method="percentile", rng=1)
-    found = Figures(values).bootstrap_interval
+    found = SplitScores(values).bootstrap_interval
     np.testing.assert_allclose(found, expected.confidence_interval, atol=0.002)
 
 
 def test_only_the_corrected_test_keeps_its_level_when_splits_overlap():
     rng, events = np.random.default_rng(0), np.arange(120) < 30
-    tests = np.array([test for _, test in splits.stratified(events, 100, seed=0)])
-    null = [Figures(rng.normal(size=120)[tests].mean(axis=1)) for _ in range(200)]
+    tests = np.array([test for _, test in splits.stratified_splits(events, 100, seed=0)])
+    null = [SplitScores(rng.normal(size=120)[tests].mean(axis=1)) for _ in range(200)]
     assert np.mean([each.p < 0.05 for each in null]) < 0.09
     assert np.mean([each.bootstrap_p < 0.05 for each in null]) > 0.5
 
@@ -133,12 +133,17 @@ def test_the_risk_curve_is_lifelines_and_the_planted_one():
 
 def test_the_check_passes_a_true_curve_and_fails_a_wrong_shape():
     held_out = followed(1000, lambda scores: 0.02 * np.exp(0.8 * scores))
-    check = absolute_risk.check(held_out, 12)
+    check = absolute_risk.check_calibration(held_out, 12)
     top = np.argsort(held_out.scores[0])[750:]
     free = KaplanMeierFitter().fit(held_out.months[top], held_out.events[top]).predict(12)
     assert check.observed[-1] == pytest.approx(1 - free)
     assert check.p > 0.05
-    assert absolute_risk.check(followed(1000, lambda scores: 0.01 + 0.03 * scores**2), 12).p < 0.001
+    assert (
+        absolute_risk.check_calibration(
+            followed(1000, lambda scores: 0.01 + 0.03 * scores**2), 12
+        ).p
+        < 0.001
+    )
 
 
 @pytest.mark.parametrize(

@@ -41,4 +41,4 @@ def repeat(samples, rows, names, most, seed):
     rng, rows = np.random.default_rng(seed), rows[:most]
     first = np.array([[samples[at].measurements["myocardium"][n] for n in names] for at in rows])
     noise = np.where(np.array(names) == UNSTABLE, 3, 0.05) * rng.normal(size=first.shape)
-    return reproducibility.Repeats(rows, first + noise, is_perturbed=False)
+    return reproducibility.RepeatedFeatures(rows, first + noise, is_perturbed=False)

@@ -7,7 +7,7 @@ from statsmodels.discrete.discrete_model import Logit
 from pacsnode import sdk
 from pacsnode.learning import extras, modelfile, onnx_models
 from pacsnode_myocarditis import MYOCARDITIS, classifiers, clinical, reproducibility, training
-from pacsnode_myocarditis.cohort import EXTERNAL, INTERNAL, TRAINING, Settings, assemble
+from pacsnode_myocarditis.cohort import EXTERNAL, INTERNAL, TRAINING, Training, assemble
 from pacsnode_myocarditis.models import fit_models
 from tests.myocarditis import tables
 
@@ -15,7 +15,7 @@ QUICK = {"external": "site=B", "classifiers": ["logistic"]}
 
 
 def fitted(samples, **settings):
-    cohort = assemble(samples, chosen := Settings(**QUICK | settings))
+    cohort = assemble(samples, chosen := Training(**QUICK | settings))
     repeats = tables.repeat(cohort.samples, cohort.sets[TRAINING].tolist(), cohort.names, 30, 0)
     return cohort, fit_models(cohort, repeats, chosen)
 
@@ -23,7 +23,7 @@ def fitted(samples, **settings):
 def train(samples, **settings):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reproducibility, "repeat", tables.repeat)
-        return training.train(samples, Settings(**QUICK | settings))
+        return training.train(samples, Training(**QUICK | settings))
 
 
 @pytest.fixture(scope="module")
@@ -174,13 +174,13 @@ def test_report_has_every_analysis_of_the_paper(trained):
 )
 def test_bad_settings_are_refused(samples, settings, code):
     with pytest.raises(sdk.Refused) as refusal:
-        assemble(samples, Settings(**settings))
+        assemble(samples, Training(**settings))
     assert refusal.value.reason.code == code
 
 
 def test_without_the_extra_the_pip_command_is_given(monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
-    for start in (Settings, lambda: next(MYOCARDITIS.validate(0))):
+    for start in (Training, lambda: next(MYOCARDITIS.validate(0))):
         with pytest.raises(sdk.Refused, match=r"pip install 'pacsnode\[train\]'"):
             start()
 

@@ -13,7 +13,7 @@ from pacsnode.learning import modelfile
 from pacsnode.problems import UsageError
 from pacsnode_radfit import scoring, training
 
-SETTINGS = training.Settings(repeats=2)
+SETTINGS = training.Training(repeats=2)
 
 
 def features(heterogeneity, rng):

@@ -60,7 +60,7 @@ class RiskCurve(BaseModel):
         return np.asarray(-np.expm1(-self.hazard * np.exp(self.slope * scores.clip(*self.limits))))
 
 
-def check(held_out: HeldOut, months: float) -> Calibration:
+def check_calibration(held_out: HeldOut, months: float) -> Calibration:
     """Risks from curves that were fitted to other patients, against Kaplan-Meier's, by quartile.
 
     The test is that of Nam and D'Agostino, with the number at risk averaged up to the horizon.

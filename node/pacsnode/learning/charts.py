@@ -16,14 +16,14 @@ from pacsnode.sdk.drawing import MUTED, PALETTE
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class ForestRow:
     value: float
     interval: Floats
     inner: Floats | None = None
     """A narrower interval, drawn as a thick line."""
 
 
-def forest(metric: str, estimates: Mapping[str, Estimate], caption: str = "") -> Page:
+def forest(metric: str, estimates: Mapping[str, ForestRow], caption: str = "") -> Page:
     """Each model's AUC or C-index, against the line of chance."""
 
     def paint(figure: Figure) -> None:

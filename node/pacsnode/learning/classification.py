@@ -31,7 +31,7 @@ def _error(positive: Floats, negative: Floats) -> float:
     return float(np.sqrt(sum(each.var(ddof=1) / len(each) for each in (positive, negative))))
 
 
-def area(events: Mask, scores: Floats) -> float:
+def roc_area(events: Mask, scores: Floats) -> float:
     """The area under the ROC curve."""
     return float(_placements(events, scores)[0].mean())
 

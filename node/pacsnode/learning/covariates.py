@@ -35,7 +35,7 @@ def columns_of(rows: Sequence[Row], barred: Collection[str]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row if name not in barred))
 
 
-def choose(
+def choose_covariates(
     rows: Sequence[Row], offered: list[str], named: Sequence[str] | None = None
 ) -> Covariates:
     """The columns that a person named, which must all be usable, or else all that are."""

@@ -19,7 +19,7 @@ _SAME_FINDING = (("-", "negative", "neg"), ("+", "positive", "pos"))
 """A table with no plus cannot hold a minus, which would be a missing value. It can hold a word."""
 
 
-class Column(BaseModel):
+class DesignColumn(BaseModel):
     """A number, or one level of a category; centred on its training mean."""
 
     name: str
@@ -32,8 +32,8 @@ class Column(BaseModel):
         return self.name if self.level is None else f"{self.name}: {self.level}"
 
 
-class Design(BaseModel):
-    columns: list[Column]
+class DesignMatrix(BaseModel):
+    columns: list[DesignColumn]
     levels: dict[str, list[str]]
 
     @classmethod
@@ -52,7 +52,7 @@ class Design(BaseModel):
             elif values:
                 encodings[None] = np.array(values, float)
             columns += [
-                Column(name=name, level=level, mean=each.mean(), scale=each.std())
+                DesignColumn(name=name, level=level, mean=each.mean(), scale=each.std())
                 for level, each in encodings.items()
                 if np.ptp(each) > 0
             ]

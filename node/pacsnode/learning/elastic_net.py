@@ -31,7 +31,7 @@ class Penalty:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class ElasticNet:
     matrix: Floats
     """Standardised."""
     events: Mask

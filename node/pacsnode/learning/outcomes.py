@@ -14,7 +14,7 @@ LEAST_EVENTS = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Followed:
+class Outcomes:
     """One sample for each patient whose outcome is known."""
 
     samples: list[Sample]
@@ -29,7 +29,7 @@ class Followed:
         return f"{len(self.samples)} patients, {self.events.sum()} with {self.columns[0]} = yes"
 
 
-def follow(samples: Sequence[Sample], event: str, time: str | None = None) -> Followed:
+def collect_outcomes(samples: Sequence[Sample], event: str, time: str | None = None) -> Outcomes:
     """Take each patient's first study with an outcome, so that no split can divide a patient."""
     known = list(dict.fromkeys(name for each in samples for name in each.outcomes))
     columns = tuple(_column(name, known) for name in (event, time) if name)
@@ -68,7 +68,7 @@ def follow(samples: Sequence[Sample], event: str, time: str | None = None) -> Fo
     }
     notes = [f"Left out: {count} that {why}." for why, count in dropped.items() if count]
     times = np.array([each.outcomes[columns[1]] for each in kept] if time else [], float)
-    return Followed(kept, events, times, columns, notes)
+    return Outcomes(kept, events, times, columns, notes)
 
 
 _VALID: tuple[Callable[[float], bool], ...] = (

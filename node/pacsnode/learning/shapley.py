@@ -7,7 +7,7 @@ import numpy as np
 from pacsnode.sdk import Floats
 
 
-def stand_ins(rows: Floats, count: int = 64) -> Floats:
+def synthetic_background(rows: Floats, count: int = 64) -> Floats:
     """A background with a cohort's means and covariance, and none of its patients' rows."""
     covariance = np.atleast_2d(np.cov(rows.T))
     zero = np.zeros(len(covariance))

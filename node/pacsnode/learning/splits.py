@@ -25,7 +25,7 @@ def folds(events: Mask, count: int, rng: np.random.Generator) -> Iterator[tuple[
         yield np.setdiff1d(order, test), test
 
 
-def stratified(events: Mask, count: int, seed: int) -> list[tuple[Indices, Indices]]:
+def stratified_splits(events: Mask, count: int, seed: int) -> list[tuple[Indices, Indices]]:
     """Training and test rows, with a quarter of each class held out."""
     rng, rows = np.random.default_rng(seed), np.arange(len(events))
     classes = rows[events], rows[~events]
@@ -37,7 +37,7 @@ def stratified(events: Mask, count: int, seed: int) -> list[tuple[Indices, Indic
 
 
 @dataclass(frozen=True, eq=False)
-class Figures:
+class SplitScores:
     """One figure of each split. Subtract two models' figures for a paired comparison.
 
     The splits share their patients, so a bootstrap over them tells only how well their mean is
@@ -47,8 +47,8 @@ class Figures:
 
     values: Floats
 
-    def __sub__(self, other: "Figures") -> "Figures":
-        return Figures(self.values - other.values)
+    def __sub__(self, other: "SplitScores") -> "SplitScores":
+        return SplitScores(self.values - other.values)
 
     def __str__(self) -> str:
         return formatting.interval(self.mean, *self.interval.clip(0, 1))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from pacsnode.learning.design_matrix import Design, Row
+from pacsnode.learning.design_matrix import DesignMatrix, Row
 from pacsnode.learning.splits import Indices, folds
 from pacsnode.sdk import Floats, Mask, Refused
 
@@ -14,13 +14,13 @@ _RESAMPLES = 199
 
 
 @dataclass(frozen=True, eq=False)
-class Cox:
+class CoxFit:
     coefficients: Floats
     errors: Floats
     log_likelihood: float
 
 
-def fit_cox(matrix: Floats, times: Floats, events: Mask, ridge: float = 1e-4) -> Cox:
+def fit_cox(matrix: Floats, times: Floats, events: Mask, ridge: float = 1e-4) -> CoxFit:
     """Maximise the partial likelihood, with Efron's handling of ties.
 
     `ridge` is the precision of a normal prior on each coefficient. A little keeps them finite
@@ -60,10 +60,10 @@ def fit_cox(matrix: Floats, times: Floats, events: Mask, ridge: float = 1e-4) ->
     best = np.zeros(matrix.shape[1])
     if len(best):
         best = scipy.optimize.minimize(cost, best, jac=True, hess=curvature, method="trust-exact").x
-    return Cox(best, np.sqrt(np.diag(np.linalg.inv(curvature(best)))), terms(best)[0])
+    return CoxFit(best, np.sqrt(np.diag(np.linalg.inv(curvature(best)))), terms(best)[0])
 
 
-def likelihood_ratio(smaller: Cox, larger: Cox) -> float:
+def likelihood_ratio(smaller: CoxFit, larger: CoxFit) -> float:
     """The p-value for what the larger of two nested models adds."""
     added = len(larger.coefficients) - len(smaller.coefficients)
     return float(scipy.stats.chi2.sf(2 * (larger.log_likelihood - smaller.log_likelihood), added))
@@ -97,7 +97,7 @@ class CrossValidated:
 
 
 @dataclass(frozen=True, eq=False)
-class Procedure:
+class CoxProcedure:
     """All that goes into a Cox model, so that validation can repeat it on any part of a cohort."""
 
     rows: Sequence[Row]
@@ -107,7 +107,9 @@ class Procedure:
 
     def risks(self, train: Indices, times: Floats, events: Mask) -> Floats:
         """Every row's risk under a model of the rows `train`, less their median."""
-        matrix = Design.fit([self.rows[index] for index in train], self.names).matrix(self.rows)
+        matrix = DesignMatrix.fit([self.rows[index] for index in train], self.names).matrix(
+            self.rows
+        )
         risks = (
             matrix @ fit_cox(matrix[train], times[train], events[train], self.ridge).coefficients
         )

@@ -18,7 +18,7 @@ _WALLS_DEG = {"anterior": 330, "septal": 60, "inferior": 150, "lateral": 240}
 _MOST_RESERVE = 20
 
 
-class Imported(sdk.Parameters):
+class MatrixLayout(sdk.Parameters):
     """A matrix does not say which way round it is, so nothing here has a default."""
 
     program: str = Field(min_length=1, max_length=64)
@@ -38,12 +38,12 @@ class Imported(sdk.Parameters):
         return program
 
 
-def flow_maps(case: sdk.Case, declared: Imported | None) -> FlowMaps:
+def flow_maps(case: sdk.Case, declared: MatrixLayout | None) -> FlowMaps:
     if declared is None:
         raise sdk.Refused(
             "undeclared_orientation",
             "parameters.imported does not say which program made the matrices, or which way round.",
-            f"Set {', '.join(Imported.model_fields)} under parameters.imported.",
+            f"Set {', '.join(MatrixLayout.model_fields)} under parameters.imported.",
         )
     stress, rest = case.matrices["stress_flow"], case.matrices["rest_flow"]
     if np.array_equal(stress, rest):
@@ -68,7 +68,7 @@ def reserve_check(maps: FlowMaps) -> sdk.Check:
     return sdk.Check("sector_reserve", highest <= _MOST_RESERVE, message)
 
 
-def _oriented(matrix: NDArray[Any], declared: Imported) -> NDArray[Any]:
+def _oriented(matrix: NDArray[Any], declared: MatrixLayout) -> NDArray[Any]:
     rows = slice(None, None, 1 if declared.first_row == "apex" else -1)
     columns = slice(None, None, 1 if declared.direction == "counterclockwise" else -1)
     turn = _WALLS_DEG[declared.starts_at] * ANGLES // 360

@@ -25,7 +25,7 @@ _STEP_S = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Blood:
+class BloodCurves:
     """The frames' means in both ventricles."""
 
     left: sdk.Floats
@@ -58,7 +58,7 @@ class Blood:
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class KineticFit:
     """Arrays of the shape of the curves that were fitted."""
 
     k1: sdk.Floats
@@ -76,7 +76,7 @@ def frame_weights(typical: sdk.Floats, exposures_s: sdk.Floats) -> sdk.Floats:
     return np.asarray(exposures_s / np.maximum(typical / typical.max(), 0.3))
 
 
-def distribution_volume(curves: sdk.Floats, blood: Blood, weights: sdk.Floats) -> float:
+def distribution_volume(curves: sdk.Floats, blood: BloodCurves, weights: sdk.Floats) -> float:
     """The K1/k2 that suits some regional curves best."""
 
     def misfit(log_volume: float) -> float:
@@ -87,7 +87,7 @@ def distribution_volume(curves: sdk.Floats, blood: Blood, weights: sdk.Floats) -
     return float(np.exp(best.x))
 
 
-def fit(curves: sdk.Floats, blood: Blood, weights: sdk.Floats, volume: float) -> Fit:
+def fit(curves: sdk.Floats, blood: BloodCurves, weights: sdk.Floats, volume: float) -> KineticFit:
     """Weighted least squares for curves of shape (..., frame)."""
     roots = np.sqrt(weights)
     rows, table = curves.reshape(-1, len(roots)) * roots, blood.response(_K1_TABLE, volume)
@@ -107,7 +107,7 @@ def fit(curves: sdk.Floats, blood: Blood, weights: sdk.Floats, volume: float) ->
     fitted = fractions @ spill + (1 - fractions.sum(axis=1, keepdims=True)) * tissue
     k1 = _K1_TABLE[0] * (_K1_TABLE[1] / _K1_TABLE[0]) ** place
     k1, left, right = (each.reshape(curves.shape[:-1]) for each in (k1, *fractions.T))
-    return Fit(k1, left, right, fitted.reshape(curves.shape))
+    return KineticFit(k1, left, right, fitted.reshape(curves.shape))
 
 
 def _lowest(misfit: sdk.Floats) -> sdk.Floats:

@@ -10,7 +10,7 @@ from scipy import linalg
 from scipy.spatial import KDTree
 
 from pacsnode import sdk
-from pacsnode_mace.flow.pools import Pools
+from pacsnode_mace.flow.pools import BloodPools
 from pacsnode_mace.flow.scan import Scan
 from pacsnode_mace.flow.surface import Surface
 from pacsnode_mace.polar import RINGS
@@ -27,7 +27,7 @@ _SAMPLES_PER_BLUR = 12
 _ROUNDS = 6
 
 
-def estimate(scan: Scan, found: Surface, pools: Pools) -> sdk.Floats:
+def estimate(scan: Scan, found: Surface, pools: BloodPools) -> sdk.Floats:
     """(frame, 3) in mm, by Gauss-Newton steps on all frames at once."""
     points_mm, normals = found.at_depth(_DEPTHS_MM)[_SECTORS], found.normals[_SECTORS]
     shape, frames = points_mm.shape[:-1], len(scan.frames)
@@ -51,7 +51,7 @@ def estimate(scan: Scan, found: Surface, pools: Pools) -> sdk.Floats:
     return shifts_mm
 
 
-def _basis(scan: Scan, found: Surface, pools: Pools) -> sdk.Floats:
+def _basis(scan: Scan, found: Surface, pools: BloodPools) -> sdk.Floats:
     """(sample, image): orthonormal images, of which a frame that has not moved is a sum."""
     late = scan.at(scan.smooth(scan.uptake, 1.5), found.at_depth(_DEPTHS_MM)[_SECTORS]).ravel()
     behind_mm = found.at_depth(np.array([_RIGHT_POOL_MM]))[_SECTORS].reshape(-1, 3)

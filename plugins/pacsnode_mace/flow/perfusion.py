@@ -9,7 +9,7 @@ from pacsnode_mace import polar
 from pacsnode_mace.flow import kinetics, motion, pools, sampling, ventricle
 from pacsnode_mace.flow.scan import Scan
 from pacsnode_mace.flow.surface import Surface
-from pacsnode_mace.flow.ventricle import Supplied
+from pacsnode_mace.flow.ventricle import SuppliedAnatomy
 from pacsnode_mace.polar import RINGS
 
 _AROUND_MM = 95
@@ -23,12 +23,12 @@ class Perfusion:
     """Cropped to the heart."""
     surface: Surface
     shifts_mm: sdk.Floats
-    blood: kinetics.Blood
+    blood: kinetics.BloodCurves
     curves: sdk.Floats
     """(ring, angle, frame), of all 24 rings."""
     weights: sdk.Floats
     distribution_volume: float
-    fit: kinetics.Fit
+    fit: kinetics.KineticFit
 
     @property
     def flow(self) -> sdk.Floats:
@@ -40,8 +40,8 @@ class Perfusion:
         return float(np.linalg.norm(self.shifts_mm, axis=1).max())
 
 
-def quantify(scan: Scan, supplied: Supplied | None = None) -> Perfusion:
-    supplied = supplied or Supplied()
+def quantify(scan: Scan, supplied: SuppliedAnatomy | None = None) -> Perfusion:
+    supplied = supplied or SuppliedAnatomy()
     wall = scan.smooth(scan.uptake, 2) if supplied.wall is None else scan.smooth(supplied.wall, 3)
     blood_pools = pools.find(scan, wall)
     found = ventricle.find(scan, wall, blood_pools, supplied)
@@ -54,7 +54,7 @@ def quantify(scan: Scan, supplied: Supplied | None = None) -> Perfusion:
 
     middle_mm = (found.axes.base_mm + found.tip_mm) / 2
     scan = scan.crop(scan.grid.box_around(middle_mm + _AROUND_MM * np.r_[np.eye(3), -np.eye(3)]))
-    blood = kinetics.Blood(sampling.left_blood(scan, found, shifts_mm), right, scan.edges_s)
+    blood = kinetics.BloodCurves(sampling.left_blood(scan, found, shifts_mm), right, scan.edges_s)
     curves = sampling.tissue(scan, found, shifts_mm)
 
     segments = by_segment(curves)

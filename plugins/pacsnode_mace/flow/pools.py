@@ -27,7 +27,7 @@ _REACH_MM = np.arange(6.0, 50, 3)
 
 
 @dataclass(frozen=True, eq=False)
-class Pools:
+class BloodPools:
     right_mm: sdk.Floats
     """The voxels of the right heart, as (voxel, 3)."""
     left_mm: sdk.Floats
@@ -40,7 +40,7 @@ class Pools:
     """That frame, scaled to 1 in the cavity."""
 
 
-def find(scan: Scan, wall: sdk.Volume) -> Pools:
+def find(scan: Scan, wall: sdk.Volume) -> BloodPools:
     """`wall` is an image in which the myocardium is bright."""
     late = scan.smooth(scan.uptake, _SMOOTHING_MM)
     early = np.array([scan.smooth(each, _SMOOTHING_MM) for each in scan.frames[~scan.is_late]])
@@ -65,7 +65,7 @@ def find(scan: Scan, wall: sdk.Volume) -> Pools:
     voxels = np.argwhere(right), np.argwhere(labels == labels[*deepest]), deepest
     right_mm, left_mm, cavity_mm = map(scan.grid.to_patient, voxels)
     frame = int(early[:, *deepest].argmax())
-    return Pools(right_mm, left_mm, cavity_mm, frame, early[frame] / early[frame, *deepest])
+    return BloodPools(right_mm, left_mm, cavity_mm, frame, early[frame] / early[frame, *deepest])
 
 
 def _in_pure_blood(values: NDArray[Any], voxel_ml: float) -> float:

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from pacsnode import sdk
 from pacsnode_mace.flow import surface
-from pacsnode_mace.flow.pools import Pools
+from pacsnode_mace.flow.pools import BloodPools
 from pacsnode_mace.flow.scan import Scan
 from pacsnode_mace.flow.surface import Surface
 
@@ -31,7 +31,7 @@ def left_blood(scan: Scan, found: Surface, shifts_mm: sdk.Floats) -> sdk.Floats:
     return np.asarray(scan.curves(line[:, None] + disc, shifts_mm).mean(axis=(1, 2)))
 
 
-def right_blood(scan: Scan, found: Surface, pools: Pools) -> sdk.Floats:
+def right_blood(scan: Scan, found: Surface, pools: BloodPools) -> sdk.Floats:
     """From the part of the right pool that is nearest to the ventricle, less its rim."""
     middle_mm = (found.axes.base_mm + found.axes.apex_mm) / 2
     distances_mm = np.linalg.norm(pools.right_mm - middle_mm, axis=1)

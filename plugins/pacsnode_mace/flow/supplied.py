@@ -8,7 +8,7 @@ import numpy as np
 from pacsnode import sdk
 from pacsnode.sdk.inputs import Input, Wall
 from pacsnode_mace.flow.scan import merged
-from pacsnode_mace.flow.ventricle import Supplied
+from pacsnode_mace.flow.ventricle import SuppliedAnatomy
 
 _WALL = ("myocardium", "myo", "lv?myo*", "lvmyo*", "lv?wall", "*wall?at?rest", "aha_*")
 _POINTS = {
@@ -34,11 +34,11 @@ def inputs(state: str) -> dict[str, Input]:
     }
 
 
-def read(case: sdk.Case, state: str) -> Supplied:
+def read(case: sdk.Case, state: str) -> SuppliedAnatomy:
     points = case.landmarks.get(f"{state}_points", ())
     base, apex, insertion = (_one(points, name) for name in _POINTS)
     if not (regions := case.regions.get(f"{state}_wall")):
-        return Supplied(None, base, apex, insertion)
+        return SuppliedAnatomy(None, base, apex, insertion)
     grid = case.stacks[state].grid
     mask = np.any([each.on(grid) for each in regions], axis=0)
     if (volume_ml := grid.volume_ml(mask)) < _LEAST_WALL_ML:
@@ -47,7 +47,7 @@ def read(case: sdk.Case, state: str) -> Supplied:
             f"The outline of the myocardium holds only {volume_ml:.0f} ml.",
             "Outline the whole wall of the left ventricle.",
         )
-    return Supplied(merged(mask, grid.spacing_mm), base, apex, insertion)
+    return SuppliedAnatomy(merged(mask, grid.spacing_mm), base, apex, insertion)
 
 
 def _one(points: Sequence[sdk.Landmark], name: str) -> sdk.Floats | None:

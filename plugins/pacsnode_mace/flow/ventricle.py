@@ -7,7 +7,7 @@ import numpy as np
 from pacsnode import sdk
 from pacsnode.cardiac import aha
 from pacsnode_mace.flow import surface
-from pacsnode_mace.flow.pools import Pools
+from pacsnode_mace.flow.pools import BloodPools
 from pacsnode_mace.flow.scan import Scan
 from pacsnode_mace.flow.surface import CAP_RINGS, HALF_WALL_MM, Surface
 from pacsnode_mace.polar import RINGS
@@ -23,7 +23,7 @@ _SEPTUM_DEG = 60
 
 
 @dataclass(frozen=True, eq=False)
-class Supplied:
+class SuppliedAnatomy:
     """What a person drew. Each part replaces the automatic one."""
 
     wall: sdk.Volume | None = None
@@ -35,7 +35,11 @@ class Supplied:
 
 
 def find(
-    scan: Scan, wall: sdk.Volume, pools: Pools, supplied: Supplied, start: Surface | None = None
+    scan: Scan,
+    wall: sdk.Volume,
+    pools: BloodPools,
+    supplied: SuppliedAnatomy,
+    start: Surface | None = None,
 ) -> Surface:
     """A `start` is refined only once more."""
     base_mm, tip_mm = (start.axes.base_mm, start.tip_mm) if start else _first_guess(pools)
@@ -48,7 +52,7 @@ def find(
     return found
 
 
-def _first_guess(pools: Pools) -> tuple[sdk.Floats, sdk.Floats]:
+def _first_guess(pools: BloodPools) -> tuple[sdk.Floats, sdk.Floats]:
     """The left pool's principal axis, pointing away from the atrium and the aorta."""
     near = pools.left_mm[np.linalg.norm(pools.left_mm - pools.cavity_mm, axis=1) < 55]
     direction = np.linalg.eigh(np.cov(near.T))[1][:, -1]
@@ -59,7 +63,9 @@ def _first_guess(pools: Pools) -> tuple[sdk.Floats, sdk.Floats]:
     return tip_mm - 60 * direction, tip_mm
 
 
-def _axes(base_mm: sdk.Floats, tip_mm: sdk.Floats, pools: Pools, supplied: Supplied) -> aha.Axes:
+def _axes(
+    base_mm: sdk.Floats, tip_mm: sdk.Floats, pools: BloodPools, supplied: SuppliedAnatomy
+) -> aha.Axes:
     length_mm = np.linalg.norm(tip_mm - base_mm)
     if not _LENGTH_MM[0] <= length_mm <= _LENGTH_MM[1]:
         raise _no_ventricle(f"Its long axis would be {length_mm:.0f} mm.")

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pacsnode import sdk
-from pacsnode.learning.covariates import Covariates, choose, columns_of
+from pacsnode.learning.covariates import Covariates, choose_covariates, columns_of
 from pacsnode.learning.design_matrix import Row
-from pacsnode.learning.outcomes import LEAST_EVENTS, Followed, follow
+from pacsnode.learning.outcomes import LEAST_EVENTS, Outcomes, collect_outcomes
 from pacsnode_mace.modelling.settings import Training
 from pacsnode_mace.polar import FlowMaps, Signal
 from pacsnode_mace.risk import features
@@ -19,7 +19,7 @@ from pacsnode_mace.risk.recipes import REST, SIGNALS, Recipe
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    followed: Followed
+    followed: Outcomes
     maps: dict[Signal, sdk.Floats]
     """(patient, ring, angle)."""
     program: str
@@ -51,7 +51,7 @@ class Cohort:
 
 def assemble(samples: Sequence[sdk.Sample], settings: Training) -> tuple[Cohort, list[Recipe]]:
     """The cohort, and the models to validate on it."""
-    followed = follow(samples, settings.event, settings.time)
+    followed = collect_outcomes(samples, settings.event, settings.time)
     if (spared := (~followed.events).sum()) < LEAST_EVENTS:
         raise sdk.Refused(
             "too_few_events",
@@ -93,11 +93,11 @@ def _listed(counts: Counter[str]) -> str:
     return ", ".join(f"{count} {name}" for name, count in counts.most_common())
 
 
-def _covariates(followed: Followed, settings: Training) -> Covariates:
+def _covariates(followed: Outcomes, settings: Training) -> Covariates:
     if not settings.uses_clinical:
         return Covariates()
     rows = [each.clinical for each in followed.samples]
-    found = choose(rows, columns_of(rows, followed.columns), settings.covariates)
+    found = choose_covariates(rows, columns_of(rows, followed.columns), settings.covariates)
     if settings.with_clinical and not found.usable:
         raise sdk.Refused(
             "no_covariates",

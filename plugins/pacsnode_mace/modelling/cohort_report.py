@@ -11,16 +11,16 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from pacsnode import sdk
 from pacsnode.learning import charts, formatting, survival
 from pacsnode.learning.classification import Calibration
-from pacsnode.learning.outcomes import Followed
-from pacsnode.learning.splits import RESAMPLES, Figures
+from pacsnode.learning.outcomes import Outcomes
+from pacsnode.learning.splits import RESAMPLES, SplitScores
 from pacsnode.sdk.drawing import MUTED, PALETTE
 from pacsnode_mace.modelling.cohort import Cohort
-from pacsnode_mace.modelling.comparison import METRICS, Calibrated, Validated
+from pacsnode_mace.modelling.comparison import METRICS, HeldOutResults, RiskCalibration
 from pacsnode_mace.modelling.settings import Training
 from pacsnode_mace.risk.recipes import REST, Recipe
-from pacsnode_mace.risk.stored_model import Stored
+from pacsnode_mace.risk.stored_model import StoredModel
 
-Results = Mapping[Recipe, Validated]
+Results = Mapping[Recipe, HeldOutResults]
 
 _TITLES = {"logistic": "Classifiers", "cox": "Cox models"}
 _CUT_OFFS = {"youden": "Youden's index", "median": "the median"}
@@ -32,8 +32,8 @@ _MOST_FEATURES = 25
 def sections(
     cohort: Cohort,
     results: Results,
-    calibrated: Mapping[Recipe, Calibrated],
-    stored: Stored,
+    calibrated: Mapping[Recipe, RiskCalibration],
+    stored: StoredModel,
     settings: Training,
 ) -> list[sdk.Section]:
     tables = ({r: v for r, v in results.items() if r.regression == name} for name in _TITLES)
@@ -82,7 +82,7 @@ def _method(settings: Training) -> sdk.Section:
     )
 
 
-def _span(figures: Figures, form: str, bootstrap: bool = False) -> str:
+def _span(figures: SplitScores, form: str, bootstrap: bool = False) -> str:
     low, high = figures.bootstrap_interval if bootstrap else figures.interval
     if "+" not in form:
         low, high = max(low, 0), min(high, 1)
@@ -153,7 +153,7 @@ def _groups(cohort: Cohort, results: Results, settings: Training) -> sdk.Section
     return sdk.Section("Risk groups", [text], pictures=[picture])
 
 
-def _calibration(calibrated: Mapping[Recipe, Calibrated], months: float) -> sdk.Section:
+def _calibration(calibrated: Mapping[Recipe, RiskCalibration], months: float) -> sdk.Section:
     text, pictures = [], []
     for recipe, each in calibrated.items():
         if each.check:
@@ -180,7 +180,7 @@ def _selection(results: Results, settings: Training) -> sdk.Section | None:
     return sdk.Section("Feature selection", text, pictures=pictures) if pictures else None
 
 
-def _stored(stored: Stored) -> sdk.Section:
+def _stored(stored: StoredModel) -> sdk.Section:
     scorer = stored.scorers[0]
     text = [f"{scorer.recipe.title}, fitted on all patients."]
     if scorer.is_constant:
@@ -203,16 +203,16 @@ def _stored(stored: Stored) -> sdk.Section:
     return sdk.Section("The stored model", text, table)
 
 
-def _forest(metric: str, figures: Mapping[str, Figures]) -> sdk.Page:
+def _forest(metric: str, figures: Mapping[str, SplitScores]) -> sdk.Page:
     estimates = {
-        title: charts.Estimate(each.mean, each.interval, each.bootstrap_interval)
+        title: charts.ForestRow(each.mean, each.interval, each.bootstrap_interval)
         for title, each in figures.items()
     }
     caption = "Thin: the 95% interval. Thick: the bootstrap over splits."
     return charts.forest(metric, estimates, caption)
 
 
-def _risk_groups(followed: Followed, validated: Validated) -> charts.RiskGroups:
+def _risk_groups(followed: Outcomes, validated: HeldOutResults) -> charts.RiskGroups:
     tested = validated.was_tested
     groups = followed.times[tested], followed.events[tested], validated.high_risk[tested]
     p = 2 * scipy.stats.norm.sf(abs(survival.log_rank(*groups)))

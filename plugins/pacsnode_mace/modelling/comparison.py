@@ -9,8 +9,8 @@ import numpy as np
 from pacsnode import sdk
 from pacsnode.learning import absolute_risk, classification, formatting, progress, splits, survival
 from pacsnode.learning.classification import Calibration
-from pacsnode.learning.outcomes import LEAST_EVENTS, Followed
-from pacsnode.learning.splits import Figures
+from pacsnode.learning.outcomes import LEAST_EVENTS, Outcomes
+from pacsnode.learning.splits import SplitScores
 from pacsnode_mace.modelling.cohort import Cohort
 from pacsnode_mace.modelling.fitting import Fold
 from pacsnode_mace.modelling.settings import Training
@@ -21,14 +21,14 @@ METRICS = {"logistic": "AUC", "cox": "C-index"}
 
 
 @dataclass(frozen=True, eq=False)
-class Validated:
+class HeldOutResults:
     scores: sdk.Floats
     """(split, patient), NaN where the patient was trained on."""
     cut_offs: sdk.Floats
-    discrimination: Figures
+    discrimination: SplitScores
     """The AUC, or the C-index of a Cox model."""
-    sensitivity: Figures
-    specificity: Figures
+    sensitivity: SplitScores
+    specificity: SplitScores
     selected: Counter[str]
     """In how many splits the elastic net kept each feature of the maps."""
 
@@ -49,11 +49,11 @@ class Validated:
 
 def compare(
     cohort: Cohort, recipes: Sequence[Recipe], settings: Training
-) -> dict[Recipe, Validated]:
+) -> dict[Recipe, HeldOutResults]:
     scores = {each: np.full((settings.splits, len(cohort.events)), np.nan) for each in recipes}
     cut_offs = {each: np.empty(settings.splits) for each in recipes}
     selected = {each: Counter[str]() for each in recipes}
-    shared = splits.stratified(cohort.events, settings.splits, settings.seed)
+    shared = splits.stratified_splits(cohort.events, settings.splits, settings.seed)
     for split, (train, test) in enumerate(progress.track(shared, "Splits")):
         fold = Fold(cohort, train, settings)
         for recipe in recipes:
@@ -67,7 +67,7 @@ def compare(
 
 def _judge(
     cohort: Cohort, recipe: Recipe, scores: sdk.Floats, cut_offs: sdk.Floats, selected: Counter[str]
-) -> Validated:
+) -> HeldOutResults:
     figures = []
     for everyone, cut_off in zip(scores, cut_offs, strict=True):
         test = ~np.isnan(everyone)
@@ -75,39 +75,39 @@ def _judge(
         if recipe.regression == "cox":
             discrimination = survival.concordance(own, cohort.times[test], events)
         else:
-            discrimination = classification.area(events, own)
+            discrimination = classification.roc_area(events, own)
         rates = classification.rates(events, own > cut_off)
         figures.append((discrimination, rates["Sensitivity"], rates["Specificity"]))
-    ranking, sensitivity, specificity = map(Figures, np.transpose(figures))
-    return Validated(scores, cut_offs, ranking, sensitivity, specificity, selected)
+    ranking, sensitivity, specificity = map(SplitScores, np.transpose(figures))
+    return HeldOutResults(scores, cut_offs, ranking, sensitivity, specificity, selected)
 
 
 @dataclass(frozen=True, eq=False)
-class Calibrated:
+class RiskCalibration:
     curve: absolute_risk.RiskCurve | str
     """Or the reason why there is none."""
     check: Calibration | None = None
 
 
-def calibrate(followed: Followed, validated: Validated, months: float) -> Calibrated:
+def calibrate(followed: Outcomes, validated: HeldOutResults, months: float) -> RiskCalibration:
     if not len(followed.times):
-        return Calibrated("the outcomes had no times")
+        return RiskCalibration("the outcomes had no times")
     if (unit := absolute_risk.months_per_unit(followed.columns[1])) is None:
-        return Calibrated("the time column's name stated no unit, as time_days does")
+        return RiskCalibration("the time column's name stated no unit, as time_days does")
     everyone = absolute_risk.HeldOut(validated.scores, followed.times * unit, followed.events)
     tested = everyone.of(validated.was_tested)
     events = (tested.events & (tested.months <= months)).sum()
     spared = ((tested.months > months) | ((tested.months == months) & ~tested.events)).sum()
     if min(events, spared) < 2 * LEAST_EVENTS:
-        return Calibrated(
+        return RiskCalibration(
             f"{events} patients had an event within {months:g} months and {spared} were followed "
             f"that long without one, where {2 * LEAST_EVENTS} of each are needed"
         )
     curve = absolute_risk.RiskCurve.fit(tested, months)
     if not validated.beats_chance or curve.slope <= 0:
-        return Calibrated("the model was not shown to be better than chance")
-    check = absolute_risk.check(tested, months)
+        return RiskCalibration("the model was not shown to be better than chance")
+    check = absolute_risk.check_calibration(tested, months)
     if check.p < 0.05:
         reason = f"predicted and observed risks disagreed (p {formatting.p_equals(check.p)})"
-        return Calibrated(reason, check)
-    return Calibrated(curve, check)
+        return RiskCalibration(reason, check)
+    return RiskCalibration(curve, check)

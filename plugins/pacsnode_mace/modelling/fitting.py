@@ -4,7 +4,7 @@ import numpy as np
 
 from pacsnode import sdk
 from pacsnode.learning import classification, elastic_net
-from pacsnode.learning.design_matrix import Design
+from pacsnode.learning.design_matrix import DesignMatrix
 from pacsnode.learning.splits import Indices
 from pacsnode_mace.modelling.cohort import Cohort
 from pacsnode_mace.modelling.settings import Training
@@ -13,7 +13,7 @@ from pacsnode_mace.risk.recipes import Recipe, Regression
 from pacsnode_mace.risk.stored_model import (
     ClinicalModel,
     FeatureModel,
-    Linear,
+    LinearModel,
     Network,
     Scale,
     fuse,
@@ -49,7 +49,7 @@ class Fold:
         if regression not in self._clinical:
             everyone = self._cohort.clinical
             rows = [everyone[at] for at in self._train]
-            design = Design.fit(rows, self._cohort.covariates.usable)
+            design = DesignMatrix.fit(rows, self._cohort.covariates.usable)
             titles = [column.title for column in design.columns]
             linear = self._linear(titles, design.matrix(rows), regression)
             self._clinical[regression] = ClinicalModel(design=design, linear=linear)
@@ -83,11 +83,11 @@ class Fold:
         linear = self._linear(found.names, found.values[self._train], recipe.regression)
         return FeatureModel(kind=kind, bin_width=width, linear=linear), linear.predict(found.values)
 
-    def _linear(self, names: list[str], values: sdk.Floats, regression: Regression) -> Linear:
+    def _linear(self, names: list[str], values: sdk.Floats, regression: Regression) -> LinearModel:
         means = values.mean(axis=0)
         scales = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1)
         times = self._cohort.times[self._train] if regression == "cox" else None
-        problem = elastic_net.Problem(
+        problem = elastic_net.ElasticNet(
             (values - means) / scales, self._events, times, 1.0 * self._copies
         )
         rng = np.random.default_rng(self._settings.seed)
@@ -95,7 +95,7 @@ class Fold:
         # A penalty cannot change how one input ranks patients, except by silencing it.
         penalty = problem.search(strengths if len(names) > 1 else strengths[:1], L1_RATIOS, rng)
         coefficients, intercept = problem.fit(penalty)
-        return Linear(
+        return LinearModel(
             names=names,
             means=means.tolist(),
             scales=scales.tolist(),

@@ -9,11 +9,24 @@ from pacsnode.learning.novelty import Novelty
 from pacsnode_mace import polar
 from pacsnode_mace.modelling import cohort_report
 from pacsnode_mace.modelling.cohort import Cohort, assemble
-from pacsnode_mace.modelling.comparison import METRICS, Calibrated, Validated, calibrate, compare
+from pacsnode_mace.modelling.comparison import (
+    METRICS,
+    HeldOutResults,
+    RiskCalibration,
+    calibrate,
+    compare,
+)
 from pacsnode_mace.modelling.fitting import Fold
 from pacsnode_mace.modelling.settings import Training
 from pacsnode_mace.risk.recipes import Recipe
-from pacsnode_mace.risk.stored_model import NETWORK, FeatureModel, Network, Scorer, Stored, position
+from pacsnode_mace.risk.stored_model import (
+    NETWORK,
+    FeatureModel,
+    Network,
+    Scorer,
+    StoredModel,
+    position,
+)
 
 
 def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
@@ -25,7 +38,7 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
     }
     whole = Fold(cohort, np.arange(len(cohort.events)), settings)
     image = whole.image(chosen)
-    stored = Stored(
+    stored = StoredModel(
         program=cohort.program,
         is_corrected=cohort.is_corrected,
         features=image if isinstance(image, FeatureModel) else None,
@@ -49,7 +62,11 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
 
 
 def _scorer(
-    cohort: Cohort, whole: Fold, recipe: Recipe, validated: Validated, calibrated: Calibrated
+    cohort: Cohort,
+    whole: Fold,
+    recipe: Recipe,
+    validated: HeldOutResults,
+    calibrated: RiskCalibration,
 ) -> Scorer:
     clinical = whole.clinical(recipe.regression) if recipe.with_clinical else None
     rows = cohort.clinical

@@ -15,7 +15,7 @@ from pacsnode.sdk import drawing
 from pacsnode_mace.flow import quality
 from pacsnode_mace.flow.perfusion import Perfusion
 from pacsnode_mace.flow.surface import HALF_WALL_MM, Surface
-from pacsnode_mace.flow.ventricle import Supplied
+from pacsnode_mace.flow.ventricle import SuppliedAnatomy
 from pacsnode_mace.polar import RINGS
 from pacsnode_mace.report import curves_page, slices_page
 from pacsnode_mace.report.quantities import Quantity
@@ -27,7 +27,7 @@ _REACH_MM = 10
 def describe(
     case: sdk.Case,
     scans: Mapping[str, Perfusion],
-    supplied: Mapping[str, Supplied],
+    supplied: Mapping[str, SuppliedAnatomy],
     quantities: list[Quantity],
 ) -> sdk.Findings:
     stress, rest = (
@@ -63,14 +63,14 @@ def describe(
     )
 
 
-def _sources(supplied: Mapping[str, Supplied]) -> str:
+def _sources(supplied: Mapping[str, SuppliedAnatomy]) -> str:
     stress, rest = _source(supplied["stress"]), _source(supplied["rest"])
     if stress == rest:
         return f"The contour of each scan {stress}."
     return f"The contour {stress} at stress, and {rest} at rest."
 
 
-def _source(supplied: Supplied) -> str:
+def _source(supplied: SuppliedAnatomy) -> str:
     marks = {"base": supplied.base_mm, "apex": supplied.apex_mm, "insertion": supplied.insertion_mm}
     given = ", ".join(name for name, point in marks.items() if point is not None)
     made = "is automatic" if supplied.wall is None else "follows a supplied outline"

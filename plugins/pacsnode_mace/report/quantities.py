@@ -20,7 +20,7 @@ class Quantity:
     sectors: sdk.Floats
 
 
-def of(maps: FlowMaps) -> list[Quantity]:
+def quantities_of(maps: FlowMaps) -> list[Quantity]:
     kind = "corrected" if maps.is_corrected else "uncorrected"
     derived = "" if maps.is_corrected else ", uncorrected"
     return [

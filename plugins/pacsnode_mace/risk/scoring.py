@@ -8,13 +8,13 @@ from pacsnode_mace.polar import FlowMaps
 from pacsnode_mace.risk import drivers
 from pacsnode_mace.risk.drivers import Drivers, signed
 from pacsnode_mace.risk.recipes import REST
-from pacsnode_mace.risk.stored_model import NETWORK, Network, Scorer, Stored, position
+from pacsnode_mace.risk.stored_model import NETWORK, Network, Scorer, StoredModel, position
 
 _REGION = "global"
 
 
 def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findings:
-    stored, flows = Stored.model_validate(model.values), FlowMaps.from_data(findings.data)
+    stored, flows = StoredModel.model_validate(model.values), FlowMaps.from_data(findings.data)
     scorer = next(each for each in stored.scorers if not each.lacks(case.clinical))
     recipe, values = scorer.recipe, flows.signal(scorer.recipe.signal)
     place = position(values, case.clinical, recipe, scorer.continuous)
@@ -40,7 +40,7 @@ def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findi
     return findings + _group(scorer, value) + _risk(scorer, value) + notes
 
 
-def _unfit(stored: Stored, scorer: Scorer, flows: FlowMaps) -> str | None:
+def _unfit(stored: StoredModel, scorer: Scorer, flows: FlowMaps) -> str | None:
     if flows.program != stored.program:
         return (
             f"No score: these maps are from {flows.program}, and the model's were from "

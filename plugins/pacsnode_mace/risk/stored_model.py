@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pacsnode import sdk
 from pacsnode.learning import onnx_models
 from pacsnode.learning.absolute_risk import RiskCurve
-from pacsnode.learning.design_matrix import Design, Row
+from pacsnode.learning.design_matrix import DesignMatrix, Row
 from pacsnode.learning.novelty import Novelty, clinical_position
 from pacsnode.learning.onnx_models import Graph
 from pacsnode_mace import polar
@@ -19,7 +19,7 @@ NETWORK = "network"
 """The name of a CNN's graph among the model's arrays."""
 
 
-class Linear(BaseModel):
+class LinearModel(BaseModel):
     names: list[str]
     means: list[float]
     scales: list[float]
@@ -37,7 +37,7 @@ class Linear(BaseModel):
 class FeatureModel(BaseModel):
     kind: features.Handcrafted
     bin_width: float | None
-    linear: Linear
+    linear: LinearModel
 
     def predict(self, maps: sdk.Floats) -> sdk.Floats:
         return self.linear.predict(features.extract(self.kind, maps, self.bin_width).values)
@@ -54,8 +54,8 @@ class Network:
 
 
 class ClinicalModel(BaseModel):
-    design: Design
-    linear: Linear
+    design: DesignMatrix
+    linear: LinearModel
 
     def predict(self, rows: Sequence[Row]) -> sdk.Floats:
         return self.linear.predict(self.design.matrix(rows))
@@ -108,7 +108,7 @@ class Scorer(BaseModel):
         return self.scale.scores(fused)
 
 
-class Stored(BaseModel):
+class StoredModel(BaseModel):
     program: str
     is_corrected: bool | None
     """None if the cohort had both kinds of rest flow, which stress flow does not depend on."""

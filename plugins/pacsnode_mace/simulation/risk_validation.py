@@ -6,12 +6,12 @@ import numpy as np
 
 from pacsnode import sdk
 from pacsnode.learning import classification, formatting, progress
-from pacsnode.learning.splits import Figures
+from pacsnode.learning.splits import SplitScores
 from pacsnode_mace.modelling.cohort import assemble
 from pacsnode_mace.modelling.comparison import compare
 from pacsnode_mace.modelling.settings import Training
 from pacsnode_mace.modelling.training import train
-from pacsnode_mace.risk.stored_model import Stored, position
+from pacsnode_mace.risk.stored_model import StoredModel, position
 from pacsnode_mace.simulation import simulated_cohort
 
 COHORTS = 10
@@ -31,13 +31,13 @@ def sections(seed: int, cohorts: int = COHORTS, splits: int = 100) -> Iterator[s
     yield _new_patients(drawn[seed], settings, seed)
 
 
-def _aucs(samples: list[sdk.Sample], settings: Training) -> tuple[Figures, Figures]:
+def _aucs(samples: list[sdk.Sample], settings: Training) -> tuple[SplitScores, SplitScores]:
     """Of the global model, and of the regional one."""
     results, chosen = compare(*assemble(samples, settings), settings), settings.chosen
     return results[chosen.baseline].discrimination, results[chosen].discrimination
 
 
-def _regional(aucs: dict[int, tuple[Figures, Figures]], splits: int) -> sdk.Section:
+def _regional(aucs: dict[int, tuple[SplitScores, SplitScores]], splits: int) -> sdk.Section:
     overall, regional = np.array([[each.mean for each in pair] for pair in aucs.values()]).T
     rows = [
         (str(seed), f"{one.mean:.2f}", f"{other.mean:.2f}", formatting.p_value((other - one).p))
@@ -60,7 +60,7 @@ def _regional(aucs: dict[int, tuple[Figures, Figures]], splits: int) -> sdk.Sect
     )
 
 
-def _chance(aucs: list[Figures]) -> sdk.Section:
+def _chance(aucs: list[SplitScores]) -> sdk.Section:
     means = np.array([each.mean for each in aucs])
 
     def misses(intervals: list[sdk.Floats]) -> int:
@@ -81,7 +81,7 @@ def _chance(aucs: list[Figures]) -> sdk.Section:
 
 
 def _new_patients(samples: list[sdk.Sample], settings: Training, seed: int) -> sdk.Section:
-    stored = Stored.model_validate(train(samples, settings).values)
+    stored = StoredModel.model_validate(train(samples, settings).values)
     scorer, rng = stored.scorers[0], np.random.default_rng([seed, 2])
     assert stored.features is not None
     patients = [simulated_cohort.patient(rng) for _ in range(_NEW_PATIENTS)]
