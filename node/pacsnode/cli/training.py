@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -60,6 +59,7 @@ def train(
     site = config if paths else config or options.DEFAULT_CONFIG
     node, profiles = options.load_profiles(site, name, [f"{k}={given.pop(k)}" for k in of_profile])
 
+    from pacsnode.offline import training
     from pacsnode.tables.clinical import read_clinical
 
     profile = profiles[name]
@@ -105,6 +105,7 @@ def _gather(
     shelf: Path,
     encoding: str | None,
 ) -> list["Member"]:
+    from pacsnode.child_process import scratch_folder
     from pacsnode.imaging.sources import find_files
     from pacsnode.imaging.vendors import VendorProfiles
     from pacsnode.offline import analysing, cohorts
@@ -114,7 +115,7 @@ def _gather(
     site = releases.site_of(node)
     with ExitStack() as stack:
         if paths:
-            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="pacsnode-")))
+            scratch = stack.enter_context(scratch_folder())
             files = find_files(paths, scratch)
             members = list(
                 cohorts.members_of_matrices(files, profile, clinical, outcomes, encoding)
