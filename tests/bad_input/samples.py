@@ -9,7 +9,7 @@ from pydicom.uid import generate_uid
 
 from pacsnode import MANUFACTURER, sdk
 from pacsnode.execution.cases import open_case
-from pacsnode.imaging.regions.seg import seal_of
+from pacsnode.imaging.regions.seals import Seal, Voxels
 from pacsnode.imaging.sources import File
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.imaging.writing import item
@@ -56,7 +56,8 @@ def _seg(images, kind):
         images, mask, kind, [segment], next(uids), 9, next(uids), 1, maker, "M", "1", "1"
     )
     if maker == MANUFACTURER:
-        seg.ContributingEquipmentSequence = [item(ContributionDescription=seal_of(seg))]
+        seal = Seal.of(segment, Voxels.of(lesion(), GRID))
+        seg.ContributingEquipmentSequence = [item(ContributionDescription=seal.text)]
         seg.SegmentSequence[0].SegmentLabel = "tumour"
     return seg
 

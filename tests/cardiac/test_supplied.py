@@ -122,7 +122,7 @@ def test_a_corrected_seg_replaces_the_draft_and_keeps_its_phase(tmp_path, monkey
     assert erased
     assert less_ml == pytest.approx(erased * 1.5 * 1.5 * 10 / 1000, rel=1e-3)
     assert {each.time for each in result.findings.segments} == {2}
-    assert not result.findings.automatic
+    assert list(result.findings.automatic) == ["cavity"]
 
 
 @pytest.mark.parametrize(("contraction", "failed"), [(0, []), (1, ["phase"])])

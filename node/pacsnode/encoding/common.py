@@ -151,17 +151,23 @@ def identity(
     }
 
 
-def finish(dataset: Dataset, report: Report, source: Dataset, note: str = "") -> None:
-    """Name the algorithm, and file the object under the source's patient and study."""
+def algorithm_equipment(report: Report, description: str | None = None) -> Dataset:
+    """Name the analysis as an item of ContributingEquipmentSequence."""
     algorithm = highdicom.ContributingEquipment(
         manufacturer=MANUFACTURER,
         purpose_of_reference=_PROCESSING_ALGORITHM,
         manufacturer_model_name=report.analysis,
         software_versions=report.version,
-        contribution_description=note or None,
+        contribution_description=description,
     )
     algorithm.DeviceUID = device_uid(report)  # IHE AI Results
-    dataset.ContributingEquipmentSequence = [algorithm]
+    return algorithm
+
+
+def finish(dataset: Dataset, report: Report, source: Dataset) -> None:
+    """Name the algorithm, and file the object under the source's patient and study."""
+    if dataset.Modality != "SEG":  # a SEG names it in the seal of each segment
+        dataset.ContributingEquipmentSequence = [algorithm_equipment(report)]
     dataset.SeriesDate = dataset.InstanceCreationDate
     dataset.SeriesTime = dataset.InstanceCreationTime
 

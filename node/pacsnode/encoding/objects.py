@@ -15,7 +15,6 @@ from pacsnode.encoding.pages.secondary_capture import draw_pages, encode_pages
 from pacsnode.encoding.report import Report
 from pacsnode.encoding.seg import encode_seg
 from pacsnode.encoding.sr import SegmentPlace, encode_sr
-from pacsnode.imaging.regions.seg import seal_of
 from pacsnode.sdk import drawing
 
 
@@ -86,7 +85,7 @@ def _write(report: Report, datasets: dict[str, list[Dataset]], folder: Path) -> 
             name = _file_name(kind, number)
             if not isinstance(dataset, FileDataset):  # one that was read is in the folder already
                 source = homes.get(dataset.StudyInstanceUID, report.stack()).instances[0].header()
-                common.finish(dataset, report, source, seal_of(dataset) if kind == "seg" else "")
+                common.finish(dataset, report, source)
                 dataset.save_as(folder / name, enforce_file_format=True)
             uids = dataset.SOPClassUID, dataset.SOPInstanceUID, dataset.SeriesInstanceUID
             written.append(Encoded(kind, name, *map(str, (*uids, dataset.StudyInstanceUID))))

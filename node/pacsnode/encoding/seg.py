@@ -11,6 +11,7 @@ from pydicom.sr.coding import Code
 
 from pacsnode.encoding import common, sources
 from pacsnode.encoding.report import RESEARCH_USE, Report
+from pacsnode.imaging.regions.seals import Seal, Voxels
 from pacsnode.imaging.stack import Stack
 from pacsnode.sdk import Segment
 
@@ -40,6 +41,10 @@ def encode_seg(report: Report, stack: Stack, segments: Sequence[Segment]) -> Dat
     )
     times = [segments[number - 1].time for number in numbers]
     sources.refer_to_sources(dataset, stack, [-1 if time is None else time for time in times])
+    dataset.ContributingEquipmentSequence = [
+        common.algorithm_equipment(report, Seal.of(item, Voxels.of(segment.mask, stack.grid)).text)
+        for item, segment in zip(dataset.SegmentSequence, segments, strict=True)
+    ]
     return dataset
 
 

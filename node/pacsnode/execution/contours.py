@@ -66,7 +66,7 @@ def _supplied(case: Case, job: Job, segments: dict[str, tuple[Segment, str]]) ->
                 ids.append(segments[drawing.label][1])
             else:
                 with suppress(Problem):  # the analysis has not used it on this grid
-                    mask, _ = drawing.rasterise(case.primary.grid)
+                    mask = drawing.rasterise(case.primary.grid).mask
                     ids += [_voxels_id(mask, case.primary.grid)] if mask.any() else []
             yield Contour(drawing.label, ids, case.is_automatic(drawing.origin))
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydicom import dcmread
 from pydicom.uid import RTStructureSetStorage
 
 from pacsnode import MANUFACTURER
@@ -50,9 +49,9 @@ def read_study(
     for instance in instances:
         try:
             if is_region_object(instance):
-                if _is_own_seg(instance):
-                    raise Refused("own_result", "It is a result of pacsnode.")
                 contents = _contents_of(instance)
+                if contents.is_untouched and instance.tags.text("Manufacturer") == MANUFACTURER:
+                    raise Refused("own_result", "It is a result of pacsnode.")
                 drawn += contents.drawings
                 left_out += _left_out(contents, instance.path)
             else:
@@ -105,12 +104,6 @@ def _contents_of_file(file: RegionFile) -> Contents:
 
 def is_region_object(instance: Instance) -> bool:
     return instance.sop_class in (RTStructureSetStorage, *seg.SOP_CLASSES)
-
-
-def _is_own_seg(instance: Instance) -> bool:
-    if instance.tags.text("Manufacturer") != MANUFACTURER:
-        return False
-    return seg.is_untouched(dcmread(instance.path, force=True))
 
 
 def _contents_of(instance: Instance) -> Contents:

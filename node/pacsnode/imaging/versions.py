@@ -9,7 +9,7 @@ import numpy as np
 from pydicom import Dataset, dcmread
 from pydicom.datadict import keyword_dict
 
-from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.instances import Instance, read_instance
 from pacsnode.imaging.regions import seg
 from pacsnode.imaging.tags import PRIVATE_NAMES
 
@@ -76,7 +76,11 @@ def is_corrected(copy: Instance, released: Path) -> bool:
     """Whether a person changed the segments of a result. A PACS may change anything else."""
     if copy.sop_class not in seg.SOP_CLASSES:
         return False
-    return seg.seal_of(dcmread(copy.path, force=True)) != seg.seal_of(dcmread(released))
+    original = read_instance(released)
+    try:
+        return not seg.same_segments(copy, original)
+    except Exception:  # noqa: BLE001 - what is too damaged to read is not as it was written
+        return True
 
 
 def _values(dataset: Dataset, ignored: set[str]) -> dict[int, object]:

@@ -107,6 +107,8 @@ def _latest(
             return False
         if (old in rejected) != (new in rejected):
             return old in rejected
+        if old.source.is_copy or new.source.is_copy:  # a copy of a result displaces only a copy
+            return old.source.is_copy and (later or not new.source.is_copy)
         return new.source.is_correction and (later or not old.source.is_correction)
 
     return [

@@ -78,7 +78,9 @@ class Source:
     predecessors: frozenset[str] = frozenset()
     """The SOP instances that it says it replaces."""
     is_correction: bool = False
-    """Whether it is a result of pacsnode that a person has edited."""
+    """Whether this region is a segment of a result of pacsnode that a person has edited."""
+    is_copy: bool = False
+    """Whether this region is a segment of a result of pacsnode, with its voxels as written."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +153,8 @@ class Contents:
     drawings: list[Region | Landmark] = field(default_factory=list)
     left_out: list[tuple[str, Reason]] = field(default_factory=list)
     """Each part that is left out, by its name, with the reason."""
+    is_untouched: bool = False
+    """Whether it is a SEG of pacsnode that has all its labels and voxels as they were written."""
 
 
 def _advice_on_coverage(mask: Mask, grid: Grid) -> str:
@@ -164,11 +168,16 @@ def _advice_on_coverage(mask: Mask, grid: Grid) -> str:
     return f"If the series is complete, check {advice}"
 
 
+def method_of(algorithm: str) -> Method:
+    """Translate an ROI Generation Algorithm or a Segment Algorithm Type."""
+    methods: dict[str, Method] = {method.upper(): method for method in get_args(Method)}
+    return methods.get(algorithm, "unknown")
+
+
 def origin_of(algorithm: str, person: object, instance: Instance) -> Origin:
-    """From an RT ROI Generation Algorithm or a Segment Algorithm Type, and a Person Name."""
-    methods: dict[str, Method] = {each.upper(): each for each in get_args(Method)}
+    """Make an origin from an algorithm type, a Person Name and the equipment of a file."""
     return Origin(
-        methods.get(algorithm, "unknown"),
+        method_of(algorithm),
         " ".join(str(person or "").split("=")[0].replace("^", " ").split()),
         instance.tags.text("ManufacturerModelName") or instance.tags.text("Manufacturer"),
     )

@@ -1,34 +1,37 @@
 """Regions from a DICOM Segmentation: binary, fractional or label map, overlapping or not."""
 
-import hashlib
+from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 
+from pacsnode import MANUFACTURER
 from pacsnode.imaging import limits
 from pacsnode.imaging.frames import Frame, frames_of
-from pacsnode.imaging.geometry import Grid
+from pacsnode.imaging.geometry import Grid, Mask
 from pacsnode.imaging.instances import Instance
 from pacsnode.imaging.parts import by_position, check_geometry, directions
-from pacsnode.imaging.regions import packing, raster
+from pacsnode.imaging.regions import packing, raster, seals
 from pacsnode.imaging.regions.raster import Raster
 from pacsnode.imaging.regions.region import (
     Contents,
+    Landmark,
+    Origin,
     Region,
     Source,
     check_unique,
+    method_of,
     origin_of,
     source_name,
 )
+from pacsnode.imaging.regions.seals import Seal, Voxels
 from pacsnode.problems import Reason, Refused
 
 SOP_CLASSES = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")
 
 _AGAIN = "Export it again."
 _ONE_VOLUME = "Export one segment for each view and phase."
-_SEAL = "Segments as written: sha256 "
 _EMPTY = Reason("no_contours", "It has no frames.")
 _SPACING_TOLERANCE = 0.1
 _OCCUPANCY_TOLERANCE = 0.1
@@ -44,71 +47,206 @@ class _File:
     """The values that a label map may hold. Other kinds of SEG have None."""
     full_occupancy: int | None
     """The value of a whole voxel, if values are the share of a voxel that a segment fills."""
+    series_uids: frozenset[str]
+    """The series that the file says it was drawn on."""
+
+
+@dataclass(frozen=True)
+class _Segment:
+    """An item of SegmentSequence, with the frames that hold its pixels."""
+
+    item: Dataset
+    file: _File
+    frames: list[Frame]
+    inside: tuple[int, int]
+    """The lowest and the highest pixel value that belong to the segment."""
+
+    @property
+    def label(self) -> str:
+        return str(self.item.get("SegmentLabel") or f"Segment {self.item.SegmentNumber}").strip()
+
+    def rasterise(self, target: Grid) -> Raster:
+        """Resample the segment onto a grid."""
+        planes = by_position(self.frames)
+        grid, is_drawn_on_target = _grid_of(planes), self.file.series_uids & target.series_uids
+        slab_mm = _slab_mm(self.label, self.frames[0], grid, target, bool(is_drawn_on_target))
+        mask = self._mask(planes, grid)
+        return raster.resample(mask, replace(grid, thickness_mm=slab_mm), slab_mm, target)
+
+    def seal(self) -> Seal:
+        """Describe the segment as it is now."""
+        try:
+            planes = by_position(self.frames)
+            grid = _grid_of(planes)
+            return Seal.of(self.item, Voxels.of(self._mask(planes, grid), grid))
+        except Refused:  # `rasterise` refuses it in the same way, if a run uses it
+            return Seal.of(self.item, None)
+
+    def _mask(self, planes: list[list[Frame]], grid: Grid) -> Mask:
+        file, (lowest, highest) = self.file, self.inside
+        mask, occupied = np.zeros(grid.shape, bool), np.zeros(len(planes))
+        wanted = [(z, frame.index) for z, plane in enumerate(planes) for frame in plane]
+        values = packing.frame_values(file.frames, file.layouts, [index for _, index in wanted])
+        for (z, _), plane in zip(wanted, values, strict=True):
+            marked = (plane >= lowest) & (plane <= highest)
+            if marked.any() and mask[z].any() and (marked != mask[z]).any():
+                raise Refused(
+                    "bad_region",
+                    "A segment has different frames at one position, "
+                    "as one over several phases does.",
+                    _ONE_VOLUME,
+                )
+            mask[z] |= marked
+            if file.labels:
+                _check_declared(set(np.unique(plane[plane != 0]).tolist()), file.labels)
+            if file.full_occupancy:
+                occupied[z] = max(occupied[z], plane.sum() / file.full_occupancy)
+        if occupied.any() and abs(mask.sum() / occupied.sum() - 1) > _OCCUPANCY_TOLERANCE:
+            raise Refused(
+                "bad_region",
+                f"Segment {self.label} fills {occupied.sum():,.1f} voxels in all, but "
+                f"{mask.sum():,} of them by half or more, so whole voxels would misstate it.",
+                "Export it as a binary segment.",
+            )
+        return mask
 
 
 def read_seg(instance: Instance) -> Contents:
-    dataset, frames = instance.header(), frames_of(instance)
+    """Read the segments of a SEG as regions. Only a sealed SEG has its pixels read at once."""
+    dataset = instance.header()
+    segments = _segments_of(instance, dataset)
+    left_out = [(f"segment {segment.label}", _EMPTY) for segment in segments if not segment.frames]
+    segments = [segment for segment in segments if segment.frames]
+    written, is_sealed = seals.read_seals(dataset), seals.is_sealed(dataset)
+    if seals.matches_file_seal(dataset, instance.path):
+        segments = _in_standard_layout(segments)
+        written = present = [segment.seal() for segment in segments]
+    elif written:
+        segments, present = _sealed(segments, written)
+    else:
+        present = [Seal.of(segment.item, None) for segment in segments]
+    source = _source_of(instance, dataset)
+    regions: list[Region | Landmark] = []
+    for segment, seal in zip(segments, present, strict=True):
+        original = seal.find_in(written)
+        if original:
+            origin = _sealed_origin(original, dataset)
+        else:
+            algorithm = _edited_type(seal, written) if is_sealed else seal.algorithm_type
+            origin = origin_of(algorithm, dataset.get("ContentCreatorName"), instance)
+        own_source = replace(
+            source,
+            instance_uids=_drawn_on(dataset, segment.frames) or source.instance_uids,
+            is_correction=is_sealed and not original,
+            is_copy=bool(original),
+        )
+        number, frame = int(segment.item.SegmentNumber), instance.tags.text("FrameOfReferenceUID")
+        regions.append(Region(segment.label, number, own_source, frame, origin, segment.rasterise))
+    return Contents(regions, left_out, bool(written) and seals.are_alike(present, written))
+
+
+def same_segments(copy: Instance, released: Instance) -> bool:
+    """Tell whether a SEG has the labels and voxels of a release. Neither needs a seal."""
+
+    def drawn(instance: Instance) -> list[_Segment]:
+        return [segment for segment in _segments_of(instance, instance.header()) if segment.frames]
+
+    written = [segment.seal() for segment in _in_standard_layout(drawn(released))]
+    return seals.are_alike(_sealed(drawn(copy), written)[1], written)
+
+
+def _segments_of(instance: Instance, dataset: Dataset) -> list[_Segment]:
+    frames = frames_of(instance)
     for frame in frames:
         check_geometry(frame)
-    numbers = [int(segment.SegmentNumber) for segment in dataset.SegmentSequence]
+    numbers = [int(item.SegmentNumber) for item in dataset.SegmentSequence]
     check_unique("segment", numbers)
     kind, padding = dataset.get("SegmentationType"), dataset.get("PixelPaddingValue")
     full = int(dataset.MaximumFractionalValue) if kind == "FRACTIONAL" else 1
     if not 0 < full < 256:
         raise Refused("bad_region", f"Its MaximumFractionalValue is {full}.", _AGAIN)
+    by_number = defaultdict(list)
     if kind != "LABELMAP":
-        _check_declared({frame.tags.count("ReferencedSegmentNumber") for frame in frames}, numbers)
-    layouts = packing.layouts_of(frames)
-    if len(layouts) > 1 and is_untouched(dcmread(instance.path, force=True)):
-        layouts = layouts[:1]  # pacsnode writes the standard layout
+        for frame in frames:
+            by_number[frame.tags.count("ReferencedSegmentNumber")].append(frame)
+        _check_declared(set(by_number), numbers)
     file = _File(
         frames,
-        layouts,
+        packing.layouts_of(frames),
         [0, padding or 0, *numbers] if kind == "LABELMAP" else None,
         full if full > 1 and dataset.get("SegmentationFractionalType") == "OCCUPANCY" else None,
+        _series_uids(dataset),
     )
-    series = dataset.get("ReferencedSeriesSequence", [])
-    source = Source(
+    items = dict(zip(numbers, dataset.SegmentSequence, strict=True))
+    if kind == "LABELMAP":
+        return [
+            _Segment(item, file, frames, (number, number))
+            for number, item in items.items()
+            if number != padding and not _is_background(item)
+        ]
+    at_least_half = (full + 1) // 2, 255
+    return [
+        _Segment(item, file, by_number[number], at_least_half) for number, item in items.items()
+    ]
+
+
+def _series_uids(dataset: Dataset) -> frozenset[str]:
+    references = dataset.get("ReferencedSeriesSequence", [])
+    return frozenset(str(series.SeriesInstanceUID) for series in references)
+
+
+def _source_of(instance: Instance, dataset: Dataset) -> Source:
+    return Source(
         instance.path,
         source_name("SEG", instance),
         instance,
-        frozenset(str(each.SeriesInstanceUID) for each in series),
+        _series_uids(dataset),
         frozenset(
             str(image.ReferencedSOPInstanceUID)
-            for each in series
-            for image in each.get("ReferencedInstanceSequence", [])
+            for series in dataset.get("ReferencedSeriesSequence", [])
+            for image in series.get("ReferencedInstanceSequence", [])
         ),
         created=f"{dataset.get('ContentDate', '')}{dataset.get('ContentTime', '')}",
-        is_correction=bool(_seals(dataset)),
     )
-    found = Contents()
-    for number, segment in zip(numbers, dataset.SegmentSequence, strict=True):
-        label = str(segment.get("SegmentLabel") or f"Segment {number}").strip()
-        if kind == "LABELMAP":
-            own, inside = frames, (number, number)
-            if number == padding or _is_background(segment):
-                continue
-        else:
-            own = [each for each in frames if each.tags.count("ReferencedSegmentNumber") == number]
-            inside = ((full + 1) // 2, 255)  # at least half
-        # An editor leaves the type of the draft that it started from.
-        algorithm = (
-            "SEMIAUTOMATIC" if source.is_correction else segment.get("SegmentAlgorithmType", "")
-        )
-        if not own:
-            found.left_out.append((f"segment {label}", _EMPTY))
-            continue
-        found.drawings.append(
-            Region(
-                label,
-                number,
-                replace(source, instance_uids=_drawn_on(dataset, own) or source.instance_uids),
-                instance.tags.text("FrameOfReferenceUID"),
-                origin_of(algorithm, dataset.get("ContentCreatorName"), instance),
-                partial(_rasterise, label, file, own, inside, source.series_uids),
-            )
-        )
-    return found
+
+
+def _in_standard_layout(segments: list[_Segment]) -> list[_Segment]:
+    """Read the frames as packed end to end, which is how pacsnode writes them."""
+    return [
+        replace(segment, file=replace(segment.file, layouts=segment.file.layouts[:1]))
+        for segment in segments
+    ]
+
+
+def _sealed(segments: list[_Segment], written: list[Seal]) -> tuple[list[_Segment], list[Seal]]:
+    """Describe the segments as they are now. Seals that all match also prove the layout."""
+    standard = _in_standard_layout(segments)
+    present = [segment.seal() for segment in standard]
+    is_in_doubt = any(len(segment.file.layouts) > 1 for segment in segments)
+    if is_in_doubt and not all(seal.find_in(written) for seal in present):
+        return segments, [segment.seal() for segment in segments]
+    return standard, present
+
+
+def _sealed_origin(seal: Seal, dataset: Dataset) -> Origin:
+    """Return the origin that the node wrote, whatever an editor has made of the header since."""
+    analyses = {
+        device.get("ManufacturerModelName") for device in dataset.ContributingEquipmentSequence
+    }
+    is_ours = not seal.algorithm_name or seal.algorithm_name in analyses
+    program = MANUFACTURER if is_ours else seal.algorithm_name
+    return Origin(method_of(seal.algorithm_type), program=program)
+
+
+def _edited_type(seal: Seal, written: list[Seal]) -> str:
+    """Return the algorithm type of a segment that matches no seal, in a result of pacsnode.
+
+    AUTOMATIC stands if another program claims the segment. It also stands if the file has no seals
+    for single segments, since nothing then shows that this one was changed.
+    """
+    names = {"", *(original.algorithm_name for original in written)}
+    is_edited = bool(written) and seal.algorithm_name in names
+    return "AUTOMATIC" if seal.algorithm_type == "AUTOMATIC" and not is_edited else "SEMIAUTOMATIC"
 
 
 def _check_declared(used: set[int], declared: list[int]) -> None:
@@ -133,44 +271,7 @@ def _drawn_on(dataset: Dataset, frames: list[Frame]) -> frozenset[str]:
 
 def _is_background(segment: Dataset) -> bool:
     types = segment.get("SegmentedPropertyTypeCodeSequence", [])
-    return any(each.get("CodeValue") == "125040" for each in types)
-
-
-def _rasterise(
-    label: str,
-    file: _File,
-    frames: list[Frame],
-    inside: tuple[int, int],
-    drawn_on: frozenset[str],
-    target: Grid,
-) -> Raster:
-    planes = by_position(frames)
-    grid = _grid_of(planes)
-    slab_mm = _slab_mm(label, frames[0], grid, target, bool(drawn_on & target.series_uids))
-    mask, occupied = np.zeros(grid.shape, bool), np.zeros(len(planes))
-    wanted = [(z, frame.index) for z, plane in enumerate(planes) for frame in plane]
-    values = packing.frame_values(file.frames, file.layouts, [index for _, index in wanted])
-    for (z, _), plane in zip(wanted, values, strict=True):
-        marked = (plane >= inside[0]) & (plane <= inside[1])
-        if marked.any() and mask[z].any() and (marked != mask[z]).any():
-            raise Refused(
-                "bad_region",
-                "A segment has different frames at one position, as one over several phases does.",
-                _ONE_VOLUME,
-            )
-        mask[z] |= marked
-        if file.labels:
-            _check_declared(set(np.unique(plane[plane != 0]).tolist()), file.labels)
-        if file.full_occupancy:
-            occupied[z] = max(occupied[z], plane.sum() / file.full_occupancy)
-    if occupied.any() and abs(mask.sum() / occupied.sum() - 1) > _OCCUPANCY_TOLERANCE:
-        raise Refused(
-            "bad_region",
-            f"Segment {label} fills {occupied.sum():,.1f} voxels in all, but {mask.sum():,} of "
-            "them by half or more, so whole voxels would misstate it.",
-            "Export it as a binary segment.",
-        )
-    return raster.resample(mask, replace(grid, thickness_mm=slab_mm), slab_mm, target)
+    return any(code.get("CodeValue") == "125040" for code in types)
 
 
 def _grid_of(planes: list[list[Frame]]) -> Grid:
@@ -233,42 +334,3 @@ def _slab_mm(label: str, frame: Frame, own: Grid, target: Grid, is_drawn_on_targ
             "Export it again on the slices of the images, with no slice skipped.",
         )
     return stated_mm[0]
-
-
-def seal_of(dataset: Dataset) -> str:
-    """A digest of a SEG's labels and voxels, which outlasts transcoding and coerced headers.
-
-    The node writes it into each SEG, to tell its untouched result from a corrected copy.
-    """
-    try:
-        return _SEAL + _digest(dataset)
-    except Exception:  # noqa: BLE001 - what is too damaged to read is not as it was written
-        return "unreadable"
-
-
-def _digest(dataset: Dataset) -> str:
-    digest = hashlib.sha256()
-    for segment in dataset.get("SegmentSequence", []):
-        digest.update(f"{segment.get('SegmentNumber')} {segment.get('SegmentLabel')}\n".encode())
-    plain = dataset.file_meta.TransferSyntaxUID.is_little_endian and dataset.BitsAllocated == 1
-    if plain and not dataset.file_meta.TransferSyntaxUID.is_encapsulated:
-        bits = bytes(dataset.PixelData)
-    else:
-        bits = np.packbits(dataset.pixel_array > 0, bitorder="little").tobytes()
-    digest.update(bits.rstrip(b"\0"))
-    return digest.hexdigest()
-
-
-def is_untouched(dataset: Dataset) -> bool:
-    """Whether a SEG is one that a pacsnode wrote, with its segments as they were."""
-    try:
-        seals = _seals(dataset)
-    except Exception:  # noqa: BLE001 - as above
-        return False
-    return bool(seals) and seal_of(dataset) in seals
-
-
-def _seals(dataset: Dataset) -> list[str]:
-    equipment = dataset.get("ContributingEquipmentSequence", [])
-    notes = (str(each.get("ContributionDescription", "")) for each in equipment)
-    return [note for note in notes if note.startswith(_SEAL)]

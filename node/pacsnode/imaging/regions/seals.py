@@ -1,0 +1,155 @@
+"""Seals, which record the voxels and the origin of each segment in a SEG that the node writes.
+
+An editor leaves the algorithm type of the draft that it started from, or sets its own on every
+segment. So only the voxels show whether a person has changed a segment. Each seal is the
+ContributionDescription of one item of ContributingEquipmentSequence. It is found by its voxels,
+not by the number or the label of its segment.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote, unquote
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+from pydicom import Dataset, dcmread
+
+from pacsnode.imaging.geometry import Grid, Mask, bounding_box
+
+_SEGMENT_PREFIX = "Segment as written: "
+_FILE_PREFIX = "Segments as written: sha256 "
+"""Versions 0.1.0 and 0.2.0 wrote one seal for the whole file."""
+_SKEW = np.array([1, np.e, np.pi**2])
+"""A direction that lies along no axis and no diagonal of any usual grid."""
+_TOLERANCE_PIXELS = 0.25
+
+_Point = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Voxels:
+    """The voxels of a segment, in a form that does not depend on how a file lays them out.
+
+    The position is not hashed, because editors round it in different ways.
+    """
+
+    pattern: str
+    """A hash of the occupied slices, cut to their bounding box and turned in a fixed way."""
+    corners_mm: tuple[_Point, _Point]
+    """The first and the last voxel of that box, in the patient."""
+    tolerance_mm: float
+
+    @classmethod
+    def of(cls, mask: Mask, grid: Grid) -> Self | None:
+        """Describe a mask on a grid, or return None if it is empty."""
+        slices = np.flatnonzero(mask.any(axis=(1, 2)))
+        if not slices.size:
+            return None
+        _, rows, columns = bounding_box(mask)
+        leanings = np.array([grid.normal, grid.down, grid.across]) @ _SKEW
+        through, down, across = np.where(leanings < 0, -1, 1)
+        slices = slices[::through]
+        box = mask[slices, rows, columns][:, ::down, ::across]
+        if abs(leanings[1]) < abs(leanings[2]):
+            box = box.swapaxes(1, 2)
+        gaps_mm = np.abs(np.diff(grid.offsets_mm[slices]))
+        # No usual ratio of two gaps lies near the point where this rounds up.
+        steps = (gaps_mm / gaps_mm.min(initial=np.inf) + 1 / np.e).astype(int).tolist()
+        digest = hashlib.sha256(f"{box.shape}{steps}".encode() + np.packbits(box).tobytes())
+        ends = [rows.start, rows.stop - 1][::down], [columns.start, columns.stop - 1][::across]
+        first, last = grid.to_patient(np.column_stack([slices[[0, -1]], *ends])).round(3).tolist()
+        tolerance_mm = round(_TOLERANCE_PIXELS * min(grid.pixel_mm), 4)
+        return cls(digest.hexdigest()[:32], (tuple(first), tuple(last)), tolerance_mm)
+
+    def same_as(self, other: "Voxels | None") -> bool:
+        """Tell whether two segments cover the same voxels in the patient."""
+        if other is None or other.pattern != self.pattern:
+            return False
+        return np.allclose(self.corners_mm, other.corners_mm, rtol=0, atol=self.tolerance_mm)
+
+
+@dataclass(frozen=True)
+class Seal:
+    """What a SEG says of one segment: its label, how it was made, and its voxels."""
+
+    label: str
+    algorithm_type: str
+    algorithm_name: str
+    voxels: Voxels | None
+    """None if the segment is empty or cannot be read."""
+
+    @classmethod
+    def of(cls, segment: Dataset, voxels: Voxels | None) -> Self:
+        """Describe an item of SegmentSequence."""
+        keywords = "SegmentLabel", "SegmentAlgorithmType", "SegmentAlgorithmName"
+        label, kind, name = (str(segment.get(keyword) or "").strip() for keyword in keywords)
+        return cls(label, kind, name, voxels)
+
+    @property
+    def text(self) -> str:
+        """The seal as a ContributionDescription: percent-encoded JSON, so that it is ASCII."""
+        return _SEGMENT_PREFIX + quote(_JSON.dump_json(self), safe=' {}[]:,"')
+
+    def find_in(self, seals: Sequence["Seal"]) -> "Seal | None":
+        """Find the seal with the same voxels. Of several, prefer this label, then automatic."""
+        return max(
+            (seal for seal in seals if seal.voxels and seal.voxels.same_as(self.voxels)),
+            key=lambda seal: (seal.label == self.label, seal.algorithm_type == "AUTOMATIC"),
+            default=None,
+        )
+
+
+_JSON = TypeAdapter(Seal)
+
+
+def is_sealed(dataset: Dataset) -> bool:
+    """Tell whether a SEG is a result of pacsnode, or was made from one."""
+    return any(note.startswith((_SEGMENT_PREFIX, _FILE_PREFIX)) for note in _notes(dataset))
+
+
+def read_seals(dataset: Dataset) -> list[Seal]:
+    """Return the seals of a SEG's segments, or none at all if one of them is damaged."""
+    notes = [note for note in _notes(dataset) if note.startswith(_SEGMENT_PREFIX)]
+    try:
+        return [_JSON.validate_json(unquote(note.removeprefix(_SEGMENT_PREFIX))) for note in notes]
+    except ValidationError:
+        return []
+
+
+def are_alike(first: Sequence[Seal], second: Sequence[Seal]) -> bool:
+    """Tell whether two sets of segments have the same labels and voxels, in any order."""
+    return len(first) == len(second) and all(
+        (found := seal.find_in(others)) and found.label == seal.label
+        for seals, others in [(first, second), (second, first)]
+        for seal in seals
+    )
+
+
+def matches_file_seal(header: Dataset, path: Path) -> bool:
+    """Tell whether a SEG has a seal of the whole file, and still has those labels and pixels."""
+    notes = [note for note in _notes(header) if note.startswith(_FILE_PREFIX)]
+    with suppress(Exception):  # what is too damaged to read is not as it was written
+        return bool(notes) and _FILE_PREFIX + _file_digest(dcmread(path, force=True)) in notes
+    return False
+
+
+def _file_digest(dataset: Dataset) -> str:
+    digest = hashlib.sha256()
+    for segment in dataset.get("SegmentSequence", []):
+        digest.update(f"{segment.get('SegmentNumber')} {segment.get('SegmentLabel')}\n".encode())
+    plain = dataset.file_meta.TransferSyntaxUID.is_little_endian and dataset.BitsAllocated == 1
+    if plain and not dataset.file_meta.TransferSyntaxUID.is_encapsulated:
+        bits = bytes(dataset.PixelData)
+    else:
+        bits = np.packbits(dataset.pixel_array > 0, bitorder="little").tobytes()
+    digest.update(bits.rstrip(b"\0"))
+    return digest.hexdigest()
+
+
+def _notes(dataset: Dataset) -> list[str]:
+    equipment = dataset.get("ContributingEquipmentSequence", [])
+    return [str(device.get("ContributionDescription", "")) for device in equipment]
