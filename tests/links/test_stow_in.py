@@ -93,6 +93,7 @@ def test_what_is_not_a_whole_request_is_no_success(site, door):
     assert post(door, body[:-200]).status_code == 400
     assert post(door, b"").status_code == post(door, b"--b--").status_code == 400
     assert post(door, b"x--").status_code == post(door, b"no boundary").status_code == 400
+    assert "not valid MIME" in post(door, body.replace(b"Content-Type:", b"no header")).text
     door.headers.pop("Authorization")
     assert post(door, body).status_code == 401
     assert stored(site) == set()

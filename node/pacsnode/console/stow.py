@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from email.message import Message
 from io import BytesIO
-from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from fastapi import HTTPException, Request
@@ -15,6 +14,7 @@ from pydicom import Dataset, dcmread
 from pacsnode.console.access import Node, Who, routes
 from pacsnode.console.uploads import AS_BODY, Upload
 from pacsnode.imaging.writing import item
+from pacsnode.network.dicomweb.multipart import MissingBoundary, read_parts
 from pacsnode.network.status import OUT_OF_RESOURCES
 from pacsnode.problems import Failed
 from pacsnode.store.ingest.intake import Intake
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 router = routes("sender", "/dicom-web", tags=["DICOMweb"])
 
 _CANNOT_UNDERSTAND, _OTHER_STUDY = 0xC000, 0xC409
+_CHUNK_BYTES = 2**18
 _DICOM = "application/dicom"
 _UIDS = "SOPClassUID", "SOPInstanceUID", "StudyInstanceUID"
 
@@ -57,19 +58,18 @@ def store_instances(request: Request, body: Upload, node: Node, who: Who) -> JSO
 
 
 def _parts(body: Path, boundary: str) -> Iterator[bytes]:
-    """One at a time, since a body may be larger than the memory."""
+    """Yield one instance at a time, since a body may be larger than the memory."""
     if not body.stat().st_size:
         return
-    with body.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as data:
-        mark = f"--{boundary}".encode()
-        if (start := data.find(mark)) < 0:
-            raise HTTPException(400, "The body lacks the boundary that Content-Type names.")
-        while data[start + len(mark) : start + len(mark) + 2] != b"--":
-            content, end = data.find(b"\r\n\r\n", start), data.find(b"\r\n" + mark, start + 1)
-            if not start < content < end:
-                raise HTTPException(400, "The multipart body is cut short.")
-            yield data[content + 4 : end]
-            start = end + 2
+    try:
+        with body.open("rb") as file:
+            yield from read_parts(iter(lambda: file.read(_CHUNK_BYTES), b""), boundary.encode())
+    except MissingBoundary:
+        raise HTTPException(400, "The body lacks the boundary that Content-Type names.") from None
+    except EOFError:
+        raise HTTPException(400, "The multipart body is cut short.") from None
+    except ValueError:
+        raise HTTPException(400, "The boundary or a part's header is not valid MIME.") from None
 
 
 def _uids(data: bytes) -> list[str]:

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
 from pydicom import Dataset
-from python_multipart.multipart import MultipartParser, parse_options_header
+from python_multipart.multipart import parse_options_header
 
 from pacsnode.config import Peer
 from pacsnode.network import http_client
+from pacsnode.network.dicomweb.multipart import read_parts
 from pacsnode.network.query import RETURN_KEYS, FoundStudy, Query, QueryResult, Receive, Transfer
 from pacsnode.problems import Failed
 
@@ -77,29 +78,13 @@ class DicomWebSource:
 
 
 def _parts(content_type: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Each part that a boundary has closed. A server may end its answer by merely hanging up."""
-    parts, is_over = [bytearray()], False
-
-    def end() -> None:
-        nonlocal is_over
-        is_over = True
-
+    """Yield each whole instance. A server may end its answer by merely hanging up."""
     with _understood():
-        parser = MultipartParser(
-            parse_options_header(content_type)[1][b"boundary"],
-            {
-                "on_part_data": lambda data, start, stop: parts[-1].extend(data[start:stop]),
-                "on_part_end": lambda: parts.append(bytearray()),
-                "on_end": end,
-            },
-        )
-    for chunk in chunks:
-        with _understood():
-            parser.write(chunk)
-        while len(parts) > 1:
-            yield bytes(parts.pop(0))
-    if not is_over:
-        raise Failed("broke_off", "The server broke off in the middle of the study.")
+        boundary = parse_options_header(content_type)[1][b"boundary"]
+        try:
+            yield from read_parts(chunks, boundary)
+        except EOFError:
+            raise Failed("broke_off", "The server broke off in the middle of the study.") from None
 
 
 @contextmanager
