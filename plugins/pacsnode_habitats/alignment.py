@@ -10,29 +10,32 @@ from pacsnode.imaging import registration
 from pacsnode_habitats.settings import MODALITIES, TITLES, Parameters
 
 _MARGIN_MM = 25
-_PET_LIMITS = registration.Limits(shift_mm=15, rotation_degrees=6)
+_PET_LIMITS = registration.MotionLimits(shift_mm=15, rotation_degrees=6)
 """On a PET/MR the two share a gantry. A larger move is a match on the liver or on a lesion."""
 
 
 @dataclass(frozen=True, eq=False)
 class AlignedHeart:
+    """The four modalities and the AHA segments, in one box of the LGE's grid."""
+
     box: sdk.Box
-    """Of the LGE's grid. The arrays cover this box."""
+    """The arrays cover this box of the LGE's grid."""
     images: sdk.Floats
     segments: aha.Numbers
-    """Of the whole myocardium; 0 outside it."""
+    """They cover the whole myocardium, and are 0 outside it."""
     measured: sdk.Mask
-    """Where all four modalities were."""
+    """All four modalities were measured in these voxels."""
     findings: sdk.Findings
     """What the report says of the contour and the registrations."""
 
 
 def align(case: sdk.Case, parameters: Parameters) -> AlignedHeart:
+    """Find the myocardium on the LGE, and register T1, T2 and PET to it."""
     lge = case.stacks["lge"]
     fixed = lge.read()
     segments, findings = _myocardium(case, fixed, parameters)
     wall = segments > 0
-    rows, columns = (round(_MARGIN_MM / each) for each in lge.grid.pixel_mm)
+    rows, columns = (round(_MARGIN_MM / size_mm) for size_mm in lge.grid.pixel_mm)
     box = sdk.bounding_box(wall, (0, rows, columns))
     grid = lge.grid.crop(box)
     images, measured = [], np.ones(grid.shape, bool)
@@ -64,11 +67,11 @@ def align(case: sdk.Case, parameters: Parameters) -> AlignedHeart:
 
 
 def _near(stack: sdk.Stack, grid: sdk.Grid, title: str) -> tuple[sdk.Volume, sdk.Grid]:
-    """The part of a stack round the heart, since PET covers the whole chest."""
+    """Read the part of a stack round the heart, since PET covers the whole chest."""
     corners = np.indices((2, 2, 2)).reshape(3, -1).T * np.subtract(grid.shape, 1)
     margin = round(_MARGIN_MM / min(stack.grid.spacing_mm))
     box = stack.grid.box_around(grid.to_patient(corners), margin)
-    if any(each.start >= each.stop for each in box):
+    if any(span.start >= span.stop for span in box):
         raise sdk.Refused("no_overlap", f"The {title} ({stack.name}) does not cover the heart.")
     return stack.read(box), stack.grid.crop(box)
 
@@ -88,7 +91,7 @@ def _registered(
 def _myocardium(
     case: sdk.Case, image: sdk.Volume, parameters: Parameters
 ) -> tuple[aha.Numbers, sdk.Findings]:
-    """AHA segments on the LGE: of a contour drawn there, or else of the cine's, carried over."""
+    """Give the AHA segments on the LGE, of a contour drawn there or carried over from the cine."""
     grid = case.stacks["lge"].grid
     if regions := _drawn_on_lge(case):
         ventricle = cardiac.as_supplied(case, regions, image, grid)
@@ -131,7 +134,7 @@ def _of_a_part(contour: sdk.Findings) -> sdk.Findings:
 
 
 def _drawn_on_lge(case: sdk.Case) -> dict[str, sdk.Region]:
-    regions = {each.label: each for each in case.regions.get("lge_contours", ())}
+    regions = {region.label: region for region in case.regions.get("lge_contours", ())}
     cine, wall = case.stacks.get("cine"), regions.get("myocardium")
     if wall is None and cine is None:
         raise sdk.Needs(

@@ -8,9 +8,9 @@ from scipy import ndimage
 from pacsnode import cardiac, sdk, testing
 from pacsnode.cardiac import aha, contouring, phantom
 from pacsnode.cardiac.network import SHIPPED, Network
-from pacsnode.imaging.geometry import from_image
 from pacsnode_myocardium.analysis import MYOCARDIUM
 from tests.cardiac.references import Study, cine_in, dice, ge_contours, sunnybrook_patient
+from tests.support.checkers import from_image
 from training import sunnybrook
 
 

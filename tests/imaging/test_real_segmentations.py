@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import SimpleITK
 
-from pacsnode.imaging.geometry import from_image
 from tests.imaging.reading import only, read_paths
+from tests.support.checkers import from_image
 
 
 @pytest.mark.parametrize(

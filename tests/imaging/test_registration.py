@@ -7,7 +7,7 @@ from scipy import ndimage
 from pacsnode import sdk
 from pacsnode.cardiac.phantom import CINE_SIGNAL, Heart, Tissue, signal
 from pacsnode.imaging.bias import bias_field
-from pacsnode.imaging.registration import Limits, Registration, register
+from pacsnode.imaging.registration import MotionLimits, Registration, register
 from tests.cardiac.references import ge_contours
 from tests.imaging.reading import read_paths
 
@@ -96,7 +96,7 @@ def test_keeps_the_scanners_geometry_when_in_doubt(kind):
         values = np.random.default_rng(0).normal(size=grid.shape).astype(np.float32)
     if kind == "elsewhere":
         grid = moved(grid, 400 * grid.normal)
-    found = aligned(values, grid, limits=Limits(shift_mm=5 if kind == "too far" else 25))
+    found = aligned(values, grid, limits=MotionLimits(shift_mm=5 if kind == "too far" else 25))
     assert found.doubt
     assert found.points_mm() == pytest.approx(grid.all_points_mm())
 

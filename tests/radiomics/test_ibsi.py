@@ -8,8 +8,8 @@ import SimpleITK
 from pydicom.sr.codedict import codes
 
 from pacsnode import sdk, testing
-from pacsnode.imaging.geometry import from_image
 from pacsnode_radiomics.analysis import RADIOMICS
+from tests.support.checkers import from_image
 
 FAMILIES = {
     "shape": "Morphology",

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import SimpleITK
 
+from pacsnode.imaging.geometry import Grid
 from tests.support.tools import VENV_BIN, dcmtk, run
 
 
@@ -64,3 +65,15 @@ def _voxels(image):
     array = SimpleITK.GetArrayFromImage(image)
     steps = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
     return image.GetOrigin() + np.argwhere(array)[:, ::-1] @ steps.T, array[array != 0]
+
+
+def from_image(image):
+    """A 3-D SimpleITK image as a grid and an array, with the slices put in ascending order."""
+    array = SimpleITK.GetArrayFromImage(image)
+    across, down, through = np.reshape(image.GetDirection(), (3, 3)).T
+    spacing = image.GetSpacing()
+    origins = image.GetOrigin() + np.outer(np.arange(len(array)) * spacing[2], through)
+    if np.cross(across, down) @ through < 0:
+        origins, array = origins[::-1], array[::-1]
+    rows, columns = array.shape[1:3]
+    return Grid(origins, across, down, spacing[1::-1], rows, columns, spacing[2]), array

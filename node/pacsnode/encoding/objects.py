@@ -11,8 +11,9 @@ from pydicom import Dataset, FileDataset, dcmread
 
 from pacsnode.encoding import common
 from pacsnode.encoding.maps import encode_map
-from pacsnode.encoding.pages.secondary_capture import draw_pages, encode_pages
+from pacsnode.encoding.pages.secondary_capture import draw_pages
 from pacsnode.encoding.report import Report
+from pacsnode.encoding.secondary_capture import encode_pages
 from pacsnode.encoding.seg import encode_seg
 from pacsnode.encoding.sr import SegmentPlace, encode_sr
 from pacsnode.sdk import drawing

@@ -12,7 +12,7 @@ from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.joining import Group, join
 from pacsnode.imaging.parts import Part, split
 from pacsnode.imaging.pixels import check_slopes, scale_of
-from pacsnode.imaging.roles import MAPS, Verdict, plane_of, role_of
+from pacsnode.imaging.roles import MAPS, RoleChoice, plane_of, role_of
 from pacsnode.imaging.stack import Role, Stack, Traits, series_name
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.problems import Needs, Problem, Reason, Refused
@@ -49,13 +49,13 @@ def assemble(
         try:
             stacks.append(_build(group))
         except Problem as problem:
-            skipped.append(_skip(group.parts, group.verdict.role, problem))
+            skipped.append(_skip(group.parts, group.choice.role, problem))
     return stacks, skipped
 
 
-def _judge(part: Part, overrides: Mapping[str, Role | None]) -> Verdict:
+def _judge(part: Part, overrides: Mapping[str, Role | None]) -> RoleChoice:
     if part.id in overrides:
-        return Verdict(overrides[part.id], "a person set the role", by_person=True)
+        return RoleChoice(overrides[part.id], "a person set the role", by_person=True)
     if part.naming.skip:
         raise Refused("not_an_input", f"It is {part.naming.skip}: {part.naming.source}.")
     return role_of(part)
@@ -84,7 +84,7 @@ def _files(parts: list[Part]) -> tuple[Path, ...]:
 def _build(group: Group) -> Stack:
     layout = lay_out(group)
     rows, grid, naming = layout.rows, layout.grid(), group.parts[0].naming
-    role, why = group.verdict.role, group.verdict.why
+    role, why = group.choice.role, group.choice.why
     if role and not role.has_time and len(rows) > 1:
         role, why = None, f"{len(rows)} images at each position, neither cine nor dynamic PET"
     scales = [[scale_of(frame) for frame in row] for row in rows]

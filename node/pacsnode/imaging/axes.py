@@ -64,11 +64,11 @@ def lay_out(group: Group) -> Layout:
     frames = [frame for part in group.parts for frame in part.frames]
     _check_size(frames)
     layout = Layout(by_position(frames) if len(group.parts) > 1 else group.parts[0].by_position)
-    role = group.verdict.role
+    role = group.choice.role
     if role is not Role.DYNAMIC_PET:
         _drop_repeats(layout, group)
     if frames[0].tags.text("Modality") == "PT":
-        _check_declared_counts(layout, group.verdict.by_person and role is Role.STATIC_PET)
+        _check_declared_counts(layout, group.choice.by_person and role is Role.STATIC_PET)
     if role is Role.CINE:
         _even_out_phases(layout)
     counts = sorted({len(column) for column in layout.columns})
@@ -98,7 +98,7 @@ def _check_size(frames: list[Frame]) -> None:
 
 def _drop_repeats(layout: Layout, group: Group) -> None:
     """Where a slice was acquired again, keep the later one."""
-    role, first = group.verdict.role, group.parts[0]
+    role, first = group.choice.role, group.parts[0]
     rank = {part.series_uid: index for index, part in enumerate(group.parts)}
     columns = []
     for column in layout.columns:

@@ -249,18 +249,6 @@ class Grid:
         return image
 
 
-def from_image(image: SimpleITK.Image) -> tuple[Grid, NDArray[Any]]:
-    """A 3-D SimpleITK image as a grid and an array, with the slices put in ascending order."""
-    array = SimpleITK.GetArrayFromImage(image)
-    across, down, through = np.reshape(image.GetDirection(), (3, 3)).T
-    spacing = image.GetSpacing()
-    origins = image.GetOrigin() + np.outer(np.arange(len(array)) * spacing[2], through)
-    if np.cross(across, down) @ through < 0:
-        origins, array = origins[::-1], array[::-1]
-    rows, columns = array.shape[1:3]
-    return Grid(origins, across, down, spacing[1::-1], rows, columns, spacing[2]), array
-
-
 def bounding_box(mask: Mask, margin: int | tuple[int, int, int] = 0) -> Box:
     """The smallest box around a mask that is not empty, widened by some voxels where it can be."""
     slices = np.flatnonzero(mask.any(axis=(1, 2)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from pacsnode.imaging.geometry import SAME_PLACE_MM, Floats
 from pacsnode.imaging.parts import Part, directions
-from pacsnode.imaging.roles import CARDIAC, MAPS, Verdict, is_gated
+from pacsnode.imaging.roles import CARDIAC, MAPS, RoleChoice, is_gated
 from pacsnode.imaging.stack import Role
 from pacsnode.imaging.times import seconds
 
@@ -30,35 +30,35 @@ class Group:
     """The parts of one stack, earliest first."""
 
     parts: list[Part]
-    verdict: Verdict
+    choice: RoleChoice
 
 
-def join(judged: list[tuple[Part, Verdict]]) -> list[Group]:
+def join(judged: list[tuple[Part, RoleChoice]]) -> list[Group]:
     groups: list[Group] = []
-    for part, verdict in judged:
-        home = next((group for group in reversed(groups) if _belongs(part, verdict, group)), None)
+    for part, choice in judged:
+        home = next((group for group in reversed(groups) if _belongs(part, choice, group)), None)
         if home:
             home.parts.append(part)
         else:
-            groups.append(Group([part], verdict))
+            groups.append(Group([part], choice))
     return [each for group in groups for each in _settle(group)]
 
 
-def _belongs(part: Part, verdict: Verdict, group: Group) -> bool:
+def _belongs(part: Part, choice: RoleChoice, group: Group) -> bool:
     last = group.parts[-1]
-    if verdict.role != group.verdict.role or verdict.role is None:
+    if choice.role != group.choice.role or choice.role is None:
         return False
     if not part.is_parallel_to(last) or _stem(part) != _stem(last):
         return False
     if (part.naming.variant, part.naming.condition) != (last.naming.variant, last.naming.condition):
         return False
-    if verdict.role.modality == "PT":
-        kept_static = verdict.role is Role.STATIC_PET and (
-            verdict.by_person or group.verdict.by_person
+    if choice.role.modality == "PT":
+        kept_static = choice.role is Role.STATIC_PET and (
+            choice.by_person or group.choice.by_person
         )
         return not kept_static and _is_next_frame(part, last)
-    by_slice = verdict.role is Role.T2_WEIGHTED and (is_gated(part.tags) or _single(part, last))
-    return (verdict.role in CARDIAC + MAPS or by_slice) and _is_more_slices(part, group)
+    by_slice = choice.role is Role.T2_WEIGHTED and (is_gated(part.tags) or _single(part, last))
+    return (choice.role in CARDIAC + MAPS or by_slice) and _is_more_slices(part, group)
 
 
 def _stem(part: Part) -> str:
@@ -103,7 +103,7 @@ def _is_more_slices(part: Part, group: Group) -> bool:
     thickness_mm = part.tags.number("SliceThickness") or np.inf
     if len(new) > 1 and not _extends(new[:, 2], old[:, 2], repeated, thickness_mm):
         return False
-    if group.verdict.role is Role.CINE:
+    if group.choice.role is Role.CINE:
         return True
     last = group.parts[-1]
     if part.started is None or last.started is None:
@@ -119,9 +119,9 @@ def _extends(new_mm: Floats, old_mm: Floats, repeated: int, thickness_mm: float)
 
 
 def _settle(group: Group) -> list[Group]:
-    if group.verdict.role is not Role.STATIC_PET or len(group.parts) == 1:
+    if group.choice.role is not Role.STATIC_PET or len(group.parts) == 1:
         return [group]
     if len(group.parts) == 2 and "DYNAMIC" not in group.parts[0].tags.words("SeriesType"):
-        return [Group([part], group.verdict) for part in group.parts]  # a scan and its repeat
+        return [Group([part], group.choice) for part in group.parts]  # a scan and its repeat
     why = f"{len(group.parts)} PET series of one injection follow each other in time"
-    return [Group(group.parts, Verdict(Role.DYNAMIC_PET, why))]
+    return [Group(group.parts, RoleChoice(Role.DYNAMIC_PET, why))]

@@ -1,5 +1,6 @@
 """Stored pixel values, and the linear scale that turns them into physical ones."""
 
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,6 @@ from pydicom import dcmread
 from pydicom.encaps import get_frame
 from pydicom.pixels.utils import iter_pixels
 
-from pacsnode.imaging.codestreams import declared_size
 from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.instances import Instance
 from pacsnode.imaging.padding import padding_in
@@ -27,6 +27,8 @@ _UCUM = {
 }
 _LARGEST_SCALE = 1e20
 """Far above any scanner's, and still within float32 once it is applied."""
+
+_JPEG_FRAME_MARKERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
 
 
 @dataclass(frozen=True)
@@ -116,9 +118,10 @@ def stored_values(instance: Instance, indices: Sequence[int]) -> Iterator[NDArra
 
 
 def _check_codestream(instance: Instance, offset: int, index: int) -> None:
+    """Check a compressed frame's own size first, because GDCM aborts the process if it is wrong."""
     with instance.path.open("rb") as file:
         file.seek(offset)
-        size = declared_size(get_frame(file, index, number_of_frames=instance.frame_count))
+        size = _declared_size(get_frame(file, index, number_of_frames=instance.frame_count))
     tags = instance.tags
     expected = tags.count("Rows"), tags.count("Columns"), 1
     if size and (size[:3] != expected or size[3] > tags.count("BitsAllocated")):
@@ -147,3 +150,20 @@ def _plain(
             if unused > 0:  # PS3.5 8.1.1: the bits above BitsStored may hold anything
                 values = (values << unused) >> unused
             yield values.reshape(shape)
+
+
+def _declared_size(stream: bytes) -> tuple[int, int, int, int] | None:
+    """Rows, columns, samples and bits of a JPEG, JPEG-LS or JPEG 2000 frame; None for others."""
+    if stream.startswith(b"\xff\xd8"):  # ITU-T T.81 B.2.2, T.87 C.2.2
+        at = 2
+        while at + 10 <= len(stream) and stream[at] == 0xFF:
+            marker, length, bits, rows, columns, samples = struct.unpack_from(
+                ">xBHBHHB", stream, at
+            )
+            if marker in _JPEG_FRAME_MARKERS:
+                return rows, columns, samples, bits
+            at += 1 if marker == 0xFF else 2 + length
+    elif (at := stream.find(b"\xff\x4f\xff\x51", 0, 1024)) >= 0:  # T.800 A.5.1
+        right, bottom, left, top, samples, depth = struct.unpack_from(">8x4I16xHB", stream, at)
+        return bottom - top, right - left, samples, (depth & 0x7F) + 1
+    return None

@@ -28,13 +28,13 @@ _USUAL_LONG_AXIS = np.array([0.60, -0.64, -0.48])  # to the apex: left, anterior
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RoleChoice:
     role: Role | None
     why: str
     by_person: bool = False
 
 
-def role_of(part: Part) -> Verdict:
+def role_of(part: Part) -> RoleChoice:
     """The role that a part has on its own. Joining PET series can still make them dynamic."""
     match part.tags.text("Modality"):
         case "PT":
@@ -44,7 +44,7 @@ def role_of(part: Part) -> Verdict:
         case "MR":
             return _mr(part)
         case modality:
-            return Verdict(None, f"modality {modality} is not PET, CT or MR")
+            return RoleChoice(None, f"modality {modality} is not PET, CT or MR")
 
 
 def _depth(part: Part) -> int:
@@ -52,64 +52,68 @@ def _depth(part: Part) -> int:
     return int(np.median([len(frames) for frames in part.by_position]))
 
 
-def _pet(part: Part) -> Verdict:
+def _pet(part: Part) -> RoleChoice:
     series_type = part.tags.words("SeriesType") + part.tags.words("ImageType")
     if "GATED" in series_type:
-        return Verdict(None, "gated PET")
+        return RoleChoice(None, "gated PET")
     if "REPROJECTION" in series_type:
-        return Verdict(None, "projections of PET, not slices")
+        return RoleChoice(None, "projections of PET, not slices")
     most = max(len({frame.acquired for frame in frames}) for frames in part.by_position)
     if most > 1 and _depth(part) > 1:
-        return Verdict(Role.DYNAMIC_PET, "PET with several acquisition times at each position")
+        return RoleChoice(Role.DYNAMIC_PET, "PET with several acquisition times at each position")
     if "DYNAMIC" in series_type and (_depth(part) > 1 or part.tags.count("NumberOfTimeSlices") > 1):
-        return Verdict(Role.DYNAMIC_PET, "PET of series type DYNAMIC")
-    return Verdict(Role.STATIC_PET, "PET with one time frame")
+        return RoleChoice(Role.DYNAMIC_PET, "PET of series type DYNAMIC")
+    return RoleChoice(Role.STATIC_PET, "PET with one time frame")
 
 
-def _ct(part: Part) -> Verdict:
+def _ct(part: Part) -> RoleChoice:
     if scale_of(part.frames[0]).unit != HOUNSFIELD:
-        return Verdict(None, "CT whose values are not Hounsfield units")
-    return Verdict(Role.CT, "CT in Hounsfield units")
+        return RoleChoice(None, "CT whose values are not Hounsfield units")
+    return RoleChoice(Role.CT, "CT in Hounsfield units")
 
 
-def _mr(part: Part) -> Verdict:
+def _mr(part: Part) -> RoleChoice:
     named = part.naming
     if named.role is Role.MR:  # flow, tagging and the like, which can look like a cine
-        return Verdict(Role.MR, named.source)
-    verdict = _by_physics(part)
-    if verdict is None and named.role:
+        return RoleChoice(Role.MR, named.source)
+    choice = _by_physics(part)
+    if choice is None and named.role:
         if objection := _objection(part, named.role):
-            return Verdict(Role.MR, f"{named.source}, but {objection}")
-        verdict = Verdict(named.role, named.source)
-    if verdict is None:
-        return Verdict(Role.MR, "MR that neither its attributes nor its name mark further")
-    if verdict.role is Role.T1_MAP:
+            return RoleChoice(Role.MR, f"{named.source}, but {objection}")
+        choice = RoleChoice(named.role, named.source)
+    if choice is None:
+        return RoleChoice(Role.MR, "MR that neither its attributes nor its name mark further")
+    if choice.role is Role.T1_MAP:
         if _after_contrast(part):
-            return Verdict(Role.T1_MAP_POST, f"{verdict.why}; a contrast agent is recorded")
+            return RoleChoice(Role.T1_MAP_POST, f"{choice.why}; a contrast agent is recorded")
         if named.after_contrast:
-            return Verdict(Role.T1_MAP_POST, f"{verdict.why}; it is named as after contrast")
-    return verdict
+            return RoleChoice(Role.T1_MAP_POST, f"{choice.why}; it is named as after contrast")
+    return choice
 
 
-def _by_physics(part: Part) -> Verdict | None:
+def _by_physics(part: Part) -> RoleChoice | None:
     tags = part.tags
     for kind, role in (("T1", Role.T1_MAP), ("T2", Role.T2_MAP)):
         if any(re.fullmatch(f"{kind}[ _]?MAP", word) for word in tags.words("ImageType")):
-            return None if _objection(part, role) else Verdict(role, f"ImageType says {kind} MAP")
+            return (
+                None if _objection(part, role) else RoleChoice(role, f"ImageType says {kind} MAP")
+            )
     if _objection(part, Role.CINE) is None:
-        return Verdict(Role.CINE, f"{_depth(part)} trigger times through one heartbeat")
+        return RoleChoice(Role.CINE, f"{_depth(part)} trigger times through one heartbeat")
     if part.naming.role in MAPS:  # a map inherits the timing of its source images
         return None
     inversion_ms = tags.number("InversionTime") or 0
     nulls_muscle = 150 <= inversion_ms <= 600 and not _is_spin_echo(tags) and is_gated(tags)
     if nulls_muscle and _after_contrast(part) and not _objection(part, Role.LGE):
-        return Verdict(
+        return RoleChoice(
             Role.LGE, f"gated inversion recovery (TI {inversion_ms:g} ms) after contrast"
         )
     echo_ms, repetition_ms = tags.number("EchoTime") or 0, tags.number("RepetitionTime") or 0
     long_echo = _is_spin_echo(tags) and echo_ms >= 45 and repetition_ms >= 700
     if long_echo and inversion_ms < 1000 and not _is_echo_planar(tags):
-        return Verdict(Role.T2_WEIGHTED, f"spin echo, TE {echo_ms:g} ms, TR {repetition_ms:g} ms")
+        return RoleChoice(
+            Role.T2_WEIGHTED, f"spin echo, TE {echo_ms:g} ms, TR {repetition_ms:g} ms"
+        )
     return None
 
 

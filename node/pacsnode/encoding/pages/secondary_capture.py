@@ -1,16 +1,13 @@
-"""Report pages as RGB Secondary Capture, since many PACS show neither SEG nor SR."""
+"""The order of the report pages, and the banner, title and footer around each."""
 
 from functools import partial
 
-import highdicom
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
-from pydicom import Dataset
 
 from pacsnode import __version__
-from pacsnode.encoding import common, sources
 from pacsnode.encoding.pages.overlays import SegmentView
 from pacsnode.encoding.pages.summary import summary_pages
 from pacsnode.encoding.pages.text_flow import wrap
@@ -51,23 +48,3 @@ def _frame(report: Report, page: Page, number: str, figure: Figure) -> None:
     versions = f"pacsnode {__version__} · {report.analysis} {report.version}"
     write(_MARGIN, 1062, f"{versions} · profile {report.profile}", 15, color=drawing.MUTED)
     write(_WIDTH - _MARGIN, 1062, number, 15, ha="right", color=drawing.MUTED)
-
-
-def encode_pages(report: Report, sheets: list[NDArray[np.uint8]]) -> list[Dataset]:
-    identity, datasets = common.identity(report, "report"), list[Dataset]()
-    for number, sheet in enumerate(sheets, start=1):
-        identity.update(sop_instance_uid=common.new_uid(), instance_number=number)
-        dataset: Dataset = highdicom.sc.SCImage(
-            pixel_array=sheet,
-            photometric_interpretation="RGB",
-            bits_allocated=8,
-            coordinate_system="PATIENT",
-            study_instance_uid=report.stack().tags.text("StudyInstanceUID"),
-            patient_orientation=("L", "F"),
-            **identity,
-        )
-        dataset["PatientOrientation"].clear()  # a page has none; viewers would draw letters on it
-        dataset.BurnedInAnnotation = "NO"  # no page names the patient or the date
-        sources.describe_body_part(dataset, report.stack())
-        datasets.append(dataset)
-    return datasets

@@ -7,8 +7,7 @@ import numpy as np
 
 from pacsnode.imaging.geometry import Floats
 from pacsnode.imaging.pet import nuclides
-from pacsnode.imaging.pet.injection import DATE_TIME, TIME
-from pacsnode.imaging.pet.timing import Moment, half_life_s
+from pacsnode.imaging.pet.timing import DATE_TIME, TIME, Moment, half_life_s
 from pacsnode.imaging.stack import Stack
 from pacsnode.imaging.tags import Tags
 from pacsnode.imaging.times import age_years, seconds, zone_of

@@ -5,9 +5,17 @@ from dataclasses import dataclass, field, replace
 
 from pacsnode.imaging.pet import decay, nuclides, plausibility
 from pacsnode.imaging.pet.activity import SUV_TYPES, check_agreement, scaled
-from pacsnode.imaging.pet.injection import DATE_TIME, TIME, injection
 from pacsnode.imaging.pet.plausibility import WEIGHT_KG
-from pacsnode.imaging.pet.timing import CORRECT_IT, TOLERANCE, Moment, Timing, half_life_s
+from pacsnode.imaging.pet.timing import (
+    CORRECT_IT,
+    DATE_TIME,
+    TIME,
+    TOLERANCE,
+    Moment,
+    Timing,
+    half_life_s,
+    injection,
+)
 from pacsnode.imaging.stack import Conversion, Stack
 from pacsnode.imaging.tags import Tags
 from pacsnode.problems import Needs, Problem, Reason, Refused

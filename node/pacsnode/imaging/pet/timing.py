@@ -1,4 +1,4 @@
-"""What the timing attributes of one PET series say about its decay reference.
+"""The times of a PET series: its injection, its acquisition and its decay reference.
 
 FrameReferenceTime and DecayFactor each give the time from the reference to an image (PS3.3
 C.8.9.1.1.5). With AcquisitionTime, each therefore gives an estimate of the reference.
@@ -7,15 +7,16 @@ C.8.9.1.1.5). With AcquisitionTime, each therefore gives an estimate of the refe
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from functools import cached_property
 
 import numpy as np
 
 from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.geometry import Floats
+from pacsnode.imaging.stack import Stack
 from pacsnode.imaging.tags import Tags
-from pacsnode.imaging.times import date_time, series_time
+from pacsnode.imaging.times import date_time, seconds, series_time, time_of_day
 from pacsnode.problems import Refused
 
 CORRECT_IT = "Correct the study and send it again."
@@ -26,6 +27,13 @@ LONGEST_SCAN_S = 4 * 3600
 _CLOCK_SLACK_S = 1.5  # many scanners write times in whole seconds
 _START, _MEAN = 0, 1
 """Rows of `Timing._within_s`."""
+
+DATE_TIME = "RadiopharmaceuticalStartDateTime"
+TIME = "RadiopharmaceuticalStartTime"
+
+_LONGEST_UPTAKE_HALF_LIVES = 6
+_SAME_DAY_HALF_LIFE_S = 4 * 3600
+"""With a shorter half-life nothing is left a day later, so a time of day is enough."""
 
 
 @dataclass(frozen=True)
@@ -207,3 +215,61 @@ class Timing:
         corrected_s = (np.log2(factors) * half_life_s(self.tags)).clip(-1e9, 1e9)
         references_s = self.starts_s + self._within_s - corrected_s
         return Estimate(self, "AcquisitionTime, DecayFactor", references_s, _MEAN)
+
+
+def injection(stack: Stack, scan_start: datetime) -> Moment:
+    """Find when the tracer was given. All stated times that fit the scan have to agree."""
+    tags = stack.tags
+    half_life = half_life_s(tags)
+    earliest = scan_start - timedelta(seconds=min(_LONGEST_UPTAKE_HALF_LIVES * half_life, 3e7))
+    # A dynamic scan, or a sum of its frames, starts before the injection does.
+    scanned_s = seconds(tags, "ActualFrameDuration")
+    if stack.timeline:
+        scanned_s = stack.timeline.starts_s[-1]
+    latest = scan_start + timedelta(seconds=min(scanned_s, 600))
+
+    stated, clock = date_time(tags, DATE_TIME), time_of_day(tags.text(TIME))
+    if stated is None and clock is None:
+        raise Refused("no_injection_time", f"{TIME} is empty.", CORRECT_IT)
+    if stated and clock is not None and stated.time() == time.min:  # a date, filled up with zeros
+        stated = datetime.combine(stated, clock)
+    is_long_lived = half_life > _SAME_DAY_HALF_LIFE_S
+    candidates = []
+    if stated and earliest <= stated <= latest:
+        candidates.append(Moment(stated, DATE_TIME))
+    elif is_long_lived:
+        raise Refused(
+            "no_injection_time",
+            f"With a half-life of {half_life / 3600:.0f} h the day of the injection matters, and "
+            f"{DATE_TIME} gives none that fits the scan.",
+            CORRECT_IT,
+        )
+    middle = stated if stated and is_long_lived else earliest + (latest - earliest) / 2
+    if clock is not None:
+        candidates.append(Moment(_nearest(clock, middle), TIME))
+    if stated:
+        candidates.append(Moment(_nearest(stated.time(), middle), f"{DATE_TIME}, without its date"))
+
+    fitting = [moment for moment in candidates if earliest <= moment.time <= latest]
+    if not fitting:
+        raise Refused(
+            "implausible_injection_time",
+            f"An injection at {candidates[0].time:%H:%M:%S} does not fit a scan at "
+            f"{scan_start:%H:%M:%S}.",
+            CORRECT_IT,
+        )
+    for other in fitting[1:]:
+        if abs((other.time - fitting[0].time).total_seconds()) > tolerance_s(tags):
+            raise Refused(
+                "conflicting_injection_times",
+                f"The header has two injection times that differ by more than {TOLERANCE:.0%} of "
+                f"SUV: {tags.text(TIME)} in {TIME} and {tags.text(DATE_TIME)} in {DATE_TIME}.",
+                CORRECT_IT,
+            )
+    return fitting[0]
+
+
+def _nearest(clock: time, moment: datetime) -> datetime:
+    """Put a time of day on the day that brings it closest to a moment."""
+    days = (datetime.combine(moment + timedelta(days), clock) for days in (0, -1, 1))
+    return min(days, key=lambda candidate: abs(candidate - moment))

@@ -20,7 +20,7 @@ _CROSSING = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Contour:
+class PlanarContour:
     points_mm: Floats
     images: frozenset[tuple[str, str]]
     """The SOP instance and frame number of each image that it was drawn on."""
@@ -28,10 +28,12 @@ class Contour:
     """Whether the file says that the overlap with another contour is outside the region."""
 
 
-Plane = list[Contour]
+Plane = list[PlanarContour]
 
 
-def rasterise(label: str, contours: list[Contour], drawn_elsewhere: bool, grid: Grid) -> Raster:
+def rasterise(
+    label: str, contours: list[PlanarContour], drawn_elsewhere: bool, grid: Grid
+) -> Raster:
     """Return the mask of a region's contours, and the share of them that the grid covers."""
     # A contour that was exported twice, from whichever first point, would cancel itself.
     unique = {np.unique(contour.points_mm, axis=0).tobytes(): contour for contour in contours}
@@ -56,7 +58,7 @@ def rasterise(label: str, contours: list[Contour], drawn_elsewhere: bool, grid: 
     return raster.resample(filled, own, own.thickness_mm, grid)
 
 
-def _planes(contours: list[Contour], normal: Floats) -> tuple[Floats, list[Plane]]:
+def _planes(contours: list[PlanarContour], normal: Floats) -> tuple[Floats, list[Plane]]:
     """Group contours by their height along a normal, in ascending order."""
     heights_mm: list[float] = []
     planes: list[Plane] = []
@@ -70,7 +72,7 @@ def _planes(contours: list[Contour], normal: Floats) -> tuple[Floats, list[Plane
 
 
 def _are_slices_of(
-    contours: list[Contour], slices: Floats, grid: Grid, drawn_elsewhere: bool
+    contours: list[PlanarContour], slices: Floats, grid: Grid, drawn_elsewhere: bool
 ) -> bool:
     """Tell whether each plane of contours, at these fractional slices, stands for one slice."""
     for contour in contours:
@@ -129,7 +131,7 @@ def _check_no_crossing(
             )
 
 
-def _coverage(contours: list[Contour], grid: Grid) -> float:
+def _coverage(contours: list[PlanarContour], grid: Grid) -> float:
     """Return the share of the outline that was imaged. One missing slice of hundreds counts."""
     # An outline that follows the edge of the image is within it.
     polygons = [contour.points_mm for contour in contours]
@@ -151,7 +153,7 @@ def _slab_mm(label: str, heights_mm: Floats) -> float:
     return float(np.quantile(gaps_mm[gaps_mm <= _THICKEST_SLAB_MM], 0.5, method="lower"))
 
 
-def _own_grid(label: str, contours: list[Contour], target: Grid) -> tuple[Grid, list[Plane]]:
+def _own_grid(label: str, contours: list[PlanarContour], target: Grid) -> tuple[Grid, list[Plane]]:
     """Return a fine grid in the planes of oblique contours, and the contours of each slice."""
     polygons = [contour.points_mm for contour in contours]
     spread = np.concatenate([polygon - polygon.mean(axis=0) for polygon in polygons])

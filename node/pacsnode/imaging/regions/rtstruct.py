@@ -173,6 +173,6 @@ def _rasterise(label: str, items: list[Dataset], drawn_on: frozenset[str], grid:
                 "Close or delete that contour, and export the region as CLOSED_PLANAR contours.",
             )
         is_xor = kind == "CLOSEDPLANAR_XOR"
-        outlines.append(contours.Contour(_points(label, item), _images_of(item), is_xor))
+        outlines.append(contours.PlanarContour(_points(label, item), _images_of(item), is_xor))
     elsewhere = bool(drawn_on and grid.series_uids and drawn_on.isdisjoint(grid.series_uids))
     return contours.rasterise(label, outlines, elsewhere, grid)

@@ -1,0 +1,29 @@
+"""Report pages as RGB Secondary Capture, since many PACS show neither SEG nor SR."""
+
+import highdicom
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from pacsnode.encoding import common, sources
+from pacsnode.encoding.report import Report
+
+
+def encode_pages(report: Report, sheets: list[NDArray[np.uint8]]) -> list[Dataset]:
+    identity, datasets = common.identity(report, "report"), list[Dataset]()
+    for number, sheet in enumerate(sheets, start=1):
+        identity.update(sop_instance_uid=common.new_uid(), instance_number=number)
+        dataset: Dataset = highdicom.sc.SCImage(
+            pixel_array=sheet,
+            photometric_interpretation="RGB",
+            bits_allocated=8,
+            coordinate_system="PATIENT",
+            study_instance_uid=report.stack().tags.text("StudyInstanceUID"),
+            patient_orientation=("L", "F"),
+            **identity,
+        )
+        dataset["PatientOrientation"].clear()  # a page has none; viewers would draw letters on it
+        dataset.BurnedInAnnotation = "NO"  # no page names the patient or the date
+        sources.describe_body_part(dataset, report.stack())
+        datasets.append(dataset)
+    return datasets
