@@ -9,8 +9,8 @@ from pydicom.uid import generate_uid
 
 from pacsnode import MANUFACTURER, sdk
 from pacsnode.execution.cases import open_case
+from pacsnode.imaging.input_files import File
 from pacsnode.imaging.regions.seals import Seal, Voxels
-from pacsnode.imaging.sources import File
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.imaging.writing import item
 from pacsnode.matching.overview import overview

@@ -9,7 +9,7 @@ from PIL import Image
 from pacsnode import cardiac, sdk
 from pacsnode.cardiac import contouring
 from pacsnode.cardiac.phantom import Heart, Tissue, write_cine
-from pacsnode.imaging.sources import find_files
+from pacsnode.imaging.input_files import find_files
 from pacsnode.imaging.study import read_study
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.offline import analysing

@@ -9,7 +9,7 @@ from PIL import Image
 
 from pacsnode import sdk
 from pacsnode.encoding import SopReference
-from pacsnode.encoding.pages.secondary_capture import draw_pages
+from pacsnode.encoding.pages.layout import draw_pages
 from pacsnode.imaging.pet.suv import in_suv
 from pacsnode.sdk import drawing
 from tests.encoding.releases import GRID, ct_stack, objects, release, report_of, speckle, stack_of

@@ -9,9 +9,9 @@ import SimpleITK
 from pydicom import uid
 
 from pacsnode.imaging import limits
+from pacsnode.imaging.input_files import find_files
 from pacsnode.imaging.instances import read_instance
 from pacsnode.imaging.regions import RegionFile
-from pacsnode.imaging.sources import find_files
 from pacsnode.imaging.stack import Role
 from pacsnode.imaging.study import read_region_file
 from pacsnode.problems import Refused, UsageError

@@ -11,10 +11,10 @@ from pydicom.pixels import pack_bits
 from pydicom.uid import ImplicitVRLittleEndian, RLELossless
 
 from pacsnode import sdk, testing
+from pacsnode.imaging.duplicates import is_corrected
 from pacsnode.imaging.instances import read_instance
 from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.study import read_region_file
-from pacsnode.imaging.versions import is_corrected
 from pacsnode.imaging.writing import decimals
 from pacsnode_radiomics.analysis import RADIOMICS
 from tests.encoding.releases import GRID, ct_stack, release, speckle

@@ -8,7 +8,7 @@ from pydicom.uid import generate_uid
 from pacsnode import sdk
 from pacsnode.config import read_table
 from pacsnode.execution.cases import open_case
-from pacsnode.imaging.sources import find_files
+from pacsnode.imaging.input_files import find_files
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.imaging.writing import item
 from pacsnode.offline import analysing

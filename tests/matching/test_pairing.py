@@ -5,7 +5,7 @@ import pytest
 
 from pacsnode import sdk
 from pacsnode.execution.cases import open_case
-from pacsnode.imaging.sources import find_files
+from pacsnode.imaging.input_files import find_files
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.offline import analysing
 from pacsnode.plugins.discovery import Declaration

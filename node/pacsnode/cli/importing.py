@@ -11,7 +11,7 @@ from pacsnode.problems import Refused, UsageError
 
 if TYPE_CHECKING:
     from pacsnode.config import Config
-    from pacsnode.imaging.sources import File
+    from pacsnode.imaging.input_files import File
     from pacsnode.store import Store
     from pacsnode.tables.matrices import Rows
 
@@ -40,21 +40,21 @@ def import_(
     """Add studies, regions, matrices or clinical values to the node, as if they had been sent."""
     from pacsnode.config import load_config
     from pacsnode.imaging.regions import RegionFile
-    from pacsnode.imaging.regions.masks import mask_suffix
+    from pacsnode.imaging.regions.nifti_nrrd import mask_suffix
     from pacsnode.imaging.study import read_region_file
     from pacsnode.store import queries, supplied
     from pacsnode.tables.clinical import read_clinical
 
     given, actor = paths or [], options.actor(by)
-    tables = [each for each in given if each.suffix.lower() in _TABLES]
-    masks = [each for each in given if mask_suffix(each.name) and each.is_file()]
-    regions, others = masks + (region or []), [each for each in given if each not in tables + masks]
+    tables = [path for path in given if path.suffix.lower() in _TABLES]
+    masks = [path for path in given if mask_suffix(path.name) and path.is_file()]
+    regions, others = masks + (region or []), [path for path in given if path not in tables + masks]
     if not (given or regions or matrix or clinical):
         raise UsageError("bad_option", "There is nothing to import.", "Give a PATH.")
     encoding = options.table_encoding(encoding, load_config(config))
-    rows = {each: read_clinical(each, encoding) for each in (*tables, *filter(None, [clinical]))}
-    for each in regions:
-        read_region_file(RegionFile(each, each.name))
+    rows = {path: read_clinical(path, encoding) for path in (*tables, *filter(None, [clinical]))}
+    for path in regions:
+        read_region_file(RegionFile(path, path.name))
     matrices = _read_matrices(options.pairs(matrix, "--matrix"), config, encoding) if matrix else {}
     os.umask(0o077)
     with options.opened(config, create=True) as (settings, store), store.workspace() as scratch:
@@ -71,8 +71,8 @@ def import_(
                 )
             with store.reading() as session:
                 home = queries.find_study(session, study or uids.pop()).id
-            for each in regions:
-                supplied.add_region_file(store, home, each, actor)
+            for path in regions:
+                supplied.add_region_file(store, home, path, actor)
             if matrices:
                 supplied.add_matrices(store, home, matrices, actor)
             show.say(f"Attached {show.count(len(regions) + len(matrices), 'file')}.")

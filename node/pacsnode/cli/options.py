@@ -14,7 +14,7 @@ from pacsnode.problems import UsageError
 
 if TYPE_CHECKING:
     from pacsnode.config import Config
-    from pacsnode.imaging.sources import File
+    from pacsnode.imaging.input_files import File
     from pacsnode.offline.analysing import Extras
     from pacsnode.plugins.profiles import Profile
     from pacsnode.store import Store
@@ -149,12 +149,14 @@ def extras(
 
 def find_files(paths: list[Path], scratch: Path, *apart: Path | None) -> list["File"]:
     """Files that were also given apart, as regions or tables, are not read a second time."""
-    from pacsnode.imaging import sources
+    from pacsnode.imaging import input_files
 
-    given = {each.resolve() for each in apart if each}
-    names = {each.name for each in given}
-    found = sources.find_files(paths, scratch)
-    return [e for e in found if not (e.path.name in names and e.path.resolve() in given)]
+    given = {path.resolve() for path in apart if path}
+    names = {path.name for path in given}
+    found = input_files.find_files(paths, scratch)
+    return [
+        file for file in found if not (file.path.name in names and file.path.resolve() in given)
+    ]
 
 
 def warm_up() -> None:
@@ -175,11 +177,14 @@ def load_profiles(
 
     config = load_config(site) if site else Config()
     wanted = [name] if name else config.profiles
-    plugins = discover([str(config.profiles.get(each, {}).get("plugin", each)) for each in wanted])
+    plugins = discover(
+        [str(config.profiles.get(profile, {}).get("plugin", profile)) for profile in wanted]
+    )
     shipped = profiles.shipped_profiles(plugins)
-    tables = config.profiles if site else {each: {} for each in shipped}
+    tables = config.profiles if site else {profile: {} for profile in shipped}
     if name is not None:
-        if name not in (known := [*(shipped | tables)]):
+        known = [*(shipped | tables)]
+        if name not in known:
             hint = suggest(name, known)
             raise UsageError("no_such_profile", f"There is no profile {name}.", hint)
         tables = {name: tables.get(name, {})}

@@ -52,7 +52,8 @@ def train(
     config: options.SiteConfig = None,
 ) -> None:
     """Fit and validate a model. The report is written beside it, as HTML."""
-    if (report := out.with_suffix(".html")) == out:
+    report = out.with_suffix(".html")
+    if report == out:
         raise UsageError("bad_option", "--out names the model file, as in model.zip.")
     given = options.pairs(settings, "--set")
     of_profile = [key for key in given if key.startswith(("parameters.", "inputs."))]
@@ -75,10 +76,10 @@ def train(
         members = [
             replace(m, clinical=m.clinical | values[clinical].get(m.visit, {})) for m in members
         ]
-    known = values[outcomes] if outcomes else {each.visit: each.clinical for each in members}
+    known = values[outcomes] if outcomes else {member.visit: member.clinical for member in members}
     # Beside the outcome stand its echoes, such as overall survival, which would predict it best.
     if outcomes in (None, clinical) and checked.get("covariates", []) is None:
-        members = [replace(each, clinical={}) for each in members]
+        members = [replace(member, clinical={}) for member in members]
         show.warn(
             "The outcomes share a table with the clinical values, so none of those is used. "
             """Name the ones known at the time of the scan: --set 'covariates=["age"]'."""
@@ -106,7 +107,7 @@ def _gather(
     encoding: str | None,
 ) -> list["Member"]:
     from pacsnode.child_process import scratch_folder
-    from pacsnode.imaging.sources import find_files
+    from pacsnode.imaging.input_files import find_files
     from pacsnode.imaging.vendors import VendorProfiles
     from pacsnode.offline import analysing, cohorts
     from pacsnode.runs import releases
@@ -131,14 +132,14 @@ def _gather(
                 cohorts.members_of_node(stack.enter_context(Store.of(node.node)), profile)
             )
         members = cohorts.with_stored(members, shelf)
-        reused = sum(each.folder is not None for each in members)
+        reused = sum(member.folder is not None for member in members)
         pool = stack.enter_context(ThreadPoolExecutor(os.cpu_count()))
         measuring = pool.map(partial(cohorts.measure, site, profile, shelf), members)
         members = list(show.track(measuring, "Measuring", len(members)))
-    for cause in dict.fromkeys(each.left_out for each in members if each.left_out):
-        names = ", ".join(each.visit.name for each in members if each.left_out == cause)
+    for cause in dict.fromkeys(member.left_out for member in members if member.left_out):
+        names = ", ".join(member.visit.name for member in members if member.left_out == cause)
         show.warn(f"Left out {names}: {cause}")
-    usable = sum(not each.left_out for each in members)
+    usable = sum(not member.left_out for member in members)
     if not usable:
         raise Refused("no_cases", f"No study gave {profile.name} anything to train on.")
     show.say(f"{show.count(usable, 'case')} can be used; {reused} had been measured before.")
@@ -200,7 +201,7 @@ def validate(
             show.say("The target is missed.", "red")
     if out:
         write_report(out, f"{profile.offering('validate').title}: validation on phantoms", sections)
-    raise typer.Exit(4 if any(each.passed is False for each in sections) else 0)
+    raise typer.Exit(4 if any(section.passed is False for section in sections) else 0)
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydicom import Dataset, FileDataset, dcmread
 
 from pacsnode.encoding import common
-from pacsnode.encoding.maps import encode_map
-from pacsnode.encoding.pages.secondary_capture import draw_pages
+from pacsnode.encoding.pages.layout import draw_pages
+from pacsnode.encoding.parametric_map import encode_map
 from pacsnode.encoding.report import Report
 from pacsnode.encoding.secondary_capture import encode_pages
 from pacsnode.encoding.seg import encode_seg

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-from pacsnode.encoding import common, sources
+from pacsnode.encoding import common, source_images
 from pacsnode.encoding.report import Report
 
 
@@ -24,6 +24,6 @@ def encode_pages(report: Report, sheets: list[NDArray[np.uint8]]) -> list[Datase
         )
         dataset["PatientOrientation"].clear()  # a page has none; viewers would draw letters on it
         dataset.BurnedInAnnotation = "NO"  # no page names the patient or the date
-        sources.describe_body_part(dataset, report.stack())
+        source_images.describe_body_part(dataset, report.stack())
         datasets.append(dataset)
     return datasets

@@ -9,7 +9,7 @@ from highdicom.seg import SegmentDescription
 from pydicom import Dataset
 from pydicom.sr.coding import Code
 
-from pacsnode.encoding import common, sources
+from pacsnode.encoding import common, source_images
 from pacsnode.encoding.report import RESEARCH_USE, Report
 from pacsnode.imaging.regions.seals import Seal, Voxels
 from pacsnode.imaging.stack import Stack
@@ -24,7 +24,7 @@ def encode_seg(report: Report, stack: Stack, segments: Sequence[Segment]) -> Dat
     for mask, segment in zip(masks, segments, strict=True):
         mask[:] = segment.mask[slices]
     dataset = highdicom.seg.Segmentation(
-        source_images=sources.slice_stand_ins(stack, slices),
+        source_images=source_images.slice_stand_ins(stack, slices),
         pixel_array=np.moveaxis(masks.view(np.uint8), 0, -1),
         segmentation_type="BINARY",
         segment_descriptions=[
@@ -34,13 +34,13 @@ def encode_seg(report: Report, stack: Stack, segments: Sequence[Segment]) -> Dat
         content_description=RESEARCH_USE,
         **common.identity(report, "SEG", on=stack),
     )
-    sources.unshare(dataset, "SegmentIdentificationSequence")
+    source_images.unshare(dataset, "SegmentIdentificationSequence")
     numbers = (
         groups.SegmentIdentificationSequence[0].ReferencedSegmentNumber
         for groups in dataset.PerFrameFunctionalGroupsSequence
     )
     times = [segments[number - 1].time for number in numbers]
-    sources.refer_to_sources(dataset, stack, [-1 if time is None else time for time in times])
+    source_images.refer_to_sources(dataset, stack, [-1 if time is None else time for time in times])
     dataset.ContributingEquipmentSequence = [
         common.algorithm_equipment(report, Seal.of(item, Voxels.of(segment.mask, stack.grid)).text)
         for item, segment in zip(dataset.SegmentSequence, segments, strict=True)

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from pacsnode.imaging import pet
-from pacsnode.imaging.axes import lay_out
+from pacsnode.imaging.frame_sorting import lay_out
 from pacsnode.imaging.frames import Frame
-from pacsnode.imaging.joining import Group, join
-from pacsnode.imaging.parts import Part, split
 from pacsnode.imaging.pixels import check_slopes, scale_of
 from pacsnode.imaging.roles import MAPS, RoleChoice, plane_of, role_of
+from pacsnode.imaging.series_joining import Group, join
+from pacsnode.imaging.series_splitting import Part, split
 from pacsnode.imaging.stack import Role, Stack, Traits, series_name
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.problems import Needs, Problem, Reason, Refused

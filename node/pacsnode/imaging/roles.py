@@ -10,8 +10,8 @@ import numpy as np
 
 from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.geometry import Floats
-from pacsnode.imaging.parts import Part, directions
 from pacsnode.imaging.pixels import scale_of
+from pacsnode.imaging.series_splitting import Part, directions
 from pacsnode.imaging.stack import Plane, Role
 from pacsnode.imaging.tags import Tags
 from pacsnode.imaging.times import time_of_day

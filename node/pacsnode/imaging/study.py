@@ -11,9 +11,9 @@ from pacsnode import MANUFACTURER
 from pacsnode.imaging.assembly import Skipped, assemble
 from pacsnode.imaging.frames import Frame, frames_of
 from pacsnode.imaging.instances import Instance, read_instance
-from pacsnode.imaging.parts import check_geometry
-from pacsnode.imaging.regions import Landmark, Region, RegionFile, marks, masks, rtstruct, seg
+from pacsnode.imaging.regions import Landmark, Region, RegionFile, marks, nifti_nrrd, rtstruct, seg
 from pacsnode.imaging.regions.region import Contents
+from pacsnode.imaging.series_splitting import check_geometry
 from pacsnode.imaging.stack import Role, Stack, series_name
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.problems import Problem, Reason, Refused
@@ -87,8 +87,8 @@ def read_region_file(file: RegionFile) -> list[Region | Landmark]:
 def _contents_of_file(file: RegionFile) -> Contents:
     if file.name.endswith(marks.SUFFIX):
         return Contents([marks.read_mark(file)])
-    if masks.mask_suffix(file.name):
-        return masks.read_mask(file)
+    if nifti_nrrd.mask_suffix(file.name):
+        return nifti_nrrd.read_mask(file)
     try:
         instance = read_instance(file.path)
         if not is_region_object(instance):
@@ -97,7 +97,7 @@ def _contents_of_file(file: RegionFile) -> Contents:
         raise Refused(
             "bad_region",
             f"{file.name} holds no region. {refusal.reason.message}",
-            f"Give an RTSTRUCT, a SEG or a file that ends in {', '.join(masks.SUFFIXES)}.",
+            f"Give an RTSTRUCT, a SEG or a file that ends in {', '.join(nifti_nrrd.SUFFIXES)}.",
         ) from None
     return _contents_of(instance)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePath
 
 from pacsnode.config import suggest
-from pacsnode.imaging.sources import File
+from pacsnode.imaging.input_files import File
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import UsageError
 from pacsnode.sdk import MatrixInput

@@ -5,17 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from pacsnode.child_process import Interrupted, isolated
+from pacsnode.child_process import Interrupted, isolated, scratch_folder
 from pacsnode.execution import results, work
-from pacsnode.imaging import versions
+from pacsnode.imaging import duplicates
 from pacsnode.imaging.assembly import Skipped
+from pacsnode.imaging.input_files import File
 from pacsnode.imaging.instances import Instance, read_instance
 from pacsnode.imaging.regions import RegionFile
-from pacsnode.imaging.regions.masks import mask_suffix
-from pacsnode.imaging.sources import File
+from pacsnode.imaging.regions.nifti_nrrd import mask_suffix
 from pacsnode.imaging.stack import Role
 from pacsnode.imaging.study import Study, read_study
 from pacsnode.imaging.vendors import VendorProfiles
@@ -80,7 +79,7 @@ def read_folder(files: Iterable[File]) -> Folder:
     for twins in by_uid.values():
         (best, _), *others = sorted(twins, key=lambda twin: twin[0].is_lossy)
         if all(
-            versions.same_content(e, best) or versions.is_lossy_copy(e, best) for e, _ in others
+            duplicates.same_content(e, best) or duplicates.is_lossy_copy(e, best) for e, _ in others
         ):
             studies.setdefault(best.study_uid, []).append(best)
             folder.stray += [Skipped(file.name, _COPY, (file.path,)) for _, file in others]
@@ -170,8 +169,8 @@ def carry_out(
 ) -> dict[str, Any]:
     """Run a plan, move its objects and pages into `out`, and describe it as `runs --json` would."""
     status, reason, result = plan.status, plan.reason, {}
-    with TemporaryDirectory(prefix="pacsnode-") as scratch:
-        findings, release = Path(scratch), Path(scratch, "release")
+    with scratch_folder() as findings:
+        release = findings / "release"
         written = []
         if plan.job:
             terms = terms_of(profile)

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from sqlalchemy import select
 
-from pacsnode.child_process import Interrupted, isolated
+from pacsnode.child_process import Interrupted, isolated, scratch_folder
 from pacsnode.execution import results, work
-from pacsnode.imaging.sources import File
+from pacsnode.imaging.input_files import File
 from pacsnode.matching import matrices
 from pacsnode.matching.binding import job_for
 from pacsnode.matching.job import Binding, Job
@@ -126,8 +125,8 @@ def measure(site: work.Site, profile: Profile, shelf: Path, member: Member) -> M
     folder = member.folder or shelf / member.key
     if not member.folder:
         shelf.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=shelf) as scratch:
-            fresh = Path(scratch, "findings")
+        with scratch_folder(shelf) as scratch:
+            fresh = scratch / "findings"
             try:
                 isolated(partial(work.measure_only, site, member.job, fresh), profile.limits)
             except Problem as problem:

@@ -12,8 +12,8 @@ from pacsnode.config import NodeSettings
 from pacsnode.execution.cases import open_stack
 from pacsnode.execution.work import Site
 from pacsnode.imaging.assembly import Skipped
+from pacsnode.imaging.input_files import File
 from pacsnode.imaging.regions import RegionFile, marks
-from pacsnode.imaging.sources import File
 from pacsnode.imaging.study import read_region_file
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.matching.job import BoundStack

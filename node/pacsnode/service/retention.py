@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Select, func, select
 from sqlalchemy.orm import aliased
 
 from pacsnode.child_process import Interrupted, Limits, isolated
-from pacsnode.imaging import versions
+from pacsnode.imaging import duplicates
 from pacsnode.imaging.instances import read_instance
 from pacsnode.problems import Failed, Refused
 from pacsnode.runs.context import Context
@@ -120,7 +120,7 @@ def _fingerprints(paths: Sequence[Path]) -> dict[str, str]:
     found = {}
     for path in paths:
         with suppress(Refused, OSError):
-            if fingerprint := versions.fingerprint(read_instance(path)):
+            if fingerprint := duplicates.fingerprint(read_instance(path)):
                 found[path.stem] = fingerprint
     return found
 

@@ -19,7 +19,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, delete, func, select
 from sqlalchemy.orm import Session
 
-from pacsnode.imaging import versions
+from pacsnode.imaging import duplicates
 from pacsnode.imaging.instances import read_instance
 from pacsnode.problems import Needs, Reason, Refused
 from pacsnode.store import Store, audit, queues
@@ -68,7 +68,8 @@ def record(session: Session, path: str, sha256: str) -> StoredFile:
     """Note the hash that a stored file must have from now on."""
     row = session.scalar(select(StoredFile).filter_by(path=path))
     if row is None:
-        session.add(row := StoredFile(path=path))
+        row = StoredFile(path=path)
+        session.add(row)
     row.sha256 = sha256
     return row
 
@@ -250,7 +251,7 @@ def _is_restored_image(store: Store, session: Session, path: str) -> bool:
     """Tell whether an image came back after retention in another encoding, under its old name."""
     fingerprint = session.scalar(select(Instance.fingerprint).filter_by(digest=_in_name(path)))
     with suppress(Refused):
-        return bool(fingerprint) and fingerprint == versions.fingerprint(
+        return bool(fingerprint) and fingerprint == duplicates.fingerprint(
             read_instance(store.root / path)
         )
     return False

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, false, or_, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from pacsnode.imaging.regions import marks
-from pacsnode.imaging.regions.masks import mask_suffix
+from pacsnode.imaging.regions.nifti_nrrd import mask_suffix
 from pacsnode.problems import UsageError
 from pacsnode.store import Store, audit, files, queues
 from pacsnode.store.index.tables import ClinicalRow, FormerRegionFile, Matrix, RegionFile, Study
@@ -29,7 +29,8 @@ def add_region_file(store: Store, study_id: int, path: Path, by: str, name: str 
         study = session.get_one(Study, study_id)
         row = session.scalar(select(RegionFile).filter_by(study_id=study_id, name=name))
         if row is None:
-            session.add(row := RegionFile(study_id=study_id, name=name))
+            row = RegionFile(study_id=study_id, name=name)
+            session.add(row)
         elif row.path != stored:
             session.add(FormerRegionFile(study_id=study_id, path=row.path))
         row.path = stored
@@ -56,7 +57,8 @@ def add_matrices(store: Store, study_id: int, matrices: Mapping[str, Rows], by: 
         for name, rows in matrices.items():
             kept = session.scalar(select(Matrix).filter_by(study_id=study_id, name=name))
             if kept is None:
-                session.add(kept := Matrix(study_id=study_id, name=name))
+                kept = Matrix(study_id=study_id, name=name)
+                session.add(kept)
             kept.rows = rows
         study = session.get_one(Study, study_id)
         audit.record(session, "matrices_imported", by, study, inputs=sorted(matrices))
@@ -102,8 +104,8 @@ def clinical_values(session: Session, study: Study) -> Values:
     columns = ClinicalRow.study_uid, ClinicalRow.accession, ClinicalRow.patient_id
     query = select(ClinicalRow).where(_any_of(visit, columns)).order_by(ClinicalRow.id)
     rows = [
-        Row(0, Visit(each.accession, each.study_uid, each.patient_id, each.date), each.values)
-        for each in session.scalars(query)
+        Row(0, Visit(row.accession, row.study_uid, row.patient_id, row.date), row.values)
+        for row in session.scalars(query)
     ]
     return assign(rows, list(_studies_like(session, visit)))[0].get(visit, {}) if rows else {}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pacsnode.problems import UsageError
 from pacsnode.tables import cells
-from pacsnode.tables.sheets import read_sheet
+from pacsnode.tables.csv_xlsx import read_sheet
 
 _HEADING = re.compile(r"acc(ession)?[\s_.-]*(number|num|no|nr|#)?s?\.?", re.IGNORECASE)
 

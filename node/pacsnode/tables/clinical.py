@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pacsnode.problems import UsageError
 from pacsnode.tables import cells
-from pacsnode.tables.sheets import Sheet, read_sheet
+from pacsnode.tables.csv_xlsx import Sheet, read_sheet
 
 Values = dict[str, float | str]
 

@@ -7,7 +7,7 @@ import numpy as np
 from pacsnode.problems import UsageError
 from pacsnode.sdk import MatrixInput
 from pacsnode.tables import cells
-from pacsnode.tables.sheets import MOST_BYTES, read_sheet
+from pacsnode.tables.csv_xlsx import MOST_BYTES, read_sheet
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".npy")
 

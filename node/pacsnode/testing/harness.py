@@ -8,7 +8,7 @@ from typing import Any
 from pacsnode.config import validate
 from pacsnode.execution import results, work
 from pacsnode.execution.cases import open_case
-from pacsnode.imaging.sources import find_files
+from pacsnode.imaging.input_files import find_files
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.learning.modelfile import read_model
 from pacsnode.offline import analysing

@@ -12,9 +12,9 @@ from pacsnode.config import suggest
 from pacsnode.console.access import Node, Who, routes
 from pacsnode.console.api import Body, Done, FileName, Number
 from pacsnode.console.uploads import AS_BODY, Upload, known_as
+from pacsnode.imaging.input_files import find_files
 from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.regions.marks import Voxel
-from pacsnode.imaging.sources import find_files
 from pacsnode.matching import matrices
 from pacsnode.problems import Refused, UsageError
 from pacsnode.review import choices, options, supplying
@@ -70,7 +70,7 @@ def get_study(node: Node, study_id: Number) -> dict[str, Any]:
         files = select(tables.RegionFile).filter_by(study_id=study_id)
         return queries.describe_study(node.store, session, study) | {
             "clinical": supplied.clinical_values(session, study),
-            "region_files": [{"id": each.id, "name": each.name} for each in session.scalars(files)],
+            "region_files": [{"id": file.id, "name": file.name} for file in session.scalars(files)],
             "options": {n: options.of_profile(p, study) for n, p in node.profiles.items()},
         }
 
@@ -94,7 +94,7 @@ def upload_study(node: Node, who: Who, name: FileName, file: Upload) -> Done:
 def choose(node: Node, who: Who, study_id: Number, choice: Choice) -> Done:
     """Set a stack's role, or say which stack an input uses."""
     uses, profiles = (
-        {key: each for key, each in choice.uses.items() if each},
+        {key: stack for key, stack in choice.uses.items() if stack},
         node.profiles.values(),
     )
     given = choice.roles, uses, profiles, choice.ignore, choice.forget
@@ -138,7 +138,8 @@ def upload_matrix(
 def enter_value(node: Node, who: Who, study_id: Number, entry: Value) -> Done:
     """Give one clinical value. It is read as the same cell of a table would be."""
     with node.store.workspace() as folder:
-        with (file := folder / "typed").open("w", encoding="utf-8-sig", newline="") as text:
+        file = folder / "typed"
+        with file.open("w", encoding="utf-8-sig", newline="") as text:
             rows = ("study_uid", entry.name), (_uid(node, study_id), entry.value)
             csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
         with known_as(file, "What you entered") as path:
@@ -147,7 +148,7 @@ def enter_value(node: Node, who: Who, study_id: Number, entry: Value) -> Done:
         raise UsageError("bad_value", f"{entry.name} has no value.")
     supplied.add_clinical(node.store, table, who.login)
     ((name, value),) = table[0].values.items()
-    inputs = (each for profile in node.profiles.values() for each in profile.inputs.items())
+    inputs = (pair for profile in node.profiles.values() for pair in profile.inputs.items())
     known = ["weight_kg", *(key for key, spec in inputs if isinstance(spec, ClinicalInput))]
     doubt = "" if name in known else f"Only a model could use that name. {suggest(name, known)}"
     return Done(message=f"{name} is {value}. {_AGAIN} {doubt}".strip())

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pacsnode.imaging.geometry import Floats
-from pacsnode.imaging.pet import decay, nuclides, plausibility
+from pacsnode.imaging.pet import decay, plausibility, tracers
 from pacsnode.imaging.pet.timing import CORRECT_IT
 from pacsnode.imaging.stack import Conversion, Stack
 from pacsnode.imaging.tags import Tags
@@ -27,9 +27,9 @@ def calibrate(stack: Stack) -> Stack:
     tags = stack.tags
     traits = replace(
         stack.traits,
-        tracer=nuclides.tracer_of(tags),
-        condition=nuclides.condition_of(tags) or stack.traits.condition,
-        attenuation_corrected=nuclides.is_attenuation_corrected(tags),
+        tracer=tracers.tracer_of(tags),
+        condition=tracers.condition_of(tags) or stack.traits.condition,
+        attenuation_corrected=tracers.is_attenuation_corrected(tags),
     )
     stack = replace(stack, traits=traits)
     try:

@@ -6,7 +6,7 @@ from datetime import time
 import numpy as np
 
 from pacsnode.imaging.geometry import Floats
-from pacsnode.imaging.pet import nuclides
+from pacsnode.imaging.pet import tracers
 from pacsnode.imaging.pet.timing import DATE_TIME, TIME, Moment, half_life_s
 from pacsnode.imaging.stack import Stack
 from pacsnode.imaging.tags import Tags
@@ -68,7 +68,7 @@ def _is_within(value: float, limits: Floats, at: float) -> bool:
 
 def of_dose(tags: Tags, dose_bq: float, weight_kg: float) -> list[Reason]:
     """Doubt a dose that is not given of this nuclide to this weight, or may be in mCi."""
-    nuclide, dose_mbq = nuclides.by_half_life(tags), dose_bq / 1e6
+    nuclide, dose_mbq = tracers.by_half_life(tags), dose_bq / 1e6
     least_mbq = nuclide.least_mbq_per_kg * weight_kg
     most_mbq = min(nuclide.most_mbq_per_kg * weight_kg, nuclide.most_mbq)
     converted_mbq = _MBQ_PER_MCI * dose_mbq
@@ -98,7 +98,7 @@ def of_uptake(stack: Stack, injected: Moment, uptake_s: float) -> list[Reason]:
     is_static = len(stack.frames) == 1
     # An early-phase image starts with the injection, but it is one long frame.
     is_at_once = uptake_s < 60 and seconds(tags, "ActualFrameDuration") < 300
-    is_fdg = may_be_fdg and nuclides.by_half_life(tags) is nuclides.F18
+    is_fdg = may_be_fdg and tracers.by_half_life(tags) is tracers.F18
     if is_static and is_fdg and uptake_s < _LEAST_FDG_UPTAKE_S:
         why = "Static FDG needs at least 20 min."
     elif is_static and is_at_once and half_life > 3600:
@@ -123,16 +123,16 @@ def duration_text(duration_s: float) -> str:
 
 def of_half_life(tags: Tags, tracer: str | None) -> list[Reason]:
     """Doubt a half-life that is not that of the nuclide which the header names."""
-    found = nuclides.by_half_life(tags)
+    found = tracers.by_half_life(tags)
     # The names of Rb-82 scans are often left at the scanner's default, and that default is FDG.
-    if not tags.number("RadionuclideHalfLife") or found is nuclides.RB82:
+    if not tags.number("RadionuclideHalfLife") or found is tracers.RB82:
         return []
-    coded = nuclides.named_in(tags.text("RadionuclideCodeSequence"))
+    coded = tracers.named_in(tags.text("RadionuclideCodeSequence"))
     if tracer == "FDG":
-        named = [coded or nuclides.F18]
+        named = [coded or tracers.F18]
     else:
         written = (tags.text("Radiopharmaceutical"), tags.text("RadiopharmaceuticalCodeSequence"))
-        named = [nuclide for nuclide in (coded, *map(nuclides.named_in, written)) if nuclide]
+        named = [nuclide for nuclide in (coded, *map(tracers.named_in, written)) if nuclide]
     for nuclide in named:
         if nuclide is not found:
             message = (

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from pacsnode.imaging.pet import decay, nuclides, plausibility
+from pacsnode.imaging.pet import decay, plausibility, tracers
 from pacsnode.imaging.pet.activity import SUV_TYPES, check_agreement, scaled
 from pacsnode.imaging.pet.plausibility import WEIGHT_KG
 from pacsnode.imaging.pet.timing import (
@@ -232,7 +232,7 @@ def _dose_bq(tags: Tags, weight_kg: float) -> float:
         raise Refused("no_dose", "RadionuclideTotalDose is empty.", CORRECT_IT)
     if _DOSE_BQ[0] <= dose <= _DOSE_BQ[1]:
         return dose
-    if nuclides.by_half_life(tags).least_mbq_per_kg * weight_kg <= dose <= _DOSE_BQ[1] / 1e6:
+    if tracers.by_half_life(tags).least_mbq_per_kg * weight_kg <= dose <= _DOSE_BQ[1] / 1e6:
         return dose * 1e6
     raise Refused(
         "implausible_dose",

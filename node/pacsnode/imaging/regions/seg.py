@@ -11,8 +11,7 @@ from pacsnode.imaging import limits
 from pacsnode.imaging.frames import Frame, frames_of
 from pacsnode.imaging.geometry import Grid, Mask
 from pacsnode.imaging.instances import Instance
-from pacsnode.imaging.parts import by_position, check_geometry, directions
-from pacsnode.imaging.regions import packing, raster, seals
+from pacsnode.imaging.regions import bit_packing, raster, seals
 from pacsnode.imaging.regions.raster import Raster
 from pacsnode.imaging.regions.region import (
     Contents,
@@ -26,6 +25,7 @@ from pacsnode.imaging.regions.region import (
     source_name,
 )
 from pacsnode.imaging.regions.seals import Seal, Voxels
+from pacsnode.imaging.series_splitting import by_position, check_geometry, directions
 from pacsnode.problems import Reason, Refused
 
 SOP_CLASSES = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")
@@ -42,7 +42,7 @@ class _File:
     """What all segments of one SEG share."""
 
     frames: list[Frame]
-    layouts: list[packing.Layout]
+    layouts: list[bit_packing.Layout]
     labels: list[int] | None
     """The values that a label map may hold. Other kinds of SEG have None."""
     full_occupancy: int | None
@@ -86,7 +86,7 @@ class _Segment:
         file, (lowest, highest) = self.file, self.inside
         mask, occupied = np.zeros(grid.shape, bool), np.zeros(len(planes))
         wanted = [(z, frame.index) for z, plane in enumerate(planes) for frame in plane]
-        values = packing.frame_values(file.frames, file.layouts, [index for _, index in wanted])
+        values = bit_packing.frame_values(file.frames, file.layouts, [index for _, index in wanted])
         for (z, _), plane in zip(wanted, values, strict=True):
             marked = (plane >= lowest) & (plane <= highest)
             if marked.any() and mask[z].any() and (marked != mask[z]).any():
@@ -172,7 +172,7 @@ def _segments_of(instance: Instance, dataset: Dataset) -> list[_Segment]:
         _check_declared(set(by_number), numbers)
     file = _File(
         frames,
-        packing.layouts_of(frames),
+        bit_packing.layouts_of(frames),
         [0, padding or 0, *numbers] if kind == "LABELMAP" else None,
         full if full > 1 and dataset.get("SegmentationFractionalType") == "OCCUPANCY" else None,
         _series_uids(dataset),

@@ -16,7 +16,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from pacsnode.config import NodeSettings
-from pacsnode.imaging import versions
+from pacsnode.imaging import duplicates
 from pacsnode.imaging.instances import Instance, read_instance
 from pacsnode.problems import Failed, Reason, Refused
 from pacsnode.store import Store, audit, files, integrity, pulls, queues
@@ -171,7 +171,7 @@ class Intake:
             released = own and self._store.root / own.path
             query = select(tables.Instance).filter_by(sop_uid=instance.uid, is_current=True)
             known = session.scalar(query)
-        if released and not versions.is_corrected(instance, released):
+        if released and not duplicates.is_corrected(instance, released):
             return IngestOutcome.OWN_RESULT, known
         if known is None:
             return IngestOutcome.NEW, None
@@ -189,11 +189,11 @@ class Intake:
             stored = read_instance(self._image(known.digest))
         except FileNotFoundError:  # retention was quicker, which the caller will notice
             return IngestOutcome.CHANGED
-        if versions.same_content(instance, stored):
+        if duplicates.same_content(instance, stored):
             return IngestOutcome.DUPLICATE
         return (
             IngestOutcome.LOSSY_COPY
-            if versions.is_lossy_copy(instance, stored)
+            if duplicates.is_lossy_copy(instance, stored)
             else IngestOutcome.CHANGED
         )
 
@@ -204,7 +204,7 @@ class Intake:
         with self._store.reading() as session:
             last = integrity.expected(session, self._store.image_path(known.digest))
         if digest in (known.digest, last) or (
-            known.fingerprint and known.fingerprint == versions.fingerprint(instance)
+            known.fingerprint and known.fingerprint == duplicates.fingerprint(instance)
         ):
             return IngestOutcome.RESTORED if known.is_removed else IngestOutcome.MENDED
         return (

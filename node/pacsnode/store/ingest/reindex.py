@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import delete, select
 
-from pacsnode.imaging import versions
+from pacsnode.imaging import duplicates
 from pacsnode.imaging.instances import read_instance
 from pacsnode.problems import Reason, Refused
 from pacsnode.store import Store, integrity
@@ -30,7 +30,8 @@ def rebuild_catalogue(
     with store.serving(), store.writing() as session:
         # The entry of a damaged file stays, or the rest of its series could pass for the whole.
         for digest in session.scalars(select(Instance.digest).where(~Instance.is_removed)).all():
-            if not integrity.judge(store, session, name := store.image_path(digest)):
+            name = store.image_path(digest)
+            if not integrity.judge(store, session, name):
                 result.damaged[store.root / name] = integrity.reason([name])
         sound = Instance.digest.not_in([path.stem for path in result.damaged])
         senders = dict(session.execute(select(Instance.digest, Instance.sender)).all())
@@ -38,9 +39,9 @@ def rebuild_catalogue(
         whole = select(Study.id).where(Study.images_removed_at.is_(None))
         stored = Instance.study_id.in_(whole) & ~Instance.is_removed
         session.execute(delete(Instance).where(stored, sound))
-        purged = {Path(each).stem for each in session.scalars(select(Discard.path))} - {*senders}
+        purged = {Path(path).stem for path in session.scalars(select(Discard.path))} - {*senders}
         passed_over = {*session.scalars(select(Instance.digest)), *purged}
-        for path in track([each for each in paths if each.stem not in passed_over]):
+        for path in track([path for path in paths if path.stem not in passed_over]):
             name = store.image_path(path.stem)
             if path.stem not in senders and not integrity.judge(store, session, name):
                 result.damaged[path] = integrity.reason([name])  # its header cannot be trusted
@@ -54,7 +55,7 @@ def rebuild_catalogue(
             earlier = session.scalar(query) if instance.is_lossy else None
             is_copy = earlier is not None and (
                 earlier.is_removed
-                or versions.is_lossy_copy(
+                or duplicates.is_lossy_copy(
                     instance, read_instance(store.root / store.image_path(earlier.digest))
                 )
             )

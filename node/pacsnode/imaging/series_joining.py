@@ -7,8 +7,8 @@ from datetime import timedelta
 import numpy as np
 
 from pacsnode.imaging.geometry import SAME_PLACE_MM, Floats
-from pacsnode.imaging.parts import Part, directions
 from pacsnode.imaging.roles import CARDIAC, MAPS, RoleChoice, is_gated
+from pacsnode.imaging.series_splitting import Part, directions
 from pacsnode.imaging.stack import Role
 from pacsnode.imaging.times import seconds
 

@@ -5,7 +5,7 @@ import numpy as np
 from highdicom.sr import CodedConcept
 from pydicom import Dataset
 
-from pacsnode.encoding import common, sources
+from pacsnode.encoding import common, source_images
 from pacsnode.encoding.report import RESEARCH_USE, Report
 from pacsnode.imaging.writing import item
 from pacsnode.sdk import ParametricMap
@@ -29,7 +29,7 @@ def encode_map(report: Report, parametric: ParametricMap) -> Dataset:
         quantity_definition=common.private_code(parametric.name, title),
     )
     dataset = highdicom.pm.ParametricMap(
-        source_images=sources.slice_stand_ins(stack, slices),
+        source_images=source_images.slice_stand_ins(stack, slices),
         pixel_array=values,
         contains_recognizable_visual_features=False,
         real_world_value_mappings=[mapping],
@@ -47,11 +47,11 @@ def encode_map(report: Report, parametric: ParametricMap) -> Dataset:
     _put_in_ascending_order(dataset)
     dataset.SharedFunctionalGroupsSequence[0].FrameAnatomySequence = [
         item(
-            AnatomicRegionSequence=[CodedConcept.from_code(sources.anatomy_of(stack))],
+            AnatomicRegionSequence=[CodedConcept.from_code(source_images.anatomy_of(stack))],
             FrameLaterality="U",
         )
     ]
-    sources.refer_to_sources(dataset, stack, [-1] * len(slices))
+    source_images.refer_to_sources(dataset, stack, [-1] * len(slices))
     return dataset
 
 

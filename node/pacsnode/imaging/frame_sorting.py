@@ -8,10 +8,10 @@ import numpy as np
 from pacsnode.imaging import limits
 from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.geometry import SAME_PLACE_MM, Grid
-from pacsnode.imaging.joining import Group
-from pacsnode.imaging.parts import by_position, directions
 from pacsnode.imaging.pixels import stored_values
 from pacsnode.imaging.roles import MAPS, is_gated
+from pacsnode.imaging.series_joining import Group
+from pacsnode.imaging.series_splitting import by_position, directions
 from pacsnode.imaging.stack import Role, Timeline
 from pacsnode.imaging.times import seconds
 from pacsnode.problems import Needs, Reason, Refused
