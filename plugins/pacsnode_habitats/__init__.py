@@ -7,4 +7,5 @@ from pacsnode_habitats.settings import Parameters
 
 @sdk.hookimpl
 def pacsnode_analyses() -> list[sdk.Analysis[Parameters]]:
+    """Offer the habitats analysis."""
     return [HABITATS]

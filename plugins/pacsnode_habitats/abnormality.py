@@ -18,18 +18,23 @@ _ALPHA = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Habitats:
+    """The size, the mean values and the abnormality scores of each habitat."""
+
     sizes: NDArray[np.intp]
     means: sdk.Floats
-    """By habitat, then by modality, as are the scores."""
+    """They are by habitat and then by modality, as are the scores."""
     reference: int
     anova_p: sdk.Floats
     scores: sdk.Floats
 
 
 def describe(values: sdk.Floats, labels: NDArray[np.intp], count: int, limits: Limits) -> Habitats:
-    groups = [values[labels == each] for each in range(count)]
+    """Choose the reference habitat, and score every habitat against it."""
+    groups = [values[labels == habitat] for habitat in range(count)]
     sizes = np.bincount(labels, minlength=count)
-    means = np.array([each.mean(axis=0) if len(each) else values.mean(axis=0) for each in groups])
+    means = np.array(
+        [group.mean(axis=0) if len(group) else values.mean(axis=0) for group in groups]
+    )
     reference = _reference(values, groups, limits)
     anova_p, differs = tukey(groups, means, reference)
     ranges = np.ptp(means[:, 2:], axis=0)
@@ -45,19 +50,19 @@ def describe(values: sdk.Floats, labels: NDArray[np.intp], count: int, limits: L
 
 
 def above_normal(values: sdk.Floats, limits: Limits) -> sdk.Mask:
-    """By supervoxel, for T1 and T2. It needs no atlas."""
+    """Mark the supervoxels whose T1 or T2 is above normal. This needs no atlas."""
     return np.asarray(values[:, :2] > (limits.t1.normal[1], limits.t2.normal[1]))
 
 
 def relaxation_score(ms: sdk.Floats, limits: Range, per_ms: float) -> sdk.Floats:
-    """Equations 4 and 5."""
+    """Score relaxation times against their normal range (equations 4 and 5)."""
     low, high = limits.normal
     below, above = (ms - low) / per_ms - HIGH_RELAXATION, (ms - high) / per_ms + HIGH_RELAXATION
     return np.select([ms < low, ms > high], [below, above], 0.0)
 
 
 def _reference(values: sdk.Floats, groups: list[sdk.Floats], limits: Limits) -> int:
-    """Of the large habitats with normal relaxation and unremarkable LGE and PET, the least LGE."""
+    """Choose the habitat with the least LGE, of the large ones that look normal."""
     # With a little slack, since in noiseless images one value can be both the 5th and the 60th.
     slack = 1e-3 * values.std(axis=0)
     fifth, sixtieth = (
@@ -66,13 +71,9 @@ def _reference(values: sdk.Floats, groups: list[sdk.Floats], limits: Limits) -> 
     )
     low = np.array([limits.t1.normal[0], limits.t2.normal[0], fifth[2], fifth[3]])
     high = np.array([limits.t1.normal[1], limits.t2.normal[1], np.inf, sixtieth[3]])
-    valid = [
-        index
-        for index, group in enumerate(groups)
-        if len(group) > len(values) / len(groups)
-        and (low <= (median := np.median(group, axis=0))).all()
-        and (median <= high).all()
-    ]
+    large = [index for index, group in enumerate(groups) if len(group) > len(values) / len(groups)]
+    medians = {index: np.median(groups[index], axis=0) for index in large}
+    valid = [index for index in large if np.all((low <= medians[index]) & (medians[index] <= high))]
     if not valid:
         t1, t2 = np.median(values[:, :2], axis=0)
         raise sdk.Refused(
@@ -88,11 +89,13 @@ def _reference(values: sdk.Floats, groups: list[sdk.Floats], limits: Limits) -> 
 def tukey(
     groups: list[sdk.Floats], means: sdk.Floats, reference: int
 ) -> tuple[sdk.Floats, sdk.Mask]:
-    """Each modality's ANOVA p-value, and where Tukey's test parts a habitat from the reference."""
-    sizes = np.array([len(each) for each in groups])
+    """Give each modality's ANOVA p-value, and where Tukey's test parts a habitat from the
+    reference.
+    """
+    sizes = np.array([len(group) for group in groups])
     count, freedom = int((sizes > 0).sum()), int(sizes.sum() - (sizes > 0).sum())
     squares = sum(
-        ((each - mean) ** 2).sum(axis=0) for each, mean in zip(groups, means, strict=True)
+        ((group - mean) ** 2).sum(axis=0) for group, mean in zip(groups, means, strict=True)
     )
     within = np.maximum(squares / freedom, 1e-24)
     between = sizes @ (means - sizes @ means / sizes.sum()) ** 2 / (count - 1)

@@ -11,19 +11,20 @@ COMBINATION_SHARE = 0.01
 
 
 def balanced_accuracy(found: sdk.Mask, truth: sdk.Mask) -> float:
-    """The mean of sensitivity and specificity, or the one of them that is defined."""
-    return float(np.mean([(found == truth)[truth == each].mean() for each in np.unique(truth)]))
+    """Give the mean of sensitivity and specificity, or the one of them that is defined."""
+    return float(np.mean([(found == truth)[truth == label].mean() for label in np.unique(truth)]))
 
 
 def by_segment(high: sdk.Mask, counts: sdk.Floats) -> sdk.Mask:
-    """Positive segments by modality. `counts` has each part's voxels in each segment."""
+    """Mark the positive segments by modality. `counts` has each part's voxels in each segment."""
     return np.asarray(counts.T @ high >= SEGMENT_SHARE * counts.sum(axis=0)[:, None])
 
 
 def combination_shares(high: sdk.Mask, sizes: sdk.Floats) -> sdk.Floats:
-    """The share of each combination, numbered by its bits, with T1 as the lowest."""
+    """Give the share of each combination, numbered by its bits, with T1 as the lowest."""
     return np.asarray(np.bincount(high @ (1, 2, 4, 8), sizes, 16) / sizes.sum())
 
 
 def by_combination(high: sdk.Mask, sizes: sdk.Floats) -> sdk.Mask:
+    """Mark the combinations of high modalities that are present in the wall."""
     return combination_shares(high, sizes) >= COMBINATION_SHARE

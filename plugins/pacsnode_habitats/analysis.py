@@ -33,10 +33,12 @@ _DIFFUSE = {
 
 
 def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
+    """Align the images, divide the wall into supervoxels, and judge T1 and T2 by their limits."""
     limits = parameters.limits[map_checks.field_strength(case, parameters)]
     heart, grid = alignment.align(case, parameters), case.primary.grid
     segments = heart.segments * heart.measured
-    if np.count_nonzero(wall := segments > 0) < _LEAST_VOXELS:
+    wall = segments > 0
+    if np.count_nonzero(wall) < _LEAST_VOXELS:
         raise sdk.Refused(
             "no_overlap",
             "T1, T2, LGE and PET were measured together in almost none of the myocardium.",
@@ -53,13 +55,13 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
     labels = np.full(wall.shape, -1, np.int32)
     labels[slices] = divided.labels
     patient = Patient(
-        np.array([each.start for each in heart.box]),
+        np.array([span.start for span in heart.box]),
         heart.images,
         segments,
         labels,
         divided.values,
         more[supervoxels.is_plausible(more, limits)],
-        np.array([[each.normal, each.plausible] for each in (limits.t1, limits.t2)]),
+        np.array([[ranges.normal, ranges.plausible] for ranges in (limits.t1, limits.t2)]),
     )
     own = sdk.Findings(
         _medians(patient, sdk.codes.unit_of(case.stacks["pet"])),
@@ -73,7 +75,10 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
 
 
 def _is_diffuse(image: sdk.Floats, wall: sdk.Mask) -> bool:
-    """LGE and PET are judged against the patient's own wall, so most of it must be quiet."""
+    """Tell whether most of the wall is brighter than blood.
+
+    LGE and PET are judged against the patient's own wall, so most of it must be quiet.
+    """
     blood = np.array([scipy.ndimage.binary_fill_holes(plane) for plane in wall]) & ~wall
     baseline = np.percentile(image[wall], supervoxels.BASELINE_PERCENTILE)
     return bool(blood.any() and baseline > np.median(image[blood]))
@@ -129,6 +134,7 @@ def _coverage(
 
 
 def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findings:
+    """Assign the supervoxels to an atlas's habitats, and judge all four modalities by them."""
     patient, atlas, grid = Patient.from_data(findings.data), Atlas.load(model), case.primary.grid
     if patient.limits != atlas.limits:
         return findings + sdk.Findings(
@@ -140,11 +146,11 @@ def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findi
     maps = [
         sdk.ParametricMap(
             f"score_{name}",
-            patient.on_grid(patient.painted(each.astype(np.float32), np.nan), grid, np.nan),
+            patient.on_grid(patient.painted(scores.astype(np.float32), np.nan), grid, np.nan),
             "1",
             title=f"{title} abnormality score",
         )
-        for name, title, each in zip(
+        for name, title, scores in zip(
             MODALITIES, TITLES, atlas.habitats.scores[assigned].T, strict=True
         )
     ]

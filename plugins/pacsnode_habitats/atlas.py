@@ -24,6 +24,8 @@ _RELATIVE_RISE = np.array([0.04, 0.07])
 
 @dataclass(frozen=True, eq=False)
 class Atlas:
+    """A cohort's habitats, with all that is needed to assign new supervoxels to them."""
+
     settings: Training
     limits: Limits
     box_cox: sdk.Floats
@@ -34,8 +36,11 @@ class Atlas:
 
     @classmethod
     def fit(cls, patients: Sequence[sdk.Floats], limits: Limits, settings: Training) -> Self:
-        """`patients` are the values of each one's plausible supervoxels."""
-        patients = [_levelled(each, limits, settings) for each in patients]
+        """Cluster a cohort into habitats.
+
+        `patients` are the values of each one's plausible supervoxels.
+        """
+        patients = [_levelled(patient, limits, settings) for patient in patients]
         values = np.concatenate(patients)
         some = np.random.default_rng(settings.seed).permutation(values)[:_MOST_TRANSFORMED]
         if len(np.unique(some, axis=0)) < settings.landmarks:
@@ -45,20 +50,24 @@ class Atlas:
         points = power_transform.box_cox(values, box_cox)
         clusters = fit_clusters(points, settings)
         habitats = abnormality.describe(values, clusters.assign(points), settings.habitats, limits)
-        spreads = [np.ptp(np.percentile(each[:, 2:], (5, 30), axis=0), axis=0) for each in patients]
+        spreads = [
+            np.ptp(np.percentile(patient[:, 2:], (5, 30), axis=0), axis=0) for patient in patients
+        ]
         noise = np.median(spreads, axis=0) / _NORMAL_SPREAD
         return cls(settings, limits, box_cox, clusters, habitats, noise)
 
     def assign(self, values: sdk.Floats) -> NDArray[np.intp]:
+        """Give the habitat of each of a patient's supervoxels."""
         levelled = _levelled(values, self.limits, self.settings)
         return self.clusters.assign(power_transform.box_cox(levelled, self.box_cox))
 
     def with_thresholds(self, lge: float, pet: float) -> Self:
+        """Give the same atlas with other scores above which LGE and PET are high."""
         changed = {"lge_threshold": lge, "pet_threshold": pet}
         return replace(self, settings=self.settings.model_copy(update=changed))
 
     def is_high(self, values: sdk.Floats, assigned: NDArray[np.intp]) -> sdk.Mask:
-        """By supervoxel of one patient, then by modality."""
+        """Mark what is high, by supervoxel of one patient and then by modality."""
         settings, habitats = self.settings, self.habitats
         high = habitats.scores[assigned] > (0, 0, settings.lge_threshold, settings.pet_threshold)
         if settings.as_printed:
@@ -77,13 +86,15 @@ class Atlas:
         return np.asarray(high)
 
     def stored(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        """Give the values and the arrays that a model file holds."""
         values = {"settings": self.settings.model_dump(), "limits": self.limits.model_dump()}
         arrays = {"box_cox": self.box_cox, "noise": self.noise, **vars(self.habitats)}
-        arrays |= {key: each for key, each in vars(self.clusters).items() if key != "settings"}
-        return values, {key: np.asarray(each) for key, each in arrays.items()}
+        arrays |= {key: array for key, array in vars(self.clusters).items() if key != "settings"}
+        return values, {key: np.asarray(array) for key, array in arrays.items()}
 
     @classmethod
     def load(cls, model: sdk.Model) -> Self:
+        """Read an atlas from a model."""
         settings, a = Training.model_validate(model.values["settings"]), model.arrays
         return cls(
             settings,

@@ -18,6 +18,7 @@ NO_AGREEMENT = sdk.Section(
 
 
 def agreement(found: cross_validation.NestedValidation, figure: str, best: Training) -> sdk.Section:
+    """Report how well held-out patients agreed with the readers' assessments."""
     text = [
         f"Balanced accuracy over each patient's segments and modalities: {figure} in "
         f"{len(found.by_patient)} patients, with an SD of {np.std(found.by_fold):.2f} between "
@@ -31,14 +32,18 @@ def agreement(found: cross_validation.NestedValidation, figure: str, best: Train
 
 
 def atlas_section(atlas: Atlas) -> sdk.Section:
+    """Report each habitat's size, mean values and abnormality scores."""
     habitats = atlas.habitats
-    order = [each for each in np.argsort(habitats.means[:, 2]) if habitats.sizes[each]]
-    names = [f"{each + 1}{' (reference)' if each == habitats.reference else ''}" for each in order]
+    order = [habitat for habitat in np.argsort(habitats.means[:, 2]) if habitats.sizes[habitat]]
+    names = [
+        f"{habitat + 1}{' (reference)' if habitat == habitats.reference else ''}"
+        for habitat in order
+    ]
 
     def paint(figure: Figure) -> None:
         axes = figure.add_axes((0.05, 0.14, 0.86, 0.83))
         image = axes.imshow(habitats.scores[order].T, "RdBu_r", aspect="auto", vmin=-1, vmax=1)
-        axes.set_xticks(range(len(order)), [each.replace(" (reference)", "*") for each in names])
+        axes.set_xticks(range(len(order)), [name.replace(" (reference)", "*") for name in names])
         axes.set_yticks(range(len(TITLES)), TITLES)
         figure.colorbar(image, figure.add_axes((0.925, 0.14, 0.012, 0.83)), label="Score")
 
@@ -48,12 +53,15 @@ def atlas_section(atlas: Atlas) -> sdk.Section:
     rows = [
         (
             name,
-            f"{habitats.sizes[each] / habitats.sizes.sum():.1%}",
+            f"{habitats.sizes[habitat] / habitats.sizes.sum():.1%}",
             *map(
-                "{:.{}f} ({:+.2f})".format, habitats.means[each], _DECIMALS, habitats.scores[each]
+                "{:.{}f} ({:+.2f})".format,
+                habitats.means[habitat],
+                _DECIMALS,
+                habitats.scores[habitat],
             ),
         )
-        for name, each in zip(names, order, strict=True)
+        for name, habitat in zip(names, order, strict=True)
     ]
     return sdk.Section(
         "The atlas",

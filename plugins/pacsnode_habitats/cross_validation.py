@@ -46,13 +46,16 @@ class AssessedPatient:
 
     @property
     def known(self) -> sdk.Mask:
+        """Mark the segments and modalities that were both assessed and measured."""
         return np.asarray(np.isfinite(self.seen) & (self.counts.sum(axis=0) > 0)[:, None])
 
 
 def assessments(outcomes: Mapping[str, float | str]) -> sdk.Floats:
+    """Read the columns `aha_N_MODALITY` as 1, 0 or NaN, by segment and then by modality."""
     seen = np.full((17, len(MODALITIES)), np.nan)
     for segment, modality in np.ndindex(seen.shape):
-        value = outcomes.get(name := f"aha_{segment + 1}_{MODALITIES[modality]}", np.nan)
+        name = f"aha_{segment + 1}_{MODALITIES[modality]}"
+        value = outcomes.get(name, np.nan)
         if isinstance(value, str) or not (np.isnan(value) or value in (0, 1)):
             raise sdk.Refused(
                 "bad_outcome", f"The column {name} holds {value!r}.", "Use yes or no."
@@ -62,6 +65,7 @@ def assessments(outcomes: Mapping[str, float | str]) -> sdk.Floats:
 
 
 def agreement(atlas: Atlas, patient: AssessedPatient, assigned: Indices) -> float:
+    """Give the balanced accuracy of an atlas against one patient's assessments."""
     found = accuracy.by_segment(atlas.is_high(patient.values, assigned), patient.counts)
     return accuracy.balanced_accuracy(found[patient.known], patient.seen[patient.known] == 1)
 
@@ -69,7 +73,7 @@ def agreement(atlas: Atlas, patient: AssessedPatient, assigned: Indices) -> floa
 def _fit(
     patients: Sequence[AssessedPatient], rows: Indices, limits: Limits, settings: Training
 ) -> Atlas:
-    return Atlas.fit([patients[each].with_augmented for each in rows], limits, settings)
+    return Atlas.fit([patients[row].with_augmented for row in rows], limits, settings)
 
 
 def _scores(
@@ -78,12 +82,12 @@ def _scores(
     limits: Limits,
     settings: Training,
 ) -> sdk.Floats:
-    """For each pair of thresholds; 0 if the settings leave some fold without a reference."""
+    """Give the accuracy of each pair of thresholds, or 0 if some fold has no reference habitat."""
     found = []
     with suppress(sdk.Refused):
         for train, test in splits:
-            atlas = Atlas.fit([patients[each].values for each in train], limits, settings)
-            for patient in (patients[each] for each in test):
+            atlas = Atlas.fit([patients[row].values for row in train], limits, settings)
+            for patient in (patients[row] for row in test):
                 assigned = atlas.assign(patient.values)
                 found.append(
                     [agreement(atlas.with_thresholds(*t), patient, assigned) for t in _THRESHOLDS]
@@ -98,10 +102,10 @@ def search(
     settings: Training,
     rng: np.random.Generator,
 ) -> Training:
-    """The grid's best settings, by a cross-validation within these patients alone."""
+    """Find the grid's best settings, by a cross-validation within these patients alone."""
     splits = list(folds(np.zeros(len(patients), bool), _INNER, rng))
     candidates = [
-        settings.model_copy(update=each | {"landmarks": _SEARCH_LANDMARKS}) for each in GRID
+        settings.model_copy(update=choice | {"landmarks": _SEARCH_LANDMARKS}) for choice in GRID
     ]
     with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
         table = np.array(list(pool.map(partial(_scores, patients, splits, limits), candidates)))
@@ -112,6 +116,8 @@ def search(
 
 @dataclass(frozen=True, eq=False)
 class NestedValidation:
+    """The held-out accuracies, and how often each setting was chosen."""
+
     by_patient: sdk.Floats
     """Held-out balanced accuracy, averaged over the repeats."""
     by_fold: list[float]
@@ -121,12 +127,13 @@ class NestedValidation:
 def nested(
     patients: Sequence[AssessedPatient], limits: Limits, settings: Training
 ) -> NestedValidation:
+    """Search the grid in inner folds, and test each choice on its outer fold."""
     rng = np.random.default_rng(settings.seed)
     found, by_fold, chosen = np.zeros(len(patients)), [], Counter[str]()
     for _ in progress.track(range(settings.repeats), "Repeats"):
         outer = list(folds(np.zeros(len(patients), bool), _OUTER, rng))
         for train, test in progress.track(outer, "Outer folds"):
-            best = search([patients[each] for each in train], limits, settings, rng)
+            best = search([patients[row] for row in train], limits, settings, rng)
             atlas = _fit(patients, train, limits, best)
             scores = [agreement(atlas, patients[n], atlas.assign(patients[n].values)) for n in test]
             found[test] += np.divide(scores, settings.repeats)
@@ -136,6 +143,7 @@ def nested(
 
 
 def title_of(settings: Training) -> str:
+    """Describe a kernel and its thresholds for the report."""
     details = {"polynomial": "", "nearest_neighbors": f" of {settings.neighbours}"}
     kernel = settings.kernel + details.get(settings.kernel, f" with gamma {settings.gamma:g}")
     return f"{kernel}; LGE over {settings.lge_threshold:g}, PET over {settings.pet_threshold:g}"

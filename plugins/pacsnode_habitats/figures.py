@@ -22,6 +22,8 @@ _HATCHED = "Hatched segments were not measured by all four modalities."
 
 
 def fractions_page(fractions: Sequence[Mapping[int, float]]) -> sdk.Page:
+    """Draw a bullseye for each modality, with each segment's share of high signal."""
+
     def paint(figure: Figure) -> None:
         rows = len(fractions) // 2
         cells = figure.add_gridspec(rows, 2, left=0, right=0.9, top=1, bottom=0, hspace=0, wspace=0)
@@ -38,13 +40,14 @@ def fractions_page(fractions: Sequence[Mapping[int, float]]) -> sdk.Page:
 
 
 def combinations_page(high: sdk.Mask, counts: sdk.Floats) -> sdk.Page:
+    """Draw a bullseye with each segment's commonest combination of high modalities."""
     judged = TITLES[: high.shape[1]]
     padded = np.pad(high, ((0, 0), (0, 4 - len(judged))))
     shares = {
         int(index) + 1: accuracy.combination_shares(padded, counts[:, index])
         for index in np.flatnonzero(counts.sum(axis=0))
     }
-    main = {number: int(each.argmax()) for number, each in shares.items()}
+    main = {number: int(by_combination.argmax()) for number, by_combination in shares.items()}
     present = sorted({0, *main.values()})
     colours = [drawing.RULE, *(2 * drawing.PALETTE)][: len(present)]
 
@@ -54,10 +57,13 @@ def combinations_page(high: sdk.Mask, counts: sdk.Floats) -> sdk.Page:
     def paint(figure: Figure) -> None:
         cardiac.bullseye(
             figure.add_axes((0, 0, 0.7, 1)),
-            {number: present.index(each) for number, each in main.items()},
+            {number: present.index(combination) for number, combination in main.items()},
             (-0.5, len(present) - 0.5),
             ListedColormap(colours),
-            text={n: f"{name(each, ' ')}\n{shares[n][each]:.0%}" for n, each in main.items()},
+            text={
+                n: f"{name(combination, ' ')}\n{shares[n][combination]:.0%}"
+                for n, combination in main.items()
+            },
             size=14,
         )
         patches = [
@@ -79,6 +85,7 @@ def combinations_page(high: sdk.Mask, counts: sdk.Floats) -> sdk.Page:
 
 
 def overlay_pages(patient: Patient, grid: sdk.Grid, high: sdk.Mask) -> Iterator[sdk.Page]:
+    """Draw the high regions on every slice of the four images."""
     slices = np.flatnonzero(patient.segments.any(axis=(1, 2)))
     for part in np.array_split(slices, -(-len(slices) // _SLICES_PER_PAGE)):
         yield sdk.Page.draw(
@@ -97,7 +104,7 @@ def _paint_overlays(
         _SLICES_PER_PAGE, 4, left=0.03, right=1, top=0.965, bottom=0, wspace=0.02, hspace=0.02
     )
     windows = [(0, 1.15 * limits.t1.plausible[1]), (0, 1.5 * limits.t2.plausible[1])]
-    windows += [tuple(np.percentile(each[slices], (0.5, 99.8))) for each in patient.images[2:]]
+    windows += [tuple(np.percentile(image[slices], (0.5, 99.8))) for image in patient.images[2:]]
     for column, (image, window) in enumerate(zip(patient.images, windows, strict=True)):
         for row, index in enumerate(slices):
             axes = figure.add_subplot(cells[row, column])

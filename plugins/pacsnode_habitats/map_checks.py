@@ -10,9 +10,10 @@ _NOMINAL = 0.05
 
 
 def field_strength(case: sdk.Case, parameters: Parameters) -> str:
-    """The key of the limits that apply."""
+    """Give the key of the limits that apply."""
     stated = {case.stacks[name].tags.number("MagneticFieldStrength") for name in ("t1", "t2")}
-    if len(stated) > 1 or not (tesla := stated.pop()):
+    tesla = stated.pop() if len(stated) == 1 else None
+    if not tesla:
         raise sdk.Refused(
             "no_field_strength",
             "The maps state no one MagneticFieldStrength, and normal T1 and T2 depend on it.",
@@ -29,7 +30,10 @@ def field_strength(case: sdk.Case, parameters: Parameters) -> str:
 
 
 def check_maps(case: sdk.Case, wall_values: sdk.Floats, limits: Limits) -> list[str]:
-    """`wall_values` are by modality, then by voxel. Returns warnings."""
+    """Refuse maps that are not native or not in ms, and give warnings for the rest.
+
+    `wall_values` are by modality, then by voxel.
+    """
     warnings = []
     for name, values, known in zip(("t1", "t2"), wall_values, (limits.t1, limits.t2), strict=False):
         stack, median, (low, high) = case.stacks[name], np.median(values), known.plausible

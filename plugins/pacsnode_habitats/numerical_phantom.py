@@ -15,21 +15,23 @@ _CENTRAL = np.array([[1000, 130, 2222, 2000], [1250, 43, 2075, 3000], [1800, 70,
 """Outside, myocardium and cavity; T1, T2, LGE and PET (Table C.2)."""
 _ADDED = (100, 6, 200, 750, 750)
 _CHANCES = (0.4, 0.2, 0.7, 0.4, 0.5)
-"""Of T1, T2, LGE, PET and large PET (Table C.3 and Appendix C.2)."""
+"""They are for T1, T2, LGE, PET and large PET (Table C.3 and Appendix C.2)."""
 _BLUR_MM = (2, 2, 2, 4)
 
 
 @dataclass(frozen=True, eq=False)
 class NumericalPhantom:
+    """The four images of one phantom, with its segments and its true lesions."""
+
     images: sdk.Floats
     segments: aha.Numbers
-    """0 outside the wall."""
+    """They are 0 outside the wall."""
     lesions: sdk.Mask
-    """By modality."""
+    """There is one mask for each modality."""
 
 
 def simulate(seed: int, noise: float, *, healthy: bool = False) -> NumericalPhantom:
-    """A healthy one has no lesions, and baselines at the central values, which are normal."""
+    """Draw a phantom. A healthy one has no lesions, and baselines at the normal central values."""
     rng = np.random.default_rng(seed)
     slices = int(rng.integers(3, 11))
     rows, columns = np.indices((_SIDE, _SIDE))

@@ -15,11 +15,13 @@ from pacsnode_habitats.supervoxels import Labels
 
 @dataclass(frozen=True, eq=False)
 class Patient:
+    """A patient's aligned images and supervoxels."""
+
     corner: NDArray[np.intp]
     """Where the arrays start in the LGE's grid."""
     images: sdk.Floats
     segments: aha.Numbers
-    """0 outside the myocardium, and where a modality was not measured."""
+    """They are 0 outside the myocardium, and where a modality was not measured."""
     labels: Labels
     """Each voxel's row of `values`; −1 outside the wall or in an excluded supervoxel."""
     values: sdk.Floats
@@ -28,35 +30,39 @@ class Patient:
     """The limits that applied: by map, normal then plausible, low then high."""
 
     def to_data(self) -> dict[str, NDArray[Any]]:
+        """Give the arrays for `Findings.data`."""
         return vars(self) | {"images": self.images.astype(np.float32)}
 
     @classmethod
     def from_data(cls, data: Mapping[str, NDArray[Any]]) -> Self:
-        return cls(**{each.name: data[each.name] for each in fields(cls)})
+        """Read a patient back from `Findings.data`."""
+        return cls(**{field.name: data[field.name] for field in fields(cls)})
 
     @property
     def limits(self) -> Limits:
+        """Give the limits of T1 and T2 that applied to this patient."""
         t1, t2 = (Range(normal=normal, plausible=other) for normal, other in self.ranges.tolist())
         return Limits(t1=t1, t2=t2)
 
     @property
     def counts(self) -> sdk.Floats:
-        """Each supervoxel's voxels in segments 1 to 17."""
+        """Count each supervoxel's voxels in segments 1 to 17."""
         counts, used = np.zeros((len(self.values), 17)), self.labels >= 0
         np.add.at(counts, (self.labels[used], self.segments[used] - 1), 1)
         return counts
 
     @property
     def position(self) -> sdk.Floats:
-        """Its place in a cohort, by what lesions leave alone: relaxation times and noise."""
+        """Give the patient's place in a cohort, by what lesions leave alone: T1, T2 and noise."""
         low, normal = np.percentile(self.values[:, 2:], (5, 30), axis=0)
         return np.concatenate([np.median(self.values[:, :2], axis=0), np.log(normal - low + 0.01)])
 
     def painted(self, values: NDArray[Any], outside: float) -> NDArray[Any]:
-        """A value for each supervoxel, on the voxels."""
+        """Put a value for each supervoxel on its voxels."""
         return np.asarray(np.append(values, np.array(outside, values.dtype))[self.labels])
 
     def on_grid(self, array: NDArray[Any], grid: sdk.Grid, outside: float) -> NDArray[Any]:
+        """Place an array of the patient's box in the whole grid of the LGE."""
         whole = np.full(grid.shape, outside, array.dtype)
         whole[tuple(map(slice, self.corner, self.corner + array.shape))] = array
         return whole

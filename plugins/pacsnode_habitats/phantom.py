@@ -26,13 +26,16 @@ _NOISES = {"t1": 25, "t2": 1.5, "lge": 12, "pet": 0.25}
 
 @dataclass(frozen=True)
 class Lesion:
+    """A sector of the wall that is high in some modalities."""
+
     modalities: tuple[str, ...]
     angle_deg: float
-    """From the insertion: 60 is mid-septum, and 240 the middle of the lateral wall."""
+    """It counts from the insertion: 60 is mid-septum, and 240 the middle of the lateral wall."""
     levels: tuple[float, float] = (0.05, 0.62)
     width_deg: float = 80
 
     def holds(self, heart: Heart, points_mm: sdk.Floats) -> sdk.Mask:
+        """Mark the points that lie in the lesion's sector."""
         level = heart.axes.level(points_mm)
         turn = (heart.axes.angle_deg(points_mm) - self.angle_deg + 180) % 360 - 180
         return np.asarray(
@@ -43,11 +46,12 @@ class Lesion:
 
 
 def patient(phantom: sdk.Phantom) -> None:
+    """Write a random patient with a contour, and with the true segments as assessments."""
     rng = phantom.rng
     kinds = (("lge", "t1"), ("pet",), ("t2", "pet"))
     lesions = [
-        Lesion(each, rng.uniform(0, 360))
-        for each, p in zip(kinds, (0.8, 0.6, 0.3), strict=True)
+        Lesion(modalities, rng.uniform(0, 360))
+        for modalities, p in zip(kinds, (0.8, 0.6, 0.3), strict=True)
         if rng.random() < p
     ]
     heart = Heart.random(rng)
@@ -60,7 +64,7 @@ def patient(phantom: sdk.Phantom) -> None:
     points = grid.all_points_mm()[labels == Tissue.MYOCARDIUM]
     segments = aha.segments_at(points, heart.axes)
     for name in MODALITIES:
-        own = [each.holds(heart, points) for each in lesions if name in each.modalities]
+        own = [lesion.holds(heart, points) for lesion in lesions if name in lesion.modalities]
         hit = np.any([np.zeros(len(points), bool), *own], axis=0)
         for number in np.unique(segments):
             is_high = hit[segments == number].mean() >= accuracy.SEGMENT_SHARE

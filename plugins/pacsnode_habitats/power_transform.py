@@ -10,12 +10,12 @@ _POWERS = (-5, 5)
 
 
 def fit_box_cox(values: sdk.Floats) -> sdk.Floats:
-    """By modality, the rows that `box_cox` takes: floor, shift, scale, power, mean and SD."""
+    """Give the rows that `box_cox` takes, by modality: floor, shift, scale, power, mean and SD."""
     floor = values.min(axis=0)
     shift = np.abs(floor) + 1e-5 + np.where(floor <= 0, 0.05 * values.std(axis=0), 0)
     # Equation 2 on values near 1300 loses them to rounding, so divide by their geometric mean.
     scale = np.exp(np.log(values + shift).mean(axis=0))
-    powers = [_best_power(each) for each in ((values + shift) / scale).T]
+    powers = [_best_power(column) for column in ((values + shift) / scale).T]
     fitted = np.array([floor, shift, scale, powers, np.zeros_like(floor), np.ones_like(floor)])
     bent = box_cox(values, fitted)
     fitted[4], fitted[5] = (
@@ -37,6 +37,7 @@ def _best_power(values: sdk.Floats) -> float:
 
 
 def box_cox(values: sdk.Floats, fitted: sdk.Floats) -> sdk.Floats:
+    """Transform and standardise values with the rows that `fit_box_cox` gave."""
     floor, shift, scale, powers, mean, deviation = fitted
     bent = scipy.special.boxcox((np.maximum(values, floor) + shift) / scale, powers)
     return np.asarray((bent - mean) / deviation)

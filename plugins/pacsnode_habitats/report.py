@@ -20,12 +20,15 @@ def derived_origin(case: sdk.Case, findings: sdk.Findings) -> sdk.Origin:
 def describe(
     patient: Patient, grid: sdk.Grid, high: sdk.Mask, origin: sdk.Origin, *, scored: bool
 ) -> sdk.Findings:
-    """`high` is by supervoxel, then by modality: all four if `scored`, or else T1 and T2."""
+    """Give the findings for the high supervoxels.
+
+    `high` is by supervoxel, then by modality: all four if `scored`, or else T1 and T2.
+    """
     counts = patient.counts
     covered = np.flatnonzero(counts.sum(axis=0))
     shares = counts[:, covered].T @ high / counts[:, covered].sum(axis=0)[:, None]
     overall = counts.sum(axis=1) @ high / counts.sum()
-    fractions = [dict(zip((covered + 1).tolist(), each, strict=True)) for each in shares.T]
+    fractions = [dict(zip((covered + 1).tolist(), column, strict=True)) for column in shares.T]
     measurements, segments, summary = [], [], []
     for index, (name, title) in enumerate(zip(MODALITIES[: len(overall)], TITLES, strict=False)):
         key = f"high_fraction_{name}"
@@ -55,20 +58,22 @@ def describe(
 
 
 def without_description(findings: sdk.Findings) -> sdk.Findings:
-    """Measured findings less what `describe` added, for an atlas to describe them anew."""
+    """Take out what `describe` added, so that an atlas can describe the findings anew."""
     return replace(
         findings,
         measurements=[e for e in findings.measurements if not e.name.startswith("high_fraction")],
-        segments=[each for each in findings.segments if not each.label.startswith("high ")],
+        segments=[
+            segment for segment in findings.segments if not segment.label.startswith("high ")
+        ],
         pages=[],
-        summary=[each for each in findings.summary if not each.startswith("T1 is ")],
+        summary=[sentence for sentence in findings.summary if not sentence.startswith("T1 is ")],
     )
 
 
 def _sentence(title: str, share: float, by_segment: dict[int, float]) -> str:
-    """It names signal and place only: fibrosis and inflammation are a reader's to call."""
+    """Name signal and place only: fibrosis and inflammation are for a reader to call."""
     ranked = sorted(by_segment, key=lambda number: -by_segment[number])
-    names = [aha.NAMES[each] for each in ranked if by_segment[each] >= accuracy.SEGMENT_SHARE]
+    names = [aha.NAMES[number] for number in ranked if by_segment[number] >= accuracy.SEGMENT_SHARE]
     if not names:
         return f"{title} is high in no segment."
     more = f" and {len(names) - 3} more" if names[3:] else ""

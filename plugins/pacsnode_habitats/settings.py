@@ -12,7 +12,7 @@ Kernel = Literal["laplacian", "rbf", "polynomial", "nearest_neighbors"]
 
 
 class Range(sdk.Parameters):
-    """In milliseconds, for native maps."""
+    """The normal and the plausible values of a native map, in milliseconds."""
 
     normal: tuple[float, float]
     plausible: tuple[float, float]
@@ -25,6 +25,8 @@ class Range(sdk.Parameters):
 
 
 class Limits(sdk.Parameters):
+    """The ranges of T1 and T2 at one field strength."""
+
     t1: Range
     t2: Range
 
@@ -36,17 +38,21 @@ AT_3T = Limits(
 
 
 class Supervoxels(sdk.Parameters):
+    """How SLIC divides the wall."""
+
     per_slice: int = Field(800, ge=10)
-    """On a region of 150 by 150 mm, or on any region if `as_printed`."""
+    """The count is for a region of 150 by 150 mm, or for any region if `as_printed`."""
     compactness: float = Field(0.1, gt=0)
     as_printed: bool = False
-    """The paper's: z-scores of the whole region, SLIC across slices, and the wall's rim kept."""
+    """Follow the paper: z-scores of the whole region, SLIC across slices, and the rim kept."""
     augment: bool = True
 
 
 class Parameters(cardiac.ContourParameters):
+    """The parameters of a run."""
+
     limits: dict[str, Limits] = Field(default_factory=lambda: {"3": AT_3T})
-    """By field strength in tesla."""
+    """The keys are field strengths in tesla."""
     supervoxels: Supervoxels = Supervoxels()
 
     @field_validator("limits", mode="before")
@@ -56,6 +62,8 @@ class Parameters(cardiac.ContourParameters):
 
 
 class Clustering(sdk.Parameters):
+    """The settings of spectral clustering."""
+
     kernel: Kernel = "laplacian"
     gamma: float = Field(0.25, gt=0)
     neighbours: int = Field(10, ge=2)
@@ -65,11 +73,13 @@ class Clustering(sdk.Parameters):
 
 
 class Training(Clustering):
+    """The settings with which an atlas is trained and judges a patient."""
+
     lge_threshold: float = Field(0.25, gt=0)
     pet_threshold: float = Field(0.25, gt=0)
     as_printed: bool = False
-    """The paper's: habitats alone decide what is high, with no allowance for noise."""
+    """Follow the paper: habitats alone decide what is high, with no allowance for noise."""
     relative: bool = False
     """Judge T1 and T2 against the patient's own wall, which is blind to diffuse change."""
     repeats: int = Field(2, ge=1)
-    """Of the nested cross-validation, which runs if there are readers' assessments."""
+    """The nested cross-validation runs this often, if there are readers' assessments."""

@@ -15,12 +15,15 @@ _CHUNK = 4096
 
 @dataclass(frozen=True, eq=False)
 class Clusters:
+    """A spectral embedding, and the centres of the clusters in it."""
+
     settings: Clustering
     landmarks: sdk.Floats
     projection: sdk.Floats
     centroids: sdk.Floats
 
     def assign(self, points: sdk.Floats) -> NDArray[np.intp]:
+        """Give the nearest cluster of each point."""
         labels = [np.empty(0, np.intp)]
         for start in range(0, len(points), _CHUNK):
             affinity = _affinity(points[start : start + _CHUNK], self.landmarks, self.settings)
@@ -29,7 +32,9 @@ class Clusters:
 
 
 def fit_clusters(points: sdk.Floats, settings: Clustering) -> Clusters:
-    """Nyström's approximation of the normalised affinities, then k-means on their eigenvectors."""
+    """Approximate the normalised affinities by Nyström's method, and cluster their eigenvectors by
+    k-means.
+    """
     from sklearn.cluster import KMeans  # slow to import, and needed only in training
 
     rng = np.random.default_rng(settings.seed)

@@ -17,19 +17,22 @@ Spacing = tuple[float, float, float]
 _LEAST_IN_WALL = 0.2
 _REGION_MM2 = 150 * 150
 BASELINE_PERCENTILE = 30
-"""Of a patient's wall, for its normal LGE and PET: lesions raise the median if they are large."""
+"""This percentile of a wall is its normal LGE and PET, since large lesions raise the median."""
 _IN_PLANE = np.ones((1, 3, 3), bool)
 _ROTATIONS = (("y", 10), ("x", 23), ("x", 90), ("z", 145), ("y", 180))  # Appendix B
 
 
 @dataclass(frozen=True, eq=False)
 class DividedWall:
+    """The supervoxels of a wall, with their median values."""
+
     labels: Labels
     """The supervoxel of each voxel, from 0; −1 for none."""
     values: sdk.Floats
-    """By supervoxel: T1 and T2 in ms, LGE and PET as z-scores."""
+    """Each supervoxel has T1 and T2 in ms, and LGE and PET as z-scores."""
 
     def plausible(self, limits: Limits) -> "DividedWall":
+        """Leave out the supervoxels whose T1 or T2 is implausible."""
         kept = is_plausible(self.values, limits)
         numbers = np.append(np.where(kept, kept.cumsum() - 1, -1), -1).astype(np.int32)
         return DividedWall(numbers[self.labels], self.values[kept])
@@ -38,7 +41,10 @@ class DividedWall:
 def divide(
     images: sdk.Floats, wall: sdk.Mask, spacing_mm: Spacing, settings: Supervoxels
 ) -> DividedWall:
-    """`images` are T1, T2, LGE and PET in a region round the heart, and `wall` its myocardium."""
+    """Divide a wall into supervoxels.
+
+    `images` are T1, T2, LGE and PET in a region round the heart, and `wall` its myocardium.
+    """
     core = wall if settings.as_printed else core_of(wall)
     flat = images.reshape(len(images), -1)
     centre, spread = flat.mean(axis=1), flat.std(axis=1)
@@ -56,7 +62,9 @@ def divide(
     used = labels >= 0
     if not used.any():
         return DividedWall(labels, np.empty((0, len(images))))
-    medians = [scipy.ndimage.median(each[used], labels[used], range(len(kept))) for each in images]
+    medians = [
+        scipy.ndimage.median(image[used], labels[used], range(len(kept))) for image in images
+    ]
     values = np.transpose(medians)
     values[:, 2:] = _z_scores(values.T, centre, spread).T[:, 2:]
     if not settings.as_printed:  # the rest of the wall goes with its nearest supervoxel
@@ -69,13 +77,13 @@ def _z_scores(values: sdk.Floats, centre: sdk.Floats, spread: sdk.Floats) -> sdk
 
 
 def core_of(wall: sdk.Mask) -> sdk.Mask:
-    """The wall less its rim, which blood or fat blurs into. Where it is thin, all of it."""
+    """Give the wall less its rim, which blood or fat blurs into. Where it is thin, all of it."""
     inner = scipy.ndimage.binary_erosion(wall, _IN_PLANE)
     return np.asarray(inner | (wall & ~scipy.ndimage.binary_dilation(inner, _IN_PLANE, 2)))
 
 
 def _spread(values: NDArray[Any], known: sdk.Mask) -> NDArray[Any]:
-    """Each voxel takes the value of the nearest known one in its slice."""
+    """Give each voxel the value of the nearest known one in its slice."""
     nearest = scipy.ndimage.distance_transform_edt(
         ~known, (1e3, 1, 1), return_distances=False, return_indices=True
     )
@@ -85,7 +93,7 @@ def _spread(values: NDArray[Any], known: sdk.Mask) -> NDArray[Any]:
 def _slic_in_slices(
     images: sdk.Floats, core: sdk.Mask, spacing_mm: Spacing, settings: Supervoxels
 ) -> Labels:
-    """Scaled by the wall's own values, so that its lesions, and not the blood, shape the cells."""
+    """Run SLIC on the wall's own z-scores, so that lesions, and not the blood, shape the cells."""
     inside = images[:, core]
     summed = np.zeros(core.shape)
     summed[core] = _z_scores(inside, inside.mean(axis=1), inside.std(axis=1)).sum(axis=0)
@@ -106,7 +114,7 @@ def _slic(values: sdk.Floats, count: float, compactness: float) -> Labels:
 
 
 def is_plausible(values: sdk.Floats, limits: Limits) -> sdk.Mask:
-    """Step C: other relaxation times are those of fat, blood or an artefact."""
+    """Mark plausible T1 and T2 (step C). Other values are those of fat, blood or an artefact."""
     low, high = np.transpose([limits.t1.plausible, limits.t2.plausible])
     return np.asarray(((values[:, :2] >= low) & (values[:, :2] <= high)).all(axis=1))
 
@@ -114,9 +122,9 @@ def is_plausible(values: sdk.Floats, limits: Limits) -> sdk.Mask:
 def augmented(
     images: sdk.Floats, wall: sdk.Mask, spacing_mm: Spacing, settings: Supervoxels
 ) -> sdk.Floats:
-    """The values of the supervoxels of the paper's eight turned and flipped copies."""
+    """Give the values of the supervoxels of the paper's eight turned and flipped copies."""
     copies = _copies(images, wall, spacing_mm) if settings.augment else ()
-    found = [divide(*each, settings).values for each in copies if each[1].any()]
+    found = [divide(*copy, settings).values for copy in copies if copy[1].any()]
     return np.concatenate([np.empty((0, len(images))), *found])
 
 

@@ -16,12 +16,13 @@ LEAST_PATIENTS = 12
 
 
 def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
+    """Fit an atlas to a cohort. Tune and test it if there are readers' assessments."""
     used = one_for_each_patient(samples)
-    patients = [Patient.from_data(each.data) for each in used]
+    patients = [Patient.from_data(sample.data) for sample in used]
     if len(used) < LEAST_PATIENTS:
         message = f"The cohort has {len(used)} patients, and an atlas needs {LEAST_PATIENTS}."
         raise sdk.Refused("too_few_patients", message, "Add studies.")
-    if len({each.limits for each in patients}) > 1:
+    if len({patient.limits for patient in patients}) > 1:
         raise sdk.Refused(
             "mixed_field_strengths", "The cohort mixes field strengths.", "Train on one."
         )
@@ -35,11 +36,11 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
         )
         for p, s in zip(patients, used, strict=True)
     ]
-    read = [each for each in cohort if each.known.any()]
+    read = [patient for patient in cohort if patient.known.any()]
     chosen, figure, agreement = _against_readers(read, limits, settings)
-    atlas = Atlas.fit([each.with_augmented for each in cohort], limits, chosen)
+    atlas = Atlas.fit([patient.with_augmented for patient in cohort], limits, chosen)
     values, arrays = atlas.stored()
-    novelty = Novelty.fit(np.array([each.position for each in patients]))
+    novelty = Novelty.fit(np.array([patient.position for patient in patients]))
     return sdk.Trained(
         values=values | {"novelty": novelty.model_dump()},
         arrays=arrays,
@@ -53,18 +54,20 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
 
 
 def one_for_each_patient(samples: Sequence[sdk.Sample]) -> list[sdk.Sample]:
-    """The first study that readers assessed, or else the first."""
+    """Keep each patient's first study that readers assessed, or else their first."""
     assessed = [
-        each for each in samples if np.isfinite(cross_validation.assessments(each.outcomes)).any()
+        sample
+        for sample in samples
+        if np.isfinite(cross_validation.assessments(sample.outcomes)).any()
     ]
-    if not assessed and any(each.outcomes for each in samples):
+    if not assessed and any(sample.outcomes for sample in samples):
         raise sdk.Refused(
             "no_such_column",
             "The outcomes hold no assessment of a segment.",
             "Name the columns like aha_5_lge, for t1, t2, lge and pet, or train without them.",
         )
-    chosen = {each.patient: each for each in [*reversed(samples), *reversed(assessed)]}
-    return [each for each in samples if chosen[each.patient] is each]
+    chosen = {sample.patient: sample for sample in [*reversed(samples), *reversed(assessed)]}
+    return [sample for sample in samples if chosen[sample.patient] is sample]
 
 
 def _against_readers(

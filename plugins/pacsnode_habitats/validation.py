@@ -28,10 +28,12 @@ Judge = Callable[[sdk.Floats], sdk.Mask]
 
 @dataclass(frozen=True, eq=False)
 class DividedPhantom:
+    """The supervoxels of a numerical phantom, with the truth for each voxel of its wall."""
+
     values: sdk.Floats
-    """Of the plausible supervoxels."""
+    """Only the plausible supervoxels have values."""
     labels: supervoxels.Labels
-    """Of each voxel of the wall, as are the rest; −1 for one in no such supervoxel."""
+    """Each voxel of the wall has its supervoxel, or −1 if that is not plausible."""
     segments: sdk.Floats
     lesions: sdk.Mask
 
@@ -39,6 +41,7 @@ class DividedPhantom:
 def divided(
     seed: int, noise: float, settings: Supervoxels = _DEFAULT, healthy: bool = False
 ) -> DividedPhantom:
+    """Simulate one phantom, and divide its wall into supervoxels."""
     phantom = simulate(seed, noise, healthy=healthy)
     wall = phantom.segments > 0
     found = supervoxels.divide(phantom.images, wall, SPACING_MM, settings).plausible(AT_3T)
@@ -51,6 +54,7 @@ def divided(
 def cohort(
     seeds: range, noise: float, settings: Supervoxels = _DEFAULT, healthy: bool = False
 ) -> list[DividedPhantom]:
+    """Simulate and divide a phantom for each seed."""
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return list(
             pool.map(partial(divided, noise=noise, settings=settings, healthy=healthy), seeds)
@@ -58,6 +62,7 @@ def cohort(
 
 
 def fitted(phantoms: Sequence[DividedPhantom], settings: Training | None = None) -> Judge:
+    """Fit an atlas, and give a function that marks high supervoxels with it."""
     atlas = Atlas.fit([p.values for p in phantoms if len(p.values)], AT_3T, settings or Training())
     return lambda values: atlas.is_high(values, atlas.assign(values))
 
@@ -68,11 +73,11 @@ def _high_voxels(judge: Judge, phantom: DividedPhantom) -> sdk.Mask:
 
 
 def accuracies(judge: Judge, phantoms: Sequence[DividedPhantom]) -> sdk.Floats:
-    """Mean balanced accuracy by segment and modality, and by combination."""
+    """Give the mean balanced accuracy by segment and modality, and by combination."""
     found = []
-    for each in phantoms:
-        both, ones = (_high_voxels(judge, each), each.lesions), np.ones(len(each.labels))
-        by_segment = (accuracy.by_segment(high, each.segments) for high in both)
+    for phantom in phantoms:
+        both, ones = (_high_voxels(judge, phantom), phantom.lesions), np.ones(len(phantom.labels))
+        by_segment = (accuracy.by_segment(high, phantom.segments) for high in both)
         by_combination = (accuracy.by_combination(high, ones) for high in both)
         found.append(
             (accuracy.balanced_accuracy(*by_segment), accuracy.balanced_accuracy(*by_combination))
@@ -81,12 +86,13 @@ def accuracies(judge: Judge, phantoms: Sequence[DividedPhantom]) -> sdk.Floats:
 
 
 def flagged(judge: Judge, phantoms: Sequence[DividedPhantom]) -> float:
-    """The share of segments that are positive in any modality."""
+    """Give the share of segments that are positive in any modality."""
     found = (accuracy.by_segment(_high_voxels(judge, p), p.segments) for p in phantoms)
-    return float(np.concatenate([each.any(axis=1) for each in found]).mean())
+    return float(np.concatenate([positive.any(axis=1) for positive in found]).mean())
 
 
 def validate(seed: int) -> Iterator[sdk.Section]:
+    """Test atlases on held-out phantoms with and without lesions, at each level of noise."""
     trained = range(seed, seed + _TRAINED)
     held_out = range(trained.stop, trained.stop + _HELD_OUT)
     rows: dict[str, list[sdk.Floats]] = {}
@@ -107,8 +113,8 @@ def validate(seed: int) -> Iterator[sdk.Section]:
             "The paper's printed settings": accuracies(printed, cohort(held_out, noise, PRINTED)),
             "Everything normal": accuracies(lambda values: np.zeros(values.shape, bool), test),
         }
-        for name, each in results.items():
-            rows.setdefault(name, []).append(each)
+        for name, by_definition in results.items():
+            rows.setdefault(name, []).append(by_definition)
         healthy.setdefault("Phantoms with lesions", []).append(flagged(judge, well))
         if noise:  # without noise, healthy walls are all one value, and there is nothing to cluster
             own = fitted(cohort(trained[:_HELD_OUT], noise, healthy=True))
@@ -123,9 +129,12 @@ def validate(seed: int) -> Iterator[sdk.Section]:
         ],
         [
             ("Method", *header),
-            *((name, *(f"{a:.2f} / {b:.2f}" for a, b in each)) for name, each in rows.items()),
-            ("Paper, definition not given", *(f"{each:.2f}" for each in PAPER)),
-            ("Target, by segment", *(f"{each:.2f}" for each in TARGET)),
+            *(
+                (name, *(f"{a:.2f} / {b:.2f}" for a, b in by_noise))
+                for name, by_noise in rows.items()
+            ),
+            ("Paper, definition not given", *(f"{figure:.2f}" for figure in PAPER)),
+            ("Target, by segment", *(f"{figure:.2f}" for figure in TARGET)),
         ],
         passed=bool((np.array(rows["Defaults"])[:, 0] >= TARGET).all()),
     )
@@ -135,8 +144,8 @@ def validate(seed: int) -> Iterator[sdk.Section]:
         [
             ("Atlas of", *header),
             *(
-                (name, *("" if np.isnan(v) else f"{v:.1%}" for v in each))
-                for name, each in healthy.items()
+                (name, *("" if np.isnan(v) else f"{v:.1%}" for v in by_noise))
+                for name, by_noise in healthy.items()
             ),
         ],
         passed=bool(np.nanmax(list(healthy.values())) < MOST_FLAGGED),

@@ -9,4 +9,5 @@ from pacsnode_mace.analysis import MACE, Parameters
 
 @sdk.hookimpl
 def pacsnode_analyses() -> list[sdk.Analysis[Parameters]]:
+    """Offer the analysis of flow and cardiac risk."""
     return [MACE]

@@ -21,11 +21,14 @@ _STATES: tuple[Literal["stress", "rest"], ...] = ("stress", "rest")
 
 
 class Parameters(sdk.Parameters):
+    """The parameters of a run."""
+
     imported: MatrixLayout | None = None
     """How to read flow matrices from another program."""
 
 
 def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
+    """Give flow and reserve from a stress and a rest scan, or from imported matrices."""
     product = rate_pressure.product(case)
     if case.matrices:
         return _from_matrices(case, imported_matrices.flow_maps(case, parameters.imported), product)
@@ -55,12 +58,13 @@ def _from_matrices(case: sdk.Case, given: FlowMaps, product: float | None) -> sd
 
 
 def _quantify(case: sdk.Case, drawn: dict[str, SuppliedAnatomy]) -> dict[str, perfusion.Perfusion]:
-    """The scans are read in turn, and quantified side by side."""
+    """Read the scans in turn, and quantify them side by side."""
     jobs, scans = {}, {}
     with ThreadPoolExecutor(len(drawn)) as pool:
-        for state, each in drawn.items():
-            with _naming(pet := case.stacks[state]):
-                jobs[state] = pool.submit(perfusion.quantify, scan.read(pet), each)
+        for state, anatomy in drawn.items():
+            pet = case.stacks[state]
+            with _naming(pet):
+                jobs[state] = pool.submit(perfusion.quantify, scan.read(pet), anatomy)
         for state, job in jobs.items():
             with _naming(case.stacks[state]):
                 scans[state] = job.result()
@@ -78,13 +82,14 @@ def _naming(pet: sdk.Stack) -> Iterator[None]:
 
 
 def _flow_findings(maps: FlowMaps, *notes: str) -> sdk.Findings:
-    """One paragraph, which leaves page 1 room for a score and warnings."""
+    """Give the flows with one paragraph, which leaves page 1 room for a score and warnings."""
     measurements = quantities.measurements(quantities.quantities_of(maps))
     paragraph = " ".join([quantities.reserve_sentence(maps), *notes])
     return sdk.Findings(measurements, summary=[paragraph], data=maps.to_data())
 
 
 def validate(seed: int) -> Iterator[sdk.Section]:
+    """Validate the flows on phantoms, and then the risk models on simulated cohorts."""
     yield from flow_validation.sections(seed)
     yield from risk_validation.sections(seed)
 

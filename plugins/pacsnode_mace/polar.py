@@ -34,13 +34,13 @@ SHARES = _shares()
 
 
 def mean_over(values: sdk.Floats, segments: Iterable[int]) -> sdk.Floats:
-    """The mean of the sectors of some segments, for one map or any stack of maps."""
+    """Give the mean of the sectors of some segments, for one map or any stack of maps."""
     weights = SHARES[[number - 1 for number in segments]].sum(axis=0)
     return np.asarray(np.tensordot(values, weights / weights.sum(), 2))
 
 
 def by_segment(values: sdk.Floats) -> sdk.Floats:
-    """(..., 17) from (..., ring, angle)."""
+    """Average maps of shape (..., ring, angle) to (..., 17)."""
     return np.stack([mean_over(values, [number]) for number in aha.NAMES], axis=-1)
 
 
@@ -55,12 +55,13 @@ class FlowMaps:
     program: str = OWN_PROGRAM
 
     def signal(self, name: Signal) -> sdk.Floats:
+        """Give the map of stress flow, of reserve or of the capacity radius."""
         reserve = self.stress / self.rest
         signals = {"mbf_stress": self.stress, "mfr": reserve}
         return signals.get(name, np.hypot(self.stress, reserve))
 
     def to_data(self) -> dict[str, NDArray[Any]]:
-        """For `Findings.data`, which takes only numbers."""
+        """Give the arrays for `Findings.data`, which takes only numbers."""
         return {
             "stress": self.stress,
             "rest": self.rest,
@@ -70,5 +71,6 @@ class FlowMaps:
 
     @classmethod
     def from_data(cls, data: Mapping[str, NDArray[Any]]) -> Self:
+        """Read the maps back from `Findings.data`."""
         program = data["program"].tobytes().decode()
         return cls(data["stress"], data["rest"], bool(data["is_corrected"]), program)

@@ -9,4 +9,5 @@ from pacsnode_myocarditis.analysis import MYOCARDITIS, Parameters
 
 @sdk.hookimpl
 def pacsnode_analyses() -> list[sdk.Analysis[Parameters]]:
+    """Offer the myocarditis analysis."""
     return [MYOCARDITIS]

@@ -28,12 +28,15 @@ before N4. LGE has no limit, since it makes the wall dark on purpose."""
 
 
 class Parameters(cardiac.ContourParameters):
+    """The parameters of contouring and of feature extraction."""
+
     resample_mm: float = Field(1.0, ge=0.5, le=3)
     bin_width: float = Field(25, gt=0)
-    """On the scale of 0 to 1,000."""
+    """It is on the scale of 0 to 1,000."""
 
 
 def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
+    """Contour the wall, register T2 and LGE to the cine, and extract the radiomic features."""
     ventricle = cardiac.left_ventricle(case, parameters)
     contour = ventricle.findings()
     images = {"cine": (ventricle.image, ventricle.grid)}
@@ -64,7 +67,10 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
 
 
 def _grey_scale(name: str, aligned: AlignedSequence) -> sdk.Check:
-    """Fluid that touches the heart is part of its surroundings, and can still set the scale."""
+    """Check that the wall is not too dark.
+
+    Fluid that touches the heart is part of its surroundings, and can still set the scale.
+    """
     median = float(np.median(aligned.values[aligned.mask]))
     message = f"On the {SEQUENCES[name]} image the wall's median is {median:.0f} of 1,000"
     if median >= _LEAST_GREY[name]:

@@ -37,7 +37,7 @@ _GRIDS: dict[Name, dict[str, list[Any]]] = {
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """Selected, imputed and scaled on its training rows alone."""
+    """The rows of one fold, which were selected, imputed and scaled on its training rows alone."""
 
     train: sdk.Floats
     train_events: sdk.Mask
@@ -47,6 +47,8 @@ class Fold:
 
 @dataclass(frozen=True)
 class Trial:
+    """A classifier with its options, and its mean results over the folds."""
+
     name: Name
     options: Mapping[str, Any]
     auc: float
@@ -58,7 +60,7 @@ class Trial:
 def fit(
     name: Name, options: Mapping[str, Any], rows: sdk.Floats, events: sdk.Mask, seed: int
 ) -> Any:
-    """On single precision, which is what ONNX compares a tree's thresholds in."""
+    """Fit a classifier in single precision, which is what ONNX compares a tree's thresholds in."""
     if name == "knn":
         options = {"n_neighbors": min(options["n_neighbors"], len(rows) - 1)}
     return _build(name, options, seed).fit(rows.astype(np.float32), events.astype(int))
@@ -103,16 +105,17 @@ def _trial(name: Name, options: Mapping[str, Any], folds: Sequence[Fold], seed: 
 
 
 def _best_first(trials: list[Trial]) -> list[Trial]:
-    return sorted(trials, key=lambda each: (-round(each.auc, 9), each.brier))
+    return sorted(trials, key=lambda trial: (-round(trial.auc, 9), trial.brier))
 
 
 def compare(names: Sequence[Name], folds: Sequence[Fold], seed: int) -> list[Trial]:
-    """Best first: by mean AUC, and of equals by Brier score."""
-    usual = {name: {key: each[0] for key, each in _GRIDS[name].items()} for name in names}
+    """Rank classifiers by mean AUC, and equals by Brier score. The best comes first."""
+    usual = {name: {key: values[0] for key, values in _GRIDS[name].items()} for name in names}
     return _best_first([_trial(name, options, folds, seed) for name, options in usual.items()])
 
 
 def tune(name: Name, folds: Sequence[Fold], seed: int) -> Trial:
+    """Find the best options of one classifier by a grid search."""
     grid = _GRIDS[name]
     choices = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
     return _best_first([_trial(name, options, folds, seed) for options in choices])[0]

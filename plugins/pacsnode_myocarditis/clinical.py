@@ -17,7 +17,7 @@ UNIVARIATE_P, MULTIVARIATE_P = 0.10, 0.05
 
 
 def values_of(table: Row, data: Mapping[str, NDArray[Any]]) -> dict[str, float | str]:
-    """The header's age counts. That of the table stands in when the header has none."""
+    """Give a patient's clinical values. The table's age stands in when the header has none."""
     ages = [float(data["age_years"])] if "age_years" in data else []
     known = [*ages, *(table[name] for name in AGE_COLUMNS if name in table)]
     others = {name: value for name, value in table.items() if name not in AGE_COLUMNS}
@@ -26,13 +26,17 @@ def values_of(table: Row, data: Mapping[str, NDArray[Any]]) -> dict[str, float |
 
 @dataclass(frozen=True)
 class Effect:
+    """One variable's effect in a logistic regression."""
+
     p: float
     odds_ratios: dict[str, tuple[float, float, float]]
-    """With the 95% interval: per unit of a number, or for each level against the commonest."""
+    """Each has its 95% interval, and is per unit or against the commonest level."""
 
 
 @dataclass(frozen=True)
 class Screening:
+    """Each variable's effect alone and with the others, and the variables that were kept."""
+
     univariate: dict[str, Effect]
     multivariate: dict[str, Effect]
     kept: list[str]
@@ -41,7 +45,10 @@ class Screening:
 
 
 def screen(rows: Sequence[Row], names: Sequence[str], events: sdk.Mask) -> Screening:
-    alone = {name: each for one in names for name, each in _effects(rows, [one], events).items()}
+    """Choose clinical variables by univariate and then multivariate logistic regression."""
+    alone = {
+        name: effect for one in names for name, effect in _effects(rows, [one], events).items()
+    }
     together = _effects(rows, [name for name in alone if alone[name].p < UNIVARIATE_P], events)
     passed = [name for name in together if together[name].p < MULTIVARIATE_P]
     best = sorted(alone, key=lambda name: alone[name].p)[:1]
@@ -49,7 +56,7 @@ def screen(rows: Sequence[Row], names: Sequence[str], events: sdk.Mask) -> Scree
 
 
 def _effects(rows: Sequence[Row], names: Sequence[str], events: sdk.Mask) -> dict[str, Effect]:
-    """Likelihood-ratio tests, since Wald's miss a variable that separates the groups."""
+    """Test each variable by likelihood ratio, since Wald's test misses one that separates."""
     from statsmodels.genmod.families import Binomial
     from statsmodels.genmod.generalized_linear_model import GLM
 

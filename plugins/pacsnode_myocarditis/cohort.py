@@ -22,6 +22,8 @@ TRAINING, INTERNAL, EXTERNAL = "Training", "Internal validation", "External vali
 
 
 class Training(sdk.Parameters):
+    """The settings of training."""
+
     outcome: str = "myocarditis"
     external: str | None = None
     """A column whose yes marks the external set, or `COLUMN=VALUE`, such as `site=B`."""
@@ -41,6 +43,8 @@ class Training(sdk.Parameters):
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
+    """The features, clinical values and diagnoses of a cohort, and the sets that divide it."""
+
     samples: list[sdk.Sample]
     events: sdk.Mask
     names: list[str]
@@ -51,21 +55,23 @@ class Cohort:
     notes: list[str]
 
     def rows(self, indices: Indices) -> list[Row]:
+        """Give the clinical values and the features of some patients."""
         return [{**self.clinical[at], **self.samples[at].measurements[REGION]} for at in indices]
 
 
 def assemble(samples: Sequence[sdk.Sample], settings: Training) -> Cohort:
+    """Tabulate the patients with a diagnosis, divide them into sets, and choose the covariates."""
     followed = collect_outcomes(samples, settings.outcome)
     kept, events = followed.samples, followed.events
-    measured = [each.measurements[REGION] for each in kept]
-    known = dict.fromkeys(name for each in measured for name in each)
+    measured = [sample.measurements[REGION] for sample in kept]
+    known = dict.fromkeys(name for values in measured for name in values)
     names = [name for name in known if sequence_of(name) in SEQUENCES]
-    features = np.array([[each.get(name, np.nan) for name in names] for each in measured])
-    column, _, value = (each.strip() for each in (settings.external or "").partition("="))
+    features = np.array([[values.get(name, np.nan) for name in names] for values in measured])
+    column, _, value = (part.strip() for part in (settings.external or "").partition("="))
     outside = _external(kept, column, value) if column else np.zeros(len(kept), bool)
     sets = _split(events, outside, settings)
 
-    rows: list[Row] = [clinical.values_of(each.clinical, each.data) for each in kept]
+    rows: list[Row] = [clinical.values_of(sample.clinical, sample.data) for sample in kept]
     offered = covariates.columns_of(rows, {*followed.columns, column, *known})
     found = covariates.choose_covariates(
         [rows[at] for at in sets[TRAINING]], offered, settings.covariates
@@ -75,14 +81,14 @@ def assemble(samples: Sequence[sdk.Sample], settings: Training) -> Cohort:
 
 
 def _external(samples: Sequence[sdk.Sample], column: str, value: str) -> sdk.Mask:
-    tables = [{**each.clinical, **each.outcomes} for each in samples]
-    if lacking := sum(column not in each for each in tables):
+    tables = [{**sample.clinical, **sample.outcomes} for sample in samples]
+    if lacking := sum(column not in table for table in tables):
         raise sdk.Refused(
             "no_such_column",
             f"{lacking} of {len(tables)} patients have no {column}, which marks the external set.",
             sdk.suggest(column, list(tables[0])) if lacking == len(tables) else "Fill it in.",
         )
-    texts = [level_of(each[column]) for each in tables]
+    texts = [level_of(table[column]) for table in tables]
     wanted = {"": "1", "yes": "1", "no": "0"}.get(value.casefold(), value.casefold())
     outside = np.array(texts) == wanted
     if not outside.any():
@@ -100,7 +106,7 @@ def _split(events: sdk.Mask, outside: sdk.Mask, settings: Training) -> dict[str,
         members = rng.permutation(np.flatnonzero(group & ~outside))
         internal[members[: round(settings.internal_share * len(members))]] = True
     masks = {TRAINING: ~internal & ~outside, INTERNAL: internal, EXTERNAL: outside}
-    sets = {name: np.flatnonzero(each) for name, each in masks.items()}
+    sets = {name: np.flatnonzero(mask) for name, mask in masks.items()}
     if not outside.any():
         del sets[EXTERNAL]
     for name, rows in sets.items():

@@ -34,6 +34,7 @@ def sections(
     main: Scorer,
     arrays: Mapping[str, NDArray[Any]],
 ) -> list[sdk.Section]:
+    """Give the sections of the report, in the order of the paper's results."""
     sets = {
         title: (cohort.events[rows], {n: m.probabilities[rows] for n, m in models.fitted.items()})
         for title, rows in cohort.sets.items()
@@ -57,7 +58,7 @@ def sections(
 
 def _cohort(cohort: Cohort, models: Models, main: Scorer) -> sdk.Section:
     places = models.fitted[main.name].matrix[:, main.continuous]
-    far = np.array([main.novelty.objection(each) is not None for each in places])
+    far = np.array([main.novelty.objection(place) is not None for place in places])
     return sdk.Section(
         "Cohort",
         [
@@ -86,11 +87,11 @@ def _selection(
     table = [
         ("Sequence", "Measured", *steps, f"|r| ≤ {feature_selection.MOST_CORRELATION}", "LASSO")
     ]
-    for name, each in selected.sequences.items():
-        counts = each.measured, each.stable, each.different, each.distinct, len(each.kept)
+    for name, funnel in selected.sequences.items():
+        counts = funnel.measured, funnel.stable, funnel.different, funnel.distinct, len(funnel.kept)
         table.append((SEQUENCES[name], *map(str, counts)))
-        if each.is_forced:
-            result = "Its best was kept all the same." if each.kept else "It has no model."
+        if funnel.is_forced:
+            result = "Its best was kept all the same." if funnel.kept else "It has no model."
             text.append(f"No {SEQUENCES[name]} feature passed every step. {result}")
     table.append(("Fused", "", "", "", "", str(len(selected.fused))))
     text.append(f"The fused features: {'; '.join(map(title_of, selected.fused))}.")
@@ -128,9 +129,9 @@ def _clinical(screened: clinical.Screening) -> sdk.Section:
 
 
 def _classifiers(models: Models) -> sdk.Section:
-    def row(each: classifiers.Trial, note: str = "") -> tuple[str, ...]:
-        title, auc = classifiers.TITLES[each.name] + note, f"{each.auc:.3f} ± {each.auc_sd:.3f}"
-        return title, auc, f"{each.brier:.3f}", f"{each.accuracy:.2f}"
+    def row(trial: classifiers.Trial, note: str = "") -> tuple[str, ...]:
+        title, auc = classifiers.TITLES[trial.name] + note, f"{trial.auc:.3f} ± {trial.auc_sd:.3f}"
+        return title, auc, f"{trial.brier:.3f}", f"{trial.accuracy:.2f}"
 
     options = ", ".join(f"{key} = {value}" for key, value in models.tuned.options.items())
     return sdk.Section(
@@ -151,11 +152,11 @@ def _classifiers(models: Models) -> sdk.Section:
 def _discrimination(sets: Sets) -> sdk.Section:
     table = []
     for title, (events, scores) in sets.items():
-        for name, each in scores.items():
-            rates = classification.rates(events, each >= 0.5)
-            auc = str(classification.auc(events, each)).replace("95% CI ", "")
+        for name, probabilities in scores.items():
+            rates = classification.rates(events, probabilities >= 0.5)
+            auc = str(classification.auc(events, probabilities)).replace("95% CI ", "")
             shares = ("none" if np.isnan(rate) else f"{rate:.2f}" for rate in rates.values())
-            brier = f"{classification.brier(events, each):.3f}"
+            brier = f"{classification.brier(events, probabilities):.3f}"
             table.append((title.split()[0], name, auc, *shares, brier))
     return sdk.Section(
         "Discrimination",
@@ -185,11 +186,14 @@ def _calibration(sets: Sets, names: list[str]) -> sdk.Section:
         axes.set_prop_cycle(color=[PALETTE[list(scores).index(name)] for name in names])
         charts.calibration_curves(axes, curves(events, scores))
 
-    found = [curves(*each) for each in sets.values()]
+    found = [curves(*patients) for patients in sets.values()]
     return sdk.Section(
         "Calibration",
         ["Hosmer-Lemeshow p. A small p shows miscalibration; a small set can hide it."],
-        [("Model", *sets), *((name, *(p_value(each[name].p) for each in found)) for name in names)],
+        [
+            ("Model", *sets),
+            *((name, *(p_value(by_model[name].p) for by_model in found)) for name in names),
+        ],
         [_panels("Calibration", sets, draw, "Bars are 95% intervals from 5,000 resamples.")],
     )
 
@@ -199,7 +203,7 @@ def _explanation(
 ) -> sdk.Section:
     rows = models.fitted[main.name].matrix[cohort.sets[INTERNAL][:_MOST_EXPLAINED]]
     predict, background = onnx_models.predictor(arrays[main.key]), arrays[f"{main.key}_background"]
-    shares = np.array([shapley.shapley_values(predict, each, background, 1) for each in rows])
+    shares = np.array([shapley.shapley_values(predict, row, background, 1) for row in rows])
     names = [title_of(column.title) for column in main.design.columns]
 
     def paint(figure: Figure) -> None:
@@ -218,7 +222,8 @@ def _panels(
     def paint(figure: Figure) -> None:
         figure.set_layout_engine("constrained")
         for index, (name, (events, scores)) in enumerate(sets.items(), start=1):
-            draw(axes := figure.add_subplot(1, len(sets), index, title=name), events, scores)
+            axes = figure.add_subplot(1, len(sets), index, title=name)
+            draw(axes, events, scores)
         figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=8)
 
     return sdk.Page.draw(title, paint, caption, height=500)

@@ -44,12 +44,18 @@ class Patch:
         bin_width: float,
         second: sdk.Mask | None = None,
     ) -> Self:
-        """The end slices are repeated, to give the filters room where the wall reaches them."""
+        """Cut the patch from a heart.
+
+        The end slices are repeated, to give the filters room where the wall reaches them.
+        """
         extra = int(np.ceil(_PAD_VOXELS * resample_mm / heart.grid.spacing_mm[0]))
         ends = ((extra, extra), (0, 0), (0, 0))
         return cls(
-            {name: np.pad(each.values, ends, "edge") for name, each in heart.sequences.items()},
-            {name: np.pad(each.mask, ends) for name, each in heart.sequences.items()},
+            {
+                name: np.pad(sequence.values, ends, "edge")
+                for name, sequence in heart.sequences.items()
+            },
+            {name: np.pad(sequence.mask, ends) for name, sequence in heart.sequences.items()},
             heart.grid.spacing_mm,
             resample_mm,
             bin_width,
@@ -57,9 +63,10 @@ class Patch:
         )
 
     def to_data(self) -> dict[str, NDArray[Any]]:
+        """Give the arrays for `Findings.data`."""
         return {
-            **{f"{name}_image": each for name, each in self.images.items()},
-            **{f"{name}_mask": each for name, each in self.masks.items()},
+            **{f"{name}_image": image for name, image in self.images.items()},
+            **{f"{name}_mask": mask for name, mask in self.masks.items()},
             **({} if self.second is None else {"second_mask": self.second}),
             "spacing_mm": np.array(self.spacing_mm),
             "resample_mm": np.array(self.resample_mm),
@@ -68,6 +75,7 @@ class Patch:
 
     @classmethod
     def from_data(cls, data: Mapping[str, NDArray[Any]]) -> Self:
+        """Read a patch back from `Findings.data`."""
         return cls(
             {name: data[f"{name}_image"] for name in SEQUENCES},
             {name: data[f"{name}_mask"] for name in SEQUENCES},
@@ -78,15 +86,17 @@ class Patch:
         )
 
     def with_wall(self, wall: sdk.Mask) -> Self:
-        """Under another contour, which each sequence takes where it imaged the first."""
+        """Give the patch under another contour, which each sequence takes where it imaged the
+        first.
+        """
         first = self.masks["cine"]
         nearest = scipy.ndimage.distance_transform_edt(~first, self.spacing_mm, False, True)
-        masks = {name: wall & each[tuple(nearest)] for name, each in self.masks.items()}
+        masks = {name: wall & mask[tuple(nearest)] for name, mask in self.masks.items()}
         return replace(self, masks=masks)
 
 
 def check_levels(patch: Patch) -> None:
-    """Texture needs grey levels, and its cost grows with their cube."""
+    """Refuse too few grey levels for texture, and too many: its cost grows with their cube."""
     for name, title in SEQUENCES.items():
         levels = int(np.ptp(patch.images[name][patch.masks[name]] // patch.bin_width)) + 1
         if not _LEAST_LEVELS <= levels <= _MOST_LEVELS:
@@ -99,7 +109,7 @@ def check_levels(patch: Patch) -> None:
 
 
 def extract(patch: Patch) -> dict[str, float]:
-    """By pyradiomics' names, after that of the sequence: `lge_original_glcm_Contrast`."""
+    """Give the features by sequence and pyradiomics' name, as `lge_original_glcm_Contrast`."""
     from pacsnode.imaging import features
 
     grid = sdk.Grid.regular(patch.masks["cine"].shape, patch.spacing_mm)
@@ -109,12 +119,13 @@ def extract(patch: Patch) -> dict[str, float]:
         "interpolator": "sitkBSpline",
         "padDistance": _PAD_VOXELS,
     }
-    textures = [each for each in features.ALL_CLASSES if each != "shape"]
+    textures = [family for family in features.ALL_CLASSES if family != "shape"]
     shapes: dict[bytes, dict[str, float]] = {}  # slow, and the same for the same mask
     found: dict[str, float] = {}
     for name, mask in patch.masks.items():
         compute = partial(features.extract, patch.images[name], mask, grid, settings=settings)
-        if (key := mask.tobytes()) not in shapes:
+        key = mask.tobytes()
+        if key not in shapes:
             shapes[key] = compute(["shape"])
         own = shapes[key] | compute(textures, image_types=_FILTERS)
         found |= {f"{name}_{feature}": value for feature, value in own.items()}
@@ -122,11 +133,15 @@ def extract(patch: Patch) -> dict[str, float]:
 
 
 def sequence_of(feature: str) -> str:
+    """Give the sequence that a feature was measured on."""
     return feature.partition("_")[0]
 
 
 def unit_of(feature: str) -> str:
-    """Normalised intensities are pure numbers, so only geometry has units."""
+    """Give a feature's unit.
+
+    Normalised intensities are pure numbers, so only geometry has units.
+    """
     if feature.endswith(("Volume", "TotalEnergy")):
         return "mm3"
     if "_shape_" in feature and ("Diameter" in feature or feature.endswith("Length")):

@@ -30,6 +30,8 @@ class Funnel:
 
 @dataclass(frozen=True)
 class FeatureSelection:
+    """The features that were kept of each sequence, and of all three together."""
+
     sequences: dict[str, Funnel]
     fused: list[str]
 
@@ -37,7 +39,10 @@ class FeatureSelection:
 def select(
     features: sdk.Floats, names: Sequence[str], events: sdk.Mask, agreement: sdk.Floats, seed: int
 ) -> FeatureSelection:
-    """`agreement` is each feature's ICC."""
+    """Select features for each sequence, and then among those.
+
+    `agreement` is each feature's ICC.
+    """
     usable = np.isfinite(features).all(axis=0) & (np.ptp(features, axis=0) > 0)
     owners = np.array([sequence_of(name) for name in names])
     funnels, pooled = {}, []
@@ -49,7 +54,7 @@ def select(
         passed = distinct[lasso(features[:, distinct], events, seed)]
         kept = passed if len(passed) else ranked[:1]
         counts = int(np.sum(owners == sequence)), len(stable), len(different), len(distinct)
-        funnels[sequence] = Funnel(*counts, [names[each] for each in kept], not len(passed))
+        funnels[sequence] = Funnel(*counts, [names[column] for column in kept], not len(passed))
         pooled += kept.tolist()
     if not pooled:
         raise sdk.Refused(
@@ -60,12 +65,12 @@ def select(
     ranked = _ranked(features, np.array(pooled), events)[0]
     fused = ranked[lasso(features[:, ranked], events, seed)]
     return FeatureSelection(
-        funnels, [names[each] for each in (fused if len(fused) else ranked[:1])]
+        funnels, [names[column] for column in (fused if len(fused) else ranked[:1])]
     )
 
 
 def _ranked(features: sdk.Floats, columns: Indices, events: sdk.Mask) -> tuple[Indices, sdk.Floats]:
-    """The columns and their Mann-Whitney p, smallest first."""
+    """Give the columns and their Mann-Whitney p, smallest first."""
     if not len(columns):
         return columns, np.empty(0)
     own = features[:, columns]
@@ -75,7 +80,7 @@ def _ranked(features: sdk.Floats, columns: Indices, events: sdk.Mask) -> tuple[I
 
 
 def prune(features: sdk.Floats) -> list[int]:
-    """The columns that do not correlate with one that was kept before them."""
+    """Give the columns that do not correlate with one that was kept before them."""
     standard = (features - features.mean(axis=0)) / features.std(axis=0)
     alike = np.abs(standard.T @ standard / len(standard)) > MOST_CORRELATION
     kept: list[int] = []
@@ -86,7 +91,9 @@ def prune(features: sdk.Floats) -> list[int]:
 
 
 def lasso(features: sdk.Floats, events: sdk.Mask, seed: int) -> list[int]:
-    """The columns with a coefficient at the best of 100 penalties in five folds, largest first."""
+    """Give the columns with a coefficient at the best of 100 penalties in five folds, largest
+    first.
+    """
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LassoCV
 
@@ -97,4 +104,4 @@ def lasso(features: sdk.Floats, events: sdk.Mask, seed: int) -> list[int]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # at the smallest penalties
         sizes = np.abs(model.fit(standard, events.astype(float)).coef_)
-    return [int(each) for each in np.argsort(-sizes, kind="stable") if sizes[each] > 1e-10]
+    return [int(column) for column in np.argsort(-sizes, kind="stable") if sizes[column] > 1e-10]

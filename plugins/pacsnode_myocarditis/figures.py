@@ -19,7 +19,7 @@ _RAISES, _LOWERS = drawing.PALETTE[:2]
 
 
 def title_of(name: str) -> str:
-    """`LGE wavelet-LLH glcm Contrast` for a feature; a clinical column as it is."""
+    """Title a feature as `LGE wavelet-LLH glcm Contrast`, and a clinical column as it is."""
     sequence, _, rest = name.partition("_")
     if sequence not in SEQUENCES or not rest.startswith(("original_", "log-", "wavelet-")):
         return name
@@ -28,13 +28,14 @@ def title_of(name: str) -> str:
 
 
 def percent(probability: float) -> str:
+    """Write a probability as a percentage that never claims certainty."""
     if 0.01 <= probability <= 0.99:
         return f"{probability:.0%}"
     return "under 1%" if probability < 0.5 else "over 99%"
 
 
 def sequence_pages(heart: PreparedHeart, source: str) -> Iterator[sdk.Page]:
-    """Every slice of the wall, with a row for each sequence."""
+    """Draw every slice of the wall, with a row for each sequence."""
     span, rows, columns = drawing.view_around(heart.myocardium, heart.grid, least_mm=100)
     slices = np.arange(span.start, span.stop)
     for part in np.array_split(slices, -(-len(slices) // _PER_PAGE)):
@@ -53,25 +54,28 @@ def _paint_slices(
     cells = figure.add_gridspec(
         3, _PER_PAGE, left=0, right=1, top=0.965, bottom=0, wspace=0.02, hspace=0.13
     )
-    for row, (name, each) in enumerate(heart.sequences.items()):
-        window = np.percentile(each.values[:, *view][each.mask.any(axis=(1, 2))], (0.5, 99.8))
+    for row, (name, sequence) in enumerate(heart.sequences.items()):
+        window = np.percentile(
+            sequence.values[:, *view][sequence.mask.any(axis=(1, 2))], (0.5, 99.8)
+        )
         top = cells[row, 0].get_position(figure).y1
         figure.text(0, top + 0.008, SEQUENCES[name], weight="bold", size=18)
-        figure.text(0.11, top + 0.008, _alignment(each), color=drawing.MUTED)
+        figure.text(0.11, top + 0.008, _alignment(sequence), color=drawing.MUTED)
         for column, index in enumerate(slices):
             axes = figure.add_subplot(cells[row, column])
-            if not each.mask[index].any():
+            if not sequence.mask[index].any():
                 axes.set_axis_off()
                 axes.text(0.5, 0.5, "Not measured", ha="center", color=drawing.MUTED)
                 continue
-            drawing.show_slice(axes, each.values[index, *view], heart.grid, tuple(window))
-            drawing.outline(axes, each.mask[index, *view], WALL_COLOUR, 1.2)
+            drawing.show_slice(axes, sequence.values[index, *view], heart.grid, tuple(window))
+            drawing.outline(axes, sequence.mask[index, *view], WALL_COLOUR, 1.2)
             if row == column == 0:
                 drawing.ruler(axes, heart.grid)
 
 
 def _alignment(aligned: AlignedSequence) -> str:
-    if (found := aligned.registration) is None:
+    found = aligned.registration
+    if found is None:
         return "the reference"
     if found.doubt:
         return "NOT REGISTERED: shown where the scanner placed it"
@@ -84,6 +88,8 @@ def _alignment(aligned: AlignedSequence) -> str:
 
 @dataclass(frozen=True)
 class Driver:
+    """One input of the model, with its value and its share in the probability."""
+
     column: DesignColumn
     value: float | str
     z: float
@@ -91,32 +97,37 @@ class Driver:
 
     @property
     def title(self) -> str:
+        """Give the input's name for the page."""
         return title_of(self.column.title)
 
     @property
     def points(self) -> str:
+        """Write the share in percentage points, with its sign."""
         return f"{100 * self.share:+.1f}".replace("-", "−")
 
     @property
     def reading(self) -> str:
+        """Write the patient's value, with its distance from the training mean."""
         if isinstance(self.value, str):
             return self.value
         return f"{self.value:.4g} ({self.z:+.1f} SD)".replace("-", "−")
 
 
 def drivers_page(drivers: Sequence[Driver], probability: float, model: str) -> sdk.Page:
-    """`drivers` come strongest first."""
+    """Draw the SHAP values as bars. `drivers` come strongest first."""
     shown, rest = drivers[:_MOST_DRIVERS], drivers[_MOST_DRIVERS:]
-    start = probability - sum(each.share for each in drivers)
+    start = probability - sum(driver.share for driver in drivers)
 
     def paint(figure: Figure) -> None:
         figure.set_layout_engine("constrained")
-        axes, points = figure.add_subplot(), [100 * each.share for each in shown]
+        axes, points = figure.add_subplot(), [100 * driver.share for driver in shown]
         bars = axes.barh(
             range(len(shown)), points, 0.6, color=[_RAISES if p > 0 else _LOWERS for p in points]
         )
-        axes.bar_label(bars, [each.points for each in shown], padding=6)
-        axes.set_yticks(range(len(shown)), [f"{each.title}\n{each.reading}" for each in shown])
+        axes.bar_label(bars, [driver.points for driver in shown], padding=6)
+        axes.set_yticks(
+            range(len(shown)), [f"{driver.title}\n{driver.reading}" for driver in shown]
+        )
         axes.tick_params(axis="y", length=0, labelcolor=drawing.TEXT)
         axes.axvline(0, color=drawing.MUTED, linewidth=1)
         reach = 1.25 * max(*np.abs(points), 1)

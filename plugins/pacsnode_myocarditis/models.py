@@ -20,15 +20,19 @@ FOLDS = 5
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
+    """One of the six models, with its predictions."""
+
     design: DesignMatrix
     classifier: Any
     matrix: sdk.Floats
     probabilities: sdk.Floats
-    """Of every patient in the cohort."""
+    """Every patient in the cohort has one."""
 
 
 @dataclass(frozen=True, eq=False)
 class Models:
+    """The six models, and the choices of features and classifier that led to them."""
+
     selected: feature_selection.FeatureSelection
     screened: clinical.Screening
     compared: list[classifiers.Trial]
@@ -37,11 +41,12 @@ class Models:
 
     @property
     def fused(self) -> list[str]:
-        """The models that can score, the fuller first."""
+        """Name the models that can score, the fuller first."""
         return [name for name in (COMBINED, RADIOMIC) if name in self.fitted]
 
 
 def fit_models(cohort: Cohort, repeats: RepeatedFeatures, settings: Training) -> Models:
+    """Choose and tune a classifier by cross-validation, and fit the six models with it."""
     training, seed = cohort.sets[TRAINING], settings.seed
     splits = list(folds(cohort.events[training], FOLDS, np.random.default_rng(seed)))
     inner = [
@@ -54,7 +59,7 @@ def fit_models(cohort: Cohort, repeats: RepeatedFeatures, settings: Training) ->
     selected, screened = _choose(cohort, repeats, training, seed)
     inputs = {
         CLINICAL: screened.kept,
-        **{SEQUENCES[name]: each.kept for name, each in selected.sequences.items()},
+        **{SEQUENCES[name]: funnel.kept for name, funnel in selected.sequences.items()},
         RADIOMIC: selected.fused,
         COMBINED: selected.fused + screened.kept if screened.kept else [],
     }
@@ -84,7 +89,8 @@ def _fold(
     cohort: Cohort, repeats: RepeatedFeatures, train: Indices, test: Indices, seed: int
 ) -> classifiers.Fold:
     selected, screened = _choose(cohort, repeats, train, seed)
-    design = DesignMatrix.fit(rows := cohort.rows(train), selected.fused + screened.kept)
+    rows = cohort.rows(train)
+    design = DesignMatrix.fit(rows, selected.fused + screened.kept)
     held_out = design.matrix(cohort.rows(test))
     return classifiers.Fold(
         design.matrix(rows), cohort.events[train], held_out, cohort.events[test]

@@ -20,6 +20,8 @@ _SLICE_SHIFT_MM, _TURN_DEGREES = 1.0, 3
 
 @dataclass(frozen=True)
 class Site:
+    """How one site's scanner samples and scales its images."""
+
     pixel_mm: dict[str, float]
     gain: float
     noise: float
@@ -33,15 +35,19 @@ SITES = {
 
 @dataclass(frozen=True, eq=False)
 class Scan:
+    """One simulated sequence."""
+
     values: sdk.Volume
     grid: sdk.Grid
-    """As the headers have it."""
+    """This is the geometry that the headers state."""
     true_grid: sdk.Grid
     """Where its voxels lie in the heart of the cine."""
 
 
 @dataclass(frozen=True, eq=False)
 class Patient:
+    """A simulated patient's heart, sequences and clinical values."""
+
     heart: Heart
     scans: dict[str, Scan]
     """The cine has its phases first."""
@@ -50,6 +56,7 @@ class Patient:
 
     @property
     def myocardium(self) -> sdk.Mask:
+        """Give the true wall on the cine's grid."""
         return np.asarray(self.heart.labels(self.scans["cine"].grid) == Tissue.MYOCARDIUM)
 
 
@@ -62,7 +69,10 @@ def simulate(
     shift_mm: float | None = None,
     cine_slices: int = 10,
 ) -> Patient:
-    """`shape` gives all sequences one matrix. `shift_mm` is 2 to 8 unless it is given."""
+    """Simulate a patient.
+
+    `shape` gives all sequences one matrix. `shift_mm` is 2 to 8 unless it is given.
+    """
     heart, scanner = Heart.random(rng), SITES[site]
     lesions = rng.uniform((0.25, 0, 10, 0.5), (0.7, 360, 18, 1), (rng.integers(1, 4) * is_ill, 4))
     scans = {}
@@ -97,7 +107,7 @@ def simulate(
 
 
 def _breath_holds(grid: sdk.Grid, shift_mm: float | None, rng: np.random.Generator) -> sdk.Grid:
-    """One shift in any direction, and for each slice a smaller one in its plane."""
+    """Move a grid by one shift in any direction, and each slice by a smaller one in its plane."""
     direction = rng.normal(size=3)
     shift = direction / np.linalg.norm(direction)
     shift *= rng.uniform(2, 8) if shift_mm is None else shift_mm
@@ -108,7 +118,10 @@ def _breath_holds(grid: sdk.Grid, shift_mm: float | None, rng: np.random.Generat
 def _image(
     name: str, heart: Heart, grid: sdk.Grid, lesions: sdk.Floats, rng: np.random.Generator
 ) -> sdk.Floats:
-    """A lesion is a level, an angle, a radius in mm and a strength. It spares the inner wall."""
+    """Draw one sequence.
+
+    A lesion is a level, an angle, a radius in mm and a strength. It spares the inner wall.
+    """
     points = grid.all_points_mm()
     labels = heart.tissue_at(points)
     values, wall = anatomy.signal(labels, _SIGNAL[name]), labels == Tissue.MYOCARDIUM
@@ -134,17 +147,19 @@ def _shading(grid: sdk.Grid, rng: np.random.Generator) -> sdk.Floats:
 
 
 def write(phantom: sdk.Phantom, case: Patient, *, outlined: bool = False) -> None:
+    """Write a patient as a DICOM study, with the true contour if `outlined`."""
     roles = {"cine": sdk.Role.CINE, "t2": sdk.Role.T2_WEIGHTED, "lge": sdk.Role.LGE}
     series = {name: phantom.mr(s.values, s.grid, roles[name]) for name, s in case.scans.items()}
     if outlined:
         phantom.regions(series["cine"], {"myocardium": case.myocardium})
-    for each in phantom.instances:
-        each.PatientAge = f"{case.age_years:03}Y"
-        each.PatientBirthDate = f"{int(each.StudyDate[:4]) - case.age_years}0101"
+    for instance in phantom.instances:
+        instance.PatientAge = f"{case.age_years:03}Y"
+        instance.PatientBirthDate = f"{int(instance.StudyDate[:4]) - case.age_years}0101"
     phantom.clinical.update(case.clinical)
 
 
 def patient(phantom: sdk.Phantom) -> None:
+    """Write a random patient of either site, with the diagnosis as the outcome."""
     is_ill, site = bool(phantom.rng.random() < 0.5), "B" if phantom.rng.random() < 0.25 else "A"
     write(phantom, simulate(phantom.rng, is_ill, site, phases=6, cine_slices=12))
     phantom.outcomes["myocarditis"] = int(is_ill)

@@ -22,6 +22,8 @@ _SURROUNDINGS_MM = 30
 
 @dataclass(frozen=True, eq=False)
 class AlignedSequence:
+    """One sequence on the cine's grid, with its registration and its SSIM to the cine."""
+
     values: sdk.Volume
     mask: sdk.Mask
     """The myocardium, as far as this sequence imaged it."""
@@ -62,10 +64,13 @@ def normalised(values: sdk.Volume, grid: sdk.Grid, surroundings: sdk.Mask) -> sd
 def prepare(
     images: Mapping[str, tuple[sdk.Volume, sdk.Grid]], myocardium: sdk.Mask
 ) -> PreparedHeart:
-    """`images` has each of `SEQUENCES`, the cine at end-diastole."""
+    """Correct, normalise and register the sequences.
+
+    `images` has each of `SEQUENCES`, the cine at end-diastole.
+    """
     whole = images["cine"][1]
     whole.to_image(myocardium)  # refuses a cine with missing slices
-    slices, rows, columns = (int(np.ceil(_MARGIN_MM / each)) for each in whole.spacing_mm)
+    slices, rows, columns = (int(np.ceil(_MARGIN_MM / size_mm)) for size_mm in whole.spacing_mm)
     box = sdk.bounding_box(myocardium, (slices, rows, columns))
     grid, wall = whole.crop(box), myocardium[box]
     near = surroundings_of(wall, grid)
@@ -86,10 +91,11 @@ def prepare(
     for name, values in corrected.items():
         found = register(cine, whole, values, images[name][1], myocardium)
         moved, imaged = found.resample(values, grid)
-        if not (mask := wall & imaged).any():
+        mask = wall & imaged
+        if not mask.any():
             raise _no_overlap(name)
         unmoved = Registration(images[name][1]).resample(values, grid)[0]
-        before, after = (similarity.ssim(cine[box], each, mask) for each in (unmoved, moved))
+        before, after = (similarity.ssim(cine[box], image, mask) for image in (unmoved, moved))
         sequences[name] = AlignedSequence(moved, mask, found, before, after)
     return PreparedHeart(grid, box, wall, sequences)
 

@@ -26,7 +26,7 @@ class RepeatedFeatures:
 
 
 def icc(first: sdk.Floats, second: sdk.Floats) -> sdk.Floats:
-    """ICC(2,1) of each column: two-way, absolute agreement. NaN for one that never varies."""
+    """Give ICC(2,1) of each column: two-way, absolute agreement. It is NaN for a constant one."""
     count, difference = len(first), first - second
     patients = (first + second).var(axis=0, ddof=1) / 2
     error = difference.var(axis=0, ddof=1) / 2
@@ -36,7 +36,7 @@ def icc(first: sdk.Floats, second: sdk.Floats) -> sdk.Floats:
 
 
 def perturbed(wall: sdk.Mask, pixel_mm: Sequence[float], rng: np.random.Generator) -> sdk.Mask:
-    """Both borders moved by a smooth random distance, and all a little inwards or outwards."""
+    """Move both borders by a smooth random distance, and all a little inwards or outwards."""
     result, bias_mm = np.zeros_like(wall), rng.normal(0, _BIAS_MM)
     for index in np.flatnonzero(wall.any(axis=(1, 2))):
         plane = wall[index]
@@ -63,7 +63,7 @@ def repeat(
         delayed(_again)(Patch.from_data(samples[row].data), is_perturbed, [seed, row])
         for row in progress.track(chosen, "Second contours")
     )
-    features = np.array([[each.get(name, np.nan) for name in names] for each in found])
+    features = np.array([[values.get(name, np.nan) for name in names] for values in found])
     return RepeatedFeatures(chosen, features, is_perturbed)
 
 

@@ -12,6 +12,8 @@ from pacsnode_myocarditis.extraction import REGION
 
 
 class Scorer(BaseModel):
+    """The inputs of one stored classifier, and their distance from its cohort."""
+
     name: str
     design: DesignMatrix
     continuous: list[int]
@@ -20,11 +22,13 @@ class Scorer(BaseModel):
 
     @property
     def key(self) -> str:
-        """Of its ONNX graph among the model's arrays."""
+        """Give the name of its ONNX graph among the model's arrays."""
         return self.name.lower()
 
 
 class StoredModel(BaseModel):
+    """What a myocarditis model file holds, beside its ONNX graphs."""
+
     classifier: str
     prevalence: float
     scorers: list[Scorer]
@@ -34,6 +38,7 @@ class StoredModel(BaseModel):
 
 
 def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findings:
+    """Add the probability of myocarditis and what drove it, or say why there is none."""
     stored = StoredModel.model_validate(model.values)
     is_psir = bool(findings.data.get("is_psir"))
     if stored.is_psir and is_psir not in stored.is_psir:
@@ -41,13 +46,15 @@ def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findi
         note = f"No score: this LGE is {kinds[is_psir]}, and the cohort's was {kinds[not is_psir]}."
         return findings + sdk.Findings(warnings=[note])
     row = {**clinical.values_of(case.clinical, findings.data), **findings.by_region[REGION]}
-    scorer = next((each for each in stored.scorers if not each.design.lacks(row)), None)
+    scorer = next(
+        (candidate for candidate in stored.scorers if not candidate.design.lacks(row)), None
+    )
     if scorer is None:
         undefined = ", ".join(stored.scorers[-1].design.lacks(row))
         return findings + sdk.Findings(warnings=[f"No score: this case has no {undefined}."])
     standard = scorer.design.matrix([row])[0]
     if objection := scorer.novelty.objection(standard[scorer.continuous]):
-        at = max(scorer.continuous, key=lambda each: abs(standard[each]))
+        at = max(scorer.continuous, key=lambda column: abs(standard[column]))
         title = figures.title_of(scorer.design.columns[at].title)
         farthest = f"The farthest input is {title}, at {standard[at]:+.1f} SD."
         return findings + sdk.Findings(warnings=[f"{objection} {farthest}"])
@@ -60,8 +67,8 @@ def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findi
         for at in np.argsort(-np.abs(shares))
         for column in [scorer.design.columns[at]]
     ]
-    felt = [each for each in drivers[:3] if abs(each.share) >= 0.001] or drivers[:1]
-    strongest = "; ".join(f"{each.title} ({each.points})" for each in felt)
+    felt = [driver for driver in drivers[:3] if abs(driver.share) >= 0.001] or drivers[:1]
+    strongest = "; ".join(f"{driver.title} ({driver.points})" for driver in felt)
     summary = [
         f"Probability of myocarditis: {figures.percent(probability)}, by the "
         f"{scorer.name.lower()} model. It holds for patients like those it was trained on, of whom "

@@ -16,6 +16,7 @@ from pacsnode_myocarditis.scoring import Scorer, StoredModel
 
 
 def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
+    """Fit and validate the paper's models, and store those that fuse the sequences as ONNX."""
     cohort = assemble(samples, settings)
     training = cohort.sets[TRAINING]
     repeats = reproducibility.repeat(
@@ -67,7 +68,7 @@ def _scorer(name: str, fitted: FittedModel, cohort: Cohort) -> Scorer:
 def _population(cohort: Cohort) -> str:
     training = cohort.sets[TRAINING]
     ages = [cohort.clinical[at].get(clinical.AGE) for at in training]
-    known = [each for each in ages if isinstance(each, float | int)]
+    known = [age for age in ages if isinstance(age, float | int)]
     aged = ", most aged {:.0f} to {:.0f}".format(*np.percentile(known, (5, 95))) if known else ""
     return (
         f"{len(training)} patients, {cohort.events[training].sum()} with myocarditis{aged}; "

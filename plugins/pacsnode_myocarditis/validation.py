@@ -21,13 +21,16 @@ _LEAST_AUC, _MOST_ERROR_MM = 0.85, 1.5
 
 @dataclass(frozen=True, eq=False)
 class MeasuredPhantom:
+    """One phantom as a training sample, with the errors of its registration."""
+
     sample: sdk.Sample
     errors_mm: dict[str, tuple[float, float]]
-    """For each sequence, before and after registration."""
+    """Each sequence has its error before and after registration."""
     doubts: int
 
 
 def validate(seed: int) -> Iterator[sdk.Section]:
+    """Measure a cohort of phantoms, and report on registration and on classification."""
     require_training()
     from joblib import Parallel, delayed
 
@@ -37,11 +40,11 @@ def validate(seed: int) -> Iterator[sdk.Section]:
         for at, site in enumerate(progress.track(sites, "Phantoms"))
     )
     yield _registration(measured, seed)
-    yield from classify([each.sample for each in measured], seed)
+    yield from classify([subject.sample for subject in measured], seed)
 
 
 def error_mm(found: Registration, patient: phantom.Patient, name: str) -> float:
-    """The mean distance of a sequence's wall voxels from where they belong."""
+    """Give the mean distance of a sequence's wall voxels from where they belong."""
     truth = patient.scans[name].true_grid
     wall = patient.heart.labels(truth) == Tissue.MYOCARDIUM
     errors = found.points_mm() - truth.all_points_mm()
@@ -49,6 +52,7 @@ def error_mm(found: Registration, patient: phantom.Patient, name: str) -> float:
 
 
 def measure(seed: int, is_ill: bool, site: str) -> MeasuredPhantom:
+    """Simulate one patient, and extract its features under the true contour."""
     patient = phantom.simulate(np.random.default_rng(seed), is_ill, site)
     images = {n: (s.values.reshape(s.grid.shape), s.grid) for n, s in patient.scans.items()}
     heart = preprocessing.prepare(images, patient.myocardium)
@@ -65,29 +69,32 @@ def measure(seed: int, is_ill: bool, site: str) -> MeasuredPhantom:
     errors = {
         name: (
             error_mm(Registration(images[name][1]), patient, name),
-            error_mm(each, patient, name),
+            error_mm(registration, patient, name),
         )
-        for name, each in found.items()
+        for name, registration in found.items()
     }
-    return MeasuredPhantom(sample, errors, sum(each.doubt is not None for each in found.values()))
+    return MeasuredPhantom(
+        sample, errors, sum(registration.doubt is not None for registration in found.values())
+    )
 
 
 def _registration(measured: list[MeasuredPhantom], seed: int) -> sdk.Section:
-    errors = {n: np.array([each.errors_mm[n] for each in measured]).T for n in ("t2", "lge")}
+    errors = {n: np.array([subject.errors_mm[n] for subject in measured]).T for n in ("t2", "lge")}
     return sdk.Section(
         "Registration",
         [
             f"Phantoms {seed} to {seed + len(measured) - 1}, with shifts of 2 to 8 mm, turns of up "
             "to 3°, a shift of each slice and bias fields. The error is the mean over the wall, "
             f"and the target a mean under {_MOST_ERROR_MM} mm. The plausibility check doubted "
-            f"{sum(each.doubts for each in measured)} of {2 * len(measured)}; they count here too."
+            f"{sum(subject.doubts for subject in measured)} of {2 * len(measured)}; they count "
+            "here too."
         ],
         [
             ("Sequence", "Before (mm)", "After (mm)", "Worst after (mm)"),
             *(
                 (
                     preprocessing.SEQUENCES[name],
-                    *(f"{each:.2f}" for each in (before.mean(), after.mean(), after.max())),
+                    *(f"{error:.2f}" for error in (before.mean(), after.mean(), after.max())),
                 )
                 for name, (before, after) in errors.items()
             ),
@@ -97,6 +104,7 @@ def _registration(measured: list[MeasuredPhantom], seed: int) -> sdk.Section:
 
 
 def classify(samples: list[sdk.Sample], seed: int) -> Iterator[sdk.Section]:
+    """Train on true and then on shuffled diagnoses, and report the held-out AUCs."""
     settings = Training(external="site=B", icc_patients=reproducibility.LEAST_PAIRS, seed=seed)
     cohort = assemble(samples, settings)
     repeats = reproducibility.repeat(
@@ -113,7 +121,7 @@ def classify(samples: list[sdk.Sample], seed: int) -> Iterator[sdk.Section]:
             chosen,
         ],
         table,
-        passed=all(each.value >= _LEAST_AUC for each in aucs),
+        passed=all(auc.value >= _LEAST_AUC for auc in aucs),
     )
     shuffled, rng = cohort.events.copy(), np.random.default_rng(seed)
     for rows in cohort.sets.values():
@@ -126,28 +134,31 @@ def classify(samples: list[sdk.Sample], seed: int) -> Iterator[sdk.Section]:
             f"intervals on all held out cover 0.5, which each misses for one seed in 20. {chosen}"
         ],
         table,
-        passed=all(each.low <= 0.5 <= each.high for each in aucs),
+        passed=all(auc.low <= 0.5 <= auc.high for auc in aucs),
     )
 
 
 def _held_out(
     cohort: Cohort, repeats: reproducibility.RepeatedFeatures, settings: Training
 ) -> tuple[list[classification.Auc], list[tuple[str, ...]], str]:
-    """The fused models' AUCs, all models' as a table, and a sentence on the classifier."""
+    """Give the fused models' AUCs, all models' as a table, and a sentence on the classifier."""
     models = fit_models(cohort, repeats, settings)
     sets = {"Internal": cohort.sets[INTERNAL], "External": cohort.sets[EXTERNAL]}
     sets["All held out"] = np.concatenate(list(sets.values()))
     aucs = {}
-    for name, each in models.fitted.items():
-        found = each.probabilities
+    for name, model in models.fitted.items():
+        found = model.probabilities
         if name in models.fused:
-            found = onnx_models.predictor(onnx_models.export(each.classifier, each.matrix))(
-                each.matrix
+            found = onnx_models.predictor(onnx_models.export(model.classifier, model.matrix))(
+                model.matrix
             )
         aucs[name] = [classification.auc(cohort.events[at], found[at]) for at in sets.values()]
     table = [
         ("AUC (95% CI)", *(f"{title} ({len(rows)})" for title, rows in sets.items())),
-        *((name, *(str(a).replace("95% CI ", "") for a in each)) for name, each in aucs.items()),
+        *(
+            (name, *(str(a).replace("95% CI ", "") for a in by_set))
+            for name, by_set in aucs.items()
+        ),
     ]
     chosen = f"Classifier: {classifiers.TITLES[models.tuned.name]}."
     return [aucs[name][-1] for name in (RADIOMIC, COMBINED)], table, chosen

@@ -6,4 +6,5 @@ from pacsnode_myocardium.analysis import MYOCARDIUM
 
 @sdk.hookimpl
 def pacsnode_analyses() -> list[sdk.Analysis[cardiac.ContourParameters]]:
+    """Offer the myocardium analysis."""
     return [MYOCARDIUM]

@@ -9,6 +9,7 @@ from pacsnode_myocardium import figures, wall
 
 
 def measure(case: sdk.Case, parameters: cardiac.ContourParameters) -> sdk.Findings:
+    """Contour the left ventricle, and measure its volume, mass and thickness by AHA segment."""
     ventricle = cardiac.left_ventricle(case, parameters)
     volumes_ml, thicknesses_mm = wall.volumes_ml(ventricle), wall.thicknesses_mm(ventricle)
     summary = []
@@ -51,6 +52,7 @@ def _volume(value_ml: float, region: str, *, is_headline: bool = False) -> sdk.M
 
 
 def fill(study: sdk.Phantom) -> None:
+    """Write the cine of a random phantom heart."""
     phantom.write_cine(study, phantom.Heart.random(study.rng))
 
 

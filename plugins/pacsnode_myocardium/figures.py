@@ -19,7 +19,7 @@ _THICKNESS_MM, _MASS_G = (0, 20), (0, 20)
 
 
 def slices_page(ventricle: LeftVentricle) -> sdk.Page:
-    """With one more slice at each end, so that a reader can judge what was left out."""
+    """Draw the contour on each slice. One more at each end shows a reader what was left out."""
     grid = ventricle.grid
     slices, rows, columns = drawing.view_around(ventricle.myocardium, grid, least_mm=130)
     shown = list(range(max(slices.start - 1, 0), min(slices.stop + 1, grid.shape[0])))
@@ -75,6 +75,7 @@ def _label(axes: Axes, x: float, y: float, text: str, **style: Any) -> None:
 
 
 def wall_page(thicknesses_mm: Mapping[int, float], volumes_ml: Mapping[int, float]) -> sdk.Page:
+    """Draw the thickness and the mass of each segment as bullseyes."""
     masses_g = {number: DENSITY_G_ML * volume for number, volume in volumes_ml.items()}
     panels = (
         ("Wall thickness (mm)", thicknesses_mm, _THICKNESS_MM),

@@ -8,13 +8,16 @@ _DEPTHS = (np.arange(12) + 0.5) / 12 - 0.5
 
 
 def volumes_ml(ventricle: LeftVentricle) -> dict[int, float]:
-    """A slice that straddles two rings is shared between them, if both have slices of their own."""
+    """Give each segment's volume.
+
+    A slice that straddles two rings is shared between them, if both have slices of their own.
+    """
     grid, axes, wall = ventricle.grid, ventricle.orientation.axes, ventricle.myocardium
     voxels = np.argwhere(wall)
     points = grid.to_patient(voxels)
     angles, own = axes.angle_deg(points), aha.segments_at(points, axes)
     alone = np.eye(len(wall), dtype=bool)[..., None, None]  # one voxel, on each slice in turn
-    voxel_ml = np.array([grid.volume_ml(each) for each in alone])[voxels[:, 0]]
+    voxel_ml = np.array([grid.volume_ml(voxel) for voxel in alone])[voxels[:, 0]]
     volumes = np.zeros(18)
     for depth in _DEPTHS:
         levels = axes.level(points + depth * grid.spacing_mm[0] * grid.normal)
@@ -24,7 +27,7 @@ def volumes_ml(ventricle: LeftVentricle) -> dict[int, float]:
 
 
 def thicknesses_mm(ventricle: LeftVentricle) -> dict[int, float]:
-    """The mean along rays from each slice's centre. The apex lies in the slices, so it has none."""
+    """Give each segment's mean thickness along rays. The apex lies in the slices, so has none."""
     rings = [ring for ring in ventricle.rings if ring.has_cavity]
     if not rings:
         return {}

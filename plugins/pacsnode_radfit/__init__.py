@@ -11,6 +11,7 @@ from pacsnode_radfit.analysis import RADFIT, Parameters
 
 @sdk.hookimpl
 def pacsnode_analyses() -> list[sdk.Analysis[Parameters]]:
+    """Offer the Rad-FIT analysis."""
     return [RADFIT]
 
 

@@ -22,6 +22,8 @@ _TITLES = {
 
 
 class Parameters(sdk.Parameters):
+    """The parameters of the functional components and of the Markov random field."""
+
     variance: float = Field(0.85, gt=0, lt=1)
     """The share that the components must hold."""
     max_components: int = Field(2, ge=1)
@@ -31,12 +33,13 @@ class Parameters(sdk.Parameters):
 
 
 def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
+    """Split each lesion into three sub-regions, and measure its heterogeneity signature."""
     pet = case.stacks["pet"]
     _check_scan(pet)
     sources: list[Callable[[], lesion.Lesion]] = [
-        *(partial(lesion.from_mask, pet, each) for each in case.regions.get("lesion", ())),
-        *(partial(lesion.from_box, pet, each) for each in case.regions.get("box", ())),
-        *(partial(lesion.from_seed, pet, each) for each in case.landmarks.get("seed", ())),
+        *(partial(lesion.from_mask, pet, region) for region in case.regions.get("lesion", ())),
+        *(partial(lesion.from_box, pet, region) for region in case.regions.get("box", ())),
+        *(partial(lesion.from_seed, pet, seed) for seed in case.landmarks.get("seed", ())),
     ]
     found: list[Subregions] = []
     problems, warnings, checks = [], [], []
@@ -58,21 +61,23 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
     if not found:
         raise problems[0]
     warnings += [
-        f"{each.lesion.label} kept three sub-regions only with a beta of {each.beta:g}."
-        for each in found
-        if each.beta != parameters.beta
+        f"{split.lesion.label} kept three sub-regions only with a beta of {split.beta:g}."
+        for split in found
+        if split.beta != parameters.beta
     ]
     checks += [sdk.Check("lesion", False, s.lesion.doubt) for s in found if s.lesion.doubt]
     first_component = np.full(pet.grid.shape, np.nan, np.float32)
-    for each in found:
-        first_component[each.lesion.mask] = each.components.scores[:, 0]
+    for split in found:
+        first_component[split.lesion.mask] = split.components.scores[:, 0]
     return sdk.Findings(
-        measurements=[value for each in found for value in _measurements(pet, each)],
-        segments=[segment for each in found for segment in _segments(case, each)],
+        measurements=[value for split in found for value in _measurements(pet, split)],
+        segments=[segment for split in found for segment in _segments(case, split)],
         maps=[sdk.ParametricMap("fpc1", first_component, str(pet.unit), title="First component")],
-        pages=[figures.lesion_page(pet, each) for each in found],
+        pages=[figures.lesion_page(pet, split) for split in found],
         checks=checks,
-        summary=[f"The outline of {each.lesion.label} was {each.lesion.source}." for each in found],
+        summary=[
+            f"The outline of {split.lesion.label} was {split.lesion.source}." for split in found
+        ],
         warnings=warnings,
         data={"protocol": np.array([_duration_min(pet), np.prod(pet.grid.spacing_mm)])},
     )
@@ -92,7 +97,10 @@ def _check_scan(pet: sdk.Stack) -> None:
 
 
 def _is_same(new: lesion.Lesion, old: lesion.Lesion) -> bool:
-    """An outline wins over a box or a seed for the same lesion."""
+    """Tell whether a lesion was already found.
+
+    An outline wins over a box or a seed for the same lesion.
+    """
     overlaps = np.count_nonzero(new.mask & old.mask) > np.count_nonzero(new.mask) / 2
     return new.label == old.label or (new.is_cut and bool(overlaps))
 
@@ -115,8 +123,8 @@ def _measurements(pet: sdk.Stack, found: Subregions) -> list[sdk.Measurement]:
         sdk.Measurement("components", found.components.scores.shape[1], "1", label),
         sdk.Measurement("explained_variance", found.components.explained, "1", label),
         *(
-            volume(pet.grid.volume_ml(found.subregion(each)), region=_name(found, each))
-            for each in range(subregions.CLASSES)
+            volume(pet.grid.volume_ml(found.subregion(index)), region=_name(found, index))
+            for index in range(subregions.CLASSES)
         ),
     ]
 

@@ -18,14 +18,17 @@ from pacsnode_radfit.signature import FEATURES
 
 @dataclass(frozen=True, eq=False)
 class CoxResults:
+    """One candidate Cox model, with its fit to all patients and its validation."""
+
     design: DesignMatrix
     fitted: survival.CoxFit
     validated: survival.CrossValidated
     p: float | None
-    """Of the likelihood-ratio test against the baseline, or against no covariates."""
+    """It is from the likelihood-ratio test against the baseline, or against no covariates."""
 
 
 def cohort(followed: Outcomes, notes: list[str], main: CoxResults) -> sdk.Section:
+    """Report who is in the cohort, and warn if it has few events for each coefficient."""
     text = [f"{followed.population}. Each counts once, with their largest lesion."]
     per_coefficient = followed.events.sum() / len(main.design.columns)
     if per_coefficient < 10:
@@ -39,14 +42,17 @@ def cohort(followed: Outcomes, notes: list[str], main: CoxResults) -> sdk.Sectio
 def discrimination(
     followed: Outcomes, compared: Mapping[str, CoxResults], folds: int, repeats: int
 ) -> sdk.Section:
-    validated = {name: each.validated for name, each in compared.items()}
+    """Report each model's C-statistic and the survival of its risk groups."""
+    validated = {name: model.validated for name, model in compared.items()}
     estimates = {
-        name: charts.ForestRow(each.c_statistic, np.percentile(each.resampled, (2.5, 97.5)))
-        for name, each in validated.items()
+        name: charts.ForestRow(result.c_statistic, np.percentile(result.resampled, (2.5, 97.5)))
+        for name, result in validated.items()
     }
     groups = {
-        name: charts.RiskGroups(followed.times, followed.events, each.high_risk, each.log_rank_p)
-        for name, each in validated.items()
+        name: charts.RiskGroups(
+            followed.times, followed.events, result.high_risk, result.log_rank_p
+        )
+        for name, result in validated.items()
     }
     return sdk.Section(
         "Prognosis",
@@ -64,11 +70,13 @@ def discrimination(
             *(
                 (
                     name,
-                    formatting.with_interval(each.validated.c_statistic, each.validated.resampled),
-                    "" if each.p is None else formatting.p_value(each.p),
-                    formatting.p_value(each.validated.log_rank_p),
+                    formatting.with_interval(
+                        model.validated.c_statistic, model.validated.resampled
+                    ),
+                    "" if model.p is None else formatting.p_value(model.p),
+                    formatting.p_value(model.validated.log_rank_p),
                 )
-                for name, each in compared.items()
+                for name, model in compared.items()
             ),
         ],
         [charts.forest("C-statistic", estimates), charts.kaplan_meier(groups, followed.columns[1])],
@@ -76,6 +84,7 @@ def discrimination(
 
 
 def hazards(name: str, compared: CoxResults) -> sdk.Section:
+    """Report the hazard ratios of the stored model."""
     rows = [("Covariate", "Per", "Hazard ratio", "95% CI")]
     fitted = compared.fitted
     for column, value, error in zip(
@@ -92,6 +101,8 @@ def hazards(name: str, compared: CoxResults) -> sdk.Section:
 def phenotypes(
     found: Phenotypes, signatures: sdk.Floats, rows: Sequence[Row], covariates: Sequence[str]
 ) -> sdk.Section:
+    """Report the phenotypes as a dendrogram and a heat map, and test covariates across them."""
+
     def paint(figure: Figure) -> None:
         tree, strip, heat = figure.subplots(3, height_ratios=(4, 0.5, 5))
         figure.subplots_adjust(0.11, 0.03, 0.9, 0.98, hspace=0.04)
@@ -99,7 +110,7 @@ def phenotypes(
         tree.set_axis_off()
         order = drawn["leaves"]
         strip.bar(
-            range(len(order)), 1, 1, color=[PALETTE[1 + each] for each in found.labels[order]]
+            range(len(order)), 1, 1, color=[PALETTE[1 + label] for label in found.labels[order]]
         )
         for label in np.unique(found.labels):
             middle = np.flatnonzero(found.labels[order] == label).mean()

@@ -10,15 +10,16 @@ from pacsnode_radfit.subregions import CLASSES, Subregions
 
 COLOURS = ("#ff6b57", "#4cc2ff", "#5fd3a0")
 _MOMENTS = {"Early": 0.06, "Middle": 0.25, "Late": 1.0}
-"""As shares of the scan; the paper shows about 4, 15 and 60 minutes."""
+"""These are shares of the scan. The paper shows about 4, 15 and 60 minutes."""
 
 
 def lesion_page(pet: sdk.Stack, found: Subregions) -> sdk.Page:
+    """Draw a lesion's sub-regions on three frames, above their time-activity curves."""
     assert pet.timeline is not None
     timeline, mask = pet.timeline, found.lesion.mask
     subregions = [found.subregion(label) for label in range(CLASSES)]
     slices, rows, columns = drawing.view_around(mask, pet.grid, least_mm=80)
-    areas = np.array([each[slices].sum(axis=(1, 2)) for each in subregions])
+    areas = np.array([subregion[slices].sum(axis=(1, 2)) for subregion in subregions])
     index = slices.start + int(np.sqrt(areas).sum(axis=0).argmax())  # shows all three, if any does
     scale, unit = (1e-3, "kBq/ml") if pet.unit == "Bq/ml" else (1, drawing.unit_name(str(pet.unit)))
     planes = scale * pet.read((slice(index, index + 1), rows, columns))[:, 0]
@@ -31,8 +32,8 @@ def lesion_page(pet: sdk.Stack, found: Subregions) -> sdk.Page:
         for column, (name, frame) in enumerate(zip(_MOMENTS, frames, strict=True)):
             axes = figure.add_subplot(cells[column])
             image = drawing.show_slice(axes, planes[frame], pet.grid, window, "gray_r")
-            for each, colour in zip(subregions[::-1], COLOURS[::-1], strict=True):
-                drawing.outline(axes, each[index, rows, columns], colour)
+            for subregion, colour in zip(subregions[::-1], COLOURS[::-1], strict=True):
+                drawing.outline(axes, subregion[index, rows, columns], colour)
             start, end = minutes[frame] + np.array([-1, 1]) * timeline.durations_s[frame] / 120
             axes.set_title(f"{name}: {start:.3g} to {end:.3g} min", color=drawing.MUTED)
         drawing.ruler(axes, pet.grid)

@@ -9,14 +9,16 @@ from pacsnode.sdk import Floats
 
 @dataclass(frozen=True, eq=False)
 class Components:
+    """The scores of a lesion's voxels on the functional principal components."""
+
     scores: Floats
-    """By voxel, then by component; in the unit of the curves."""
+    """They are by voxel and then by component, in the unit of the curves."""
     explained: float
     """The share of the variance that they hold."""
 
 
 def fpca(curves: Floats, durations_s: Floats, variance: float = 0.85, most: int = 2) -> Components:
-    """The fewest components that hold `variance`, and no more than `most`.
+    """Give the fewest components that hold `variance`, and no more than `most`.
 
     The inner product is the integral over time, so a frame weighs as much as it is long. Without
     that, the short and noisy first frames would decide the components.

@@ -19,6 +19,8 @@ _RIVAL = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Lesion:
+    """A lesion's mask on the PET's grid, and where it came from."""
+
     label: str
     mask: sdk.Mask
     source: str
@@ -30,11 +32,13 @@ class Lesion:
 
 
 def from_mask(pet: sdk.Stack, region: sdk.Region) -> Lesion:
+    """Take a lesion as it was outlined."""
     origin = region.origin
     return Lesion(region.label, region.on(pet.grid), origin.sentence, origin, is_cut=False)
 
 
 def from_box(pet: sdk.Stack, region: sdk.Region) -> Lesion:
+    """Cut the largest hot object out of a box."""
     allowed = region.on(pet.grid, partly=True)
     if not allowed.any():
         raise sdk.Refused("no_lesion", f"{region.label} lies outside the PET.", "Draw it again.")
@@ -52,6 +56,7 @@ def from_box(pet: sdk.Stack, region: sdk.Region) -> Lesion:
 
 
 def from_seed(pet: sdk.Stack, seed: sdk.Landmark) -> Lesion:
+    """Cut out the hot object that lies nearest to a seed point."""
     grid = pet.grid
     if not grid.covers(seed.point_mm):
         raise sdk.Refused("no_lesion", f"{seed.label} lies outside the PET.", "Place it again.")

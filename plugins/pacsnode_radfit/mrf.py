@@ -16,11 +16,11 @@ Labels = NDArray[np.intp]
 _MOST_ITERATIONS = 100
 _SETTLED = 1e-4
 _LEAST_VARIANCE = 1e-6
-"""As a share of the total: a class of identical curves has none of its own."""
+"""This is a share of the total, since a class of identical curves has no variance of its own."""
 
 
 def kmeans(scores: Floats, classes: int) -> Labels:
-    """The better of two starts along the first component, so nothing is left to chance."""
+    """Cluster from the better of two starts along the first component, so nothing is random."""
     ordered = scores[np.argsort(scores[:, 0], kind="stable")]
     shares = (np.arange(classes) + 0.5) / classes
     by_count = (shares * len(ordered)).astype(int)
@@ -35,7 +35,7 @@ def kmeans(scores: Floats, classes: int) -> Labels:
 
 
 def cluster(scores: Floats, mask: Mask, classes: int, beta: float = 0.3) -> Labels:
-    """Labels for the voxels of `mask`, from 0 for the highest mean first score.
+    """Label the voxels of `mask`, from 0 for the class with the highest mean first score.
 
     Each class is a Gaussian, and all share one variance: with their own, a class takes the
     blurred rim. The prior is Potts' over 26 neighbours, in the mean-field approximation.
@@ -64,7 +64,7 @@ def _neighbours(mask: Mask) -> sparse.csr_array:
     numbers = np.full(np.add(mask.shape, 2), -1)
     z, y, x = np.nonzero(mask)
     numbers[z + 1, y + 1, x + 1] = np.arange(count)
-    shifts = [each for each in itertools.product(range(3), repeat=3) if each != (1, 1, 1)]
+    shifts = [shift for shift in itertools.product(range(3), repeat=3) if shift != (1, 1, 1)]
     around = np.stack([numbers[z + i, y + j, x + k] for i, j, k in shifts], axis=1)
     inside = around >= 0
     starts = np.concatenate([[0], np.cumsum(inside.sum(axis=1))])

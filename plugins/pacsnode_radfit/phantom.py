@@ -1,4 +1,4 @@
-"""A synthetic patient: a tumour of three tissues, and an outcome that follows their contrast."""
+"""Simulated dynamic PET of a tumour: a two-tissue model, a scanner's blur, noise and an outcome."""
 
 from collections.abc import Sequence
 
@@ -19,13 +19,14 @@ _STEP_S = 0.5
 
 
 def patient(phantom: sdk.Phantom, shape: tuple[int, int, int] = (14, 40, 40)) -> None:
+    """Write a tumour of three tissues, with an outcome that follows their contrast."""
     rng = phantom.rng
     grid = sdk.Grid.regular(shape, (3, 3, 3))
     # From a smooth gradient of uptake to a core that stands apart from the rest.
     heterogeneity, radius_mm, flow = rng.uniform(0, 1), rng.uniform(14, 18), rng.uniform(0.8, 1.2)
     labels = tissues(grid, radius_mm, rng.uniform(0, 2 * np.pi))
     rates = [(flow * k1, 0.09) for k1 in (0.19, 0.22, 0.25 + 0.35 * heterogeneity)]
-    curves = [frame_curve(DURATIONS_S, each) for each in (_BACKGROUND, *rates)]
+    curves = [frame_curve(DURATIONS_S, tissue) for tissue in (_BACKGROUND, *rates)]
     frames = simulate_scan(labels, curves, DURATIONS_S, _BLUR_MM / 3, _NOISE, rng)
     series = phantom.dynamic_pet(1000 * frames, grid, DURATIONS_S.tolist())
     phantom.regions(series, {"Tumour": labels > 0})
@@ -47,7 +48,7 @@ def patient(phantom: sdk.Phantom, shape: tuple[int, int, int] = (14, 40, 40)) ->
 
 
 def tissues(grid: sdk.Grid, radius_mm: float, angle: float) -> Labels:
-    """A ball in three slabs, numbered 1 to 3 along a direction in the slice; 0 outside it."""
+    """Give a ball in three slabs, numbered 1 to 3 along a direction in the slice; 0 outside it."""
     points = grid.all_points_mm()
     along = points @ (np.cos(angle), np.sin(angle), 0) / radius_mm
     return np.where(
@@ -56,13 +57,13 @@ def tissues(grid: sdk.Grid, radius_mm: float, angle: float) -> Labels:
 
 
 def blood_kbq_ml(minutes: sdk.Floats) -> sdk.Floats:
-    """Feng's model 2 of an FDG input, scaled to a peak near 100 kBq/ml."""
+    """Give Feng's model 2 of an FDG input, scaled to a peak near 100 kBq/ml."""
     fast = (851.1 * minutes - 21.88 - 20.81) * np.exp(-4.134 * minutes)
     return np.asarray(fast + 21.88 * np.exp(-0.1191 * minutes) + 20.81 * np.exp(-0.0104 * minutes))
 
 
 def frame_curve(durations_s: sdk.Floats, rates: tuple[float, float] | None) -> sdk.Floats:
-    """The mean over each frame of a tissue with rates (K1, k3) per minute, or of the blood."""
+    """Give the mean over each frame of a tissue with rates (K1, k3) per minute, or of the blood."""
     edges = np.rint(np.cumsum([0, *durations_s]) / _STEP_S).astype(int)
     minutes = (np.arange(edges[-1]) + 0.5) * _STEP_S / 60
     curve = blood = blood_kbq_ml(minutes)
@@ -83,7 +84,7 @@ def simulate_scan(
     noise: float,
     rng: np.random.Generator,
 ) -> sdk.Floats:
-    """Frames of a labelled object. The blur is a FWHM; noise has the variance of counting."""
+    """Give the frames of a labelled object. The blur is a FWHM; noise is that of counting."""
     sigma = np.divide(blur_voxels, 2.355)
     shares = [ndimage.gaussian_filter(1.0 * (labels == n), sigma) for n in range(len(curves))]
     activity = np.tensordot(np.transpose(curves), shares, axes=1)

@@ -19,8 +19,10 @@ _SIMULATIONS = 1000
 
 @dataclass(frozen=True, eq=False)
 class Phenotypes:
+    """The clusters of a cohort's signatures, with their stability and significance."""
+
     labels: Labels
-    """From 0, for the lowest mean signature."""
+    """They count from 0, for the lowest mean signature."""
     tree: Floats
     ambiguity: dict[int, float]
     """For each number of clusters, the share of pairs that resampling leaves undecided."""
@@ -28,6 +30,7 @@ class Phenotypes:
 
 
 def find_phenotypes(signatures: Floats, rng: np.random.Generator) -> Phenotypes:
+    """Cluster signatures by Ward's method, into the number of clusters that is most stable."""
     tree = hierarchy.ward(signatures)
     counts = [n for n in _COUNTS if n == 2 or np.bincount(_cut(tree, n)).min() >= _LEAST_PATIENTS]
     ambiguity = consensus(signatures, counts, rng)
@@ -42,7 +45,7 @@ def _cut(tree: Floats, count: int) -> Labels:
 
 
 def consensus(rows: Floats, counts: Sequence[int], rng: np.random.Generator) -> dict[int, float]:
-    """Consensus clustering (Monti et al. 2003), scored by the share of ambiguous pairs."""
+    """Give the share of ambiguous pairs in consensus clustering (Monti et al. 2003)."""
     drawn = np.zeros((len(rows), len(rows)))
     together = {count: np.zeros_like(drawn) for count in counts}
     for _ in range(_RESAMPLES):
@@ -53,20 +56,20 @@ def consensus(rows: Floats, counts: Sequence[int], rng: np.random.Generator) -> 
             labels = _cut(tree, count)
             together[count][pairs] += labels[:, None] == labels
     upper = np.triu_indices(len(rows), 1)
-    shares = {count: each[upper] / drawn[upper].clip(1) for count, each in together.items()}
-    return {count: float(((each > 0.1) & (each < 0.9)).mean()) for count, each in shares.items()}
+    shares = {count: agreed[upper] / drawn[upper].clip(1) for count, agreed in together.items()}
+    return {count: float(((share > 0.1) & (share < 0.9)).mean()) for count, share in shares.items()}
 
 
 def sigclust(rows: Floats, labels: Labels, rng: np.random.Generator) -> float:
-    """SigClust (Liu et al. 2008): how often one Gaussian splits in two as cleanly as this."""
+    """Tell how often one Gaussian splits in two as cleanly as this (SigClust, Liu et al. 2008)."""
     spread = np.sqrt(np.linalg.eigvalsh(np.cov(rows.T)).clip(0))
     null = rng.standard_normal((_SIMULATIONS, *rows.shape)) * spread
     null -= null.mean(axis=1, keepdims=True)
     main_axis = np.linalg.eigh(np.einsum("sni,snj->sij", null, null))[1][..., -1]
     sides = np.einsum("sni,si->sn", null, main_axis) > 0
     for _ in range(20):  # 2-means on every simulation at once
-        centres = [_centres(null, each) for each in (sides, ~sides)]
-        sides = np.less(*(((null - each) ** 2).sum(axis=-1) for each in centres))
+        centres = [_centres(null, side) for side in (sides, ~sides)]
+        sides = np.less(*(((null - centre) ** 2).sum(axis=-1) for centre in centres))
     observed = _cluster_index(rows[None], labels[None] == 1)
     return float((1 + (_cluster_index(null, sides) <= observed).sum()) / (1 + _SIMULATIONS))
 
@@ -85,14 +88,14 @@ def _cluster_index(sets: Floats, sides: Mask) -> Floats:
 
 
 def covariate_test(values: Sequence[Value | None], labels: Labels) -> tuple[str, float]:
-    """Whether a covariate differs between phenotypes: the test's name and its p-value."""
+    """Test whether a covariate differs between phenotypes, and give the test's name and p."""
     known = [
         (value, label) for value, label in zip(values, labels, strict=True) if value is not None
     ]
     found, groups = [value for value, _ in known], np.array([label for _, label in known])
     if any(isinstance(value, str) for value in found) or len(set(found)) <= 2:
         table = scipy.stats.contingency.crosstab(
-            [str(each).casefold() for each in found], groups
+            [str(value).casefold() for value in found], groups
         ).count
         return "chi-square", float(scipy.stats.chi2_contingency(table).pvalue)
     samples = [np.array(found, float)[groups == label] for label in np.unique(groups)]

@@ -15,6 +15,8 @@ _TOLERANCE = 1.25
 
 
 class RiskModel(BaseModel):
+    """A stored Cox model, with the median score that divides high from low risk."""
+
     name: str
     design: DesignMatrix
     coefficients: list[float]
@@ -26,6 +28,8 @@ class RiskModel(BaseModel):
 
 
 class StoredModel(BaseModel):
+    """What a Rad-FIT model file holds."""
+
     risk_models: list[RiskModel]
     """The first for which a patient has every value is used."""
     signature: DesignMatrix
@@ -38,35 +42,40 @@ class StoredModel(BaseModel):
 
 
 def index_lesion(measurements: Mapping[str, Mapping[str, float]]) -> str:
-    """A patient is represented by their largest lesion."""
+    """Name the largest lesion, which stands for the patient."""
     lesions = [region for region, values in measurements.items() if "fth_index" in values]
     return max(lesions, key=lambda region: measurements[region]["volume"])
 
 
 def position(row: Row, continuous: list[str]) -> sdk.Floats:
-    """A patient's place in the cohort. Distances are skewed, so their logarithms are taken."""
+    """Give a patient's place in the cohort. Distances are skewed, so their logarithms are taken."""
     features = np.array([row[name] for name in FEATURES], float)
     covariates = clinical_position(row, continuous)
     return np.concatenate([features[:1], np.log(features[1:] + 1e-3), covariates])
 
 
 def _other_protocol(stored: StoredModel, findings: sdk.Findings, label: str) -> str | None:
-    """The signature moves with all of these, by less than the distance from the cohort shows."""
+    """Object to another scan length, voxel size or kind of outline than the cohort's.
+
+    The signature moves with all of these, by less than the distance from the cohort shows.
+    """
     found = zip(_PROTOCOL.items(), findings.data["protocol"], stored.protocol, strict=True)
     for (name, unit), value, (low, high) in found:
         if not low / _TOLERANCE <= value <= high * _TOLERANCE:
             usual = f"{low:.0f} to {high:.0f}"
             return f"No score: the {name} is {value:.0f} {unit}, and the cohort's {usual}."
-    if (is_cut := bool(findings.by_region[label]["is_cut"])) not in stored.is_cut:
+    is_cut = bool(findings.by_region[label]["is_cut"])
+    if is_cut not in stored.is_cut:
         ways = "outlined", "cut from a box or seed"
         return f"No score: the lesion was {ways[is_cut]}, and the cohort's were {ways[not is_cut]}."
     return None
 
 
 def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findings:
+    """Add the risk group and the phenotype of the largest lesion, or say why there are none."""
     stored, label = StoredModel.model_validate(model.values), index_lesion(findings.by_region)
     row = {**case.clinical, **{name: findings.by_region[label][name] for name in FEATURES}}
-    risk = next(each for each in stored.risk_models if not each.design.lacks(row))
+    risk = next(candidate for candidate in stored.risk_models if not candidate.design.lacks(row))
     far = risk.novelty.objection(position(row, risk.continuous))
     if objection := _other_protocol(stored, findings, label) or far:
         return findings + sdk.Findings(warnings=[f"{objection} The largest lesion is {label}."])

@@ -8,22 +8,23 @@ from pacsnode_radfit.mrf import Labels
 FEATURES = ("bcss_tss", "distance_1_2", "distance_2_3", "distance_1_3")
 
 _RIDGE = 1e-3
-"""As a share of the lesion's variance, so that the unit of the images does not matter."""
+"""This is a share of the lesion's variance, so that the unit of the images does not matter."""
 
 
 def signature(scores: Floats, labels: Labels) -> dict[str, float]:
+    """Give BCSS/TSS and the Bhattacharyya distances between the three sub-regions."""
     groups = [scores[labels == label] for label in range(3)]
     centre, total = scores.mean(axis=0), scores.var(axis=0).sum()
     # Equation 1 with each class weighted by its size; as printed it shrinks with the lesion's.
-    between = sum(len(each) * ((each.mean(axis=0) - centre) ** 2).sum() for each in groups)
+    between = sum(len(group) * ((group.mean(axis=0) - centre) ** 2).sum() for group in groups)
     pairs = (0, 1), (1, 2), (0, 2)
     distances = [bhattacharyya(groups[a], groups[b], _RIDGE * total) for a, b in pairs]
     return dict(zip(FEATURES, [float(between / (len(scores) * total)), *distances], strict=True))
 
 
 def bhattacharyya(first: Floats, second: Floats, ridge: float) -> float:
-    """The distance between the Gaussians that fit two samples."""
-    one, other = (np.cov(each.T) + ridge * np.eye(first.shape[1]) for each in (first, second))
+    """Give the distance between the Gaussians that fit two samples."""
+    one, other = (np.cov(sample.T) + ridge * np.eye(first.shape[1]) for sample in (first, second))
     pooled, gap = (one + other) / 2, first.mean(axis=0) - second.mean(axis=0)
     log_pooled, log_one, log_other = np.linalg.slogdet([pooled, one, other]).logabsdet
     return float(

@@ -17,23 +17,28 @@ LEAST_VOXELS = 30
 
 @dataclass(frozen=True, eq=False)
 class Subregions:
+    """A lesion's three sub-regions, with the curves and components that they came from."""
+
     lesion: Lesion
     curves: sdk.Floats
-    """By voxel of the lesion, then by frame."""
+    """They are by voxel of the lesion, and then by frame."""
     components: Components
     labels: mrf.Labels
     beta: float
     signature: dict[str, float]
 
     def subregion(self, label: int) -> sdk.Mask:
+        """Give one sub-region as a mask on the PET's grid."""
         mask = np.zeros_like(self.lesion.mask)
         mask[self.lesion.mask] = self.labels == label
         return mask
 
 
 def split(pet: sdk.Stack, lesion: Lesion, variance: float, most: int, beta: float) -> Subregions:
+    """Cluster a lesion's curves into three sub-regions. Refuse one that is too small or uniform."""
     assert pet.timeline is not None
-    if (count := np.count_nonzero(lesion.mask)) < LEAST_VOXELS:
+    count = np.count_nonzero(lesion.mask)
+    if count < LEAST_VOXELS:
         raise sdk.Refused(
             "lesion_too_small",
             f"{lesion.label} has {count} PET voxels, and three sub-regions need {LEAST_VOXELS}.",

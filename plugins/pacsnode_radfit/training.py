@@ -21,6 +21,8 @@ _KINETIC = r"(suv(_?(max|mean|peak))?|k1|ki)(_(g|ml|min)\w*)?"
 
 
 class Training(sdk.Parameters):
+    """The settings of training."""
+
     event: str = "event"
     time: str = "time"
     covariates: list[str] | None = None
@@ -32,9 +34,10 @@ class Training(sdk.Parameters):
 
 
 def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
+    """Compare the paper's Cox models, find the phenotypes, and store both."""
     cohort = collect_outcomes(samples, settings.event, settings.time)
-    lesions = [each.measurements[index_lesion(each.measurements)] for each in cohort.samples]
-    protocols = [each.data["protocol"] for each in cohort.samples]
+    lesions = [sample.measurements[index_lesion(sample.measurements)] for sample in cohort.samples]
+    protocols = [sample.data["protocol"] for sample in cohort.samples]
     rows: list[Row] = [
         {**sample.clinical, **{name: lesion[name] for name in FEATURES}}
         for sample, lesion in zip(cohort.samples, lesions, strict=True)
@@ -64,17 +67,21 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
             if name in compared
         ],
         signature=standardise,
-        centroids=[signatures[labels == each].mean(axis=0).tolist() for each in np.unique(labels)],
+        centroids=[
+            signatures[labels == label].mean(axis=0).tolist() for label in np.unique(labels)
+        ],
         sigclust_p=phenotypes.p,
-        protocol=[(min(each), max(each)) for each in np.transpose(protocols)],
-        is_cut=sorted({bool(each["is_cut"]) for each in lesions}),
+        protocol=[(min(values), max(values)) for values in np.transpose(protocols)],
+        is_cut=sorted({bool(lesion["is_cut"]) for lesion in lesions}),
     )
     first = stored.risk_models[0]
     return sdk.Trained(
         values=stored.model_dump(),
         used=cohort.samples,
         population=cohort.population,
-        validation={f"C-statistic, {each.name}": each.c_statistic for each in stored.risk_models},
+        validation={
+            f"C-statistic, {model.name}": model.c_statistic for model in stored.risk_models
+        },
         covariates=baseline,
         scores={"risk_score": (first.design.matrix(rows) @ first.coefficients).tolist()},
         sections=[
@@ -87,7 +94,7 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
 
 
 def _covariates(cohort: Outcomes, settings: Training) -> tuple[list[str], list[str], list[str]]:
-    rows = [each.clinical for each in cohort.samples]
+    rows = [sample.clinical for sample in cohort.samples]
     named, offered = settings.covariates, covariates.columns_of(rows, {*FEATURES, *cohort.columns})
     rates = [name for name in offered if re.fullmatch(_KINETIC, name) and name not in (named or ())]
     baseline = covariates.choose_covariates(
@@ -118,7 +125,7 @@ def _compare(
 
 def _risk_model(name: str, compared: CoxResults, rows: list[Row]) -> RiskModel:
     design, validated = compared.design, compared.validated
-    continuous = [each for each in design.continuous(rows) if each not in FEATURES]
+    continuous = [name for name in design.continuous(rows) if name not in FEATURES]
     return RiskModel(
         name=name,
         design=design,

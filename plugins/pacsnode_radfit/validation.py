@@ -45,6 +45,7 @@ METHODS: dict[str, Method] = {
 
 
 def validate(seed: int) -> Iterator[sdk.Section]:
+    """Compare clustering methods on simulated spheres, with two classes and with five."""
     seeds = range(seed, seed + _REPLICATES)
     noises = [calibrate(rates, wanted, seeds) for rates, wanted, *_ in SPHERES.values()]
     yield two_classes(seeds, noises, METHODS)
@@ -52,12 +53,12 @@ def validate(seed: int) -> Iterator[sdk.Section]:
 
 
 def calibrate(rates: tuple[float, float], wanted: float, seeds: range) -> float:
-    """The noise at which k-means reaches a Dice, which makes the task as hard as the paper's."""
+    """Find the noise at which k-means reaches a Dice, so that the task is as hard as the paper's."""
     truth = _sphere()
 
     def surplus(noise: float) -> float:
         scans = (simulate(truth, [BACKGROUND, rates], noise, seed) for seed in seeds)
-        found = (mrf.kmeans(fpca(each, DURATIONS_S).scores, 2) for each in scans)
+        found = (mrf.kmeans(fpca(curves, DURATIONS_S).scores, 2) for curves in scans)
         return float(np.mean([dice(labels, truth)[1] for labels in found])) - wanted
 
     return float(scipy.optimize.brentq(surplus, 5, 150, rtol=0.01))
@@ -68,6 +69,7 @@ def _sphere() -> mrf.Labels:
 
 
 def ball(shape: tuple[int, int, int], centre: tuple[int, int, int], diameter_mm: float) -> sdk.Mask:
+    """Give the mask of a sphere around a voxel."""
     offsets = np.moveaxis(np.indices(shape), 0, -1) - centre
     return np.asarray(_VOXEL_MM * np.linalg.norm(offsets, axis=-1) <= diameter_mm / 2)
 
@@ -75,15 +77,15 @@ def ball(shape: tuple[int, int, int], centre: tuple[int, int, int], diameter_mm:
 def simulate(
     truth: mrf.Labels, tissues: list[tuple[float, float] | None], noise: float, seed: int
 ) -> sdk.Floats:
-    """The curves of every voxel."""
-    curves = [phantom.frame_curve(DURATIONS_S, each) for each in tissues]
+    """Give the curves of every voxel."""
+    curves = [phantom.frame_curve(DURATIONS_S, tissue) for tissue in tissues]
     rng = np.random.default_rng(seed)
     frames = phantom.simulate_scan(truth, curves, DURATIONS_S, _BLUR_MM / _VOXEL_MM, noise, rng)
     return frames.reshape(len(DURATIONS_S), -1).T
 
 
 def dice(found: mrf.Labels, truth: mrf.Labels) -> sdk.Floats:
-    """For each true class, with the cluster that the best one-to-one pairing gives it."""
+    """Give each true class's Dice with the cluster that the best one-to-one pairing gives it."""
     classes = truth.max() + 1
     shared = np.zeros((classes, classes))
     np.add.at(shared, (truth.ravel(), found), 1)
@@ -98,6 +100,7 @@ def _cell(scores: sdk.Floats) -> str:
 
 
 def two_classes(seeds: range, noises: list[float], methods: dict[str, Method]) -> sdk.Section:
+    """Report how well each method separates a sphere from its background."""
     truth, everything = _sphere(), np.ones(_BOX, bool)
     found: dict[tuple[str, str], list[float]] = {}
     for (rates, *_), noise in zip(SPHERES.values(), noises, strict=True):
@@ -110,8 +113,8 @@ def two_classes(seeds: range, noises: list[float], methods: dict[str, Method]) -
                 for name, method in methods.items():
                     score = dice(method(rows, everything, 2), truth)[1]
                     found.setdefault((name, kind), []).append(score)
-    scores = {key: np.reshape(each, (len(SPHERES), -1)) for key, each in found.items()}
-    paper_kmeans, paper_radfit, target = np.array([each[1:] for each in SPHERES.values()]).T
+    scores = {key: np.reshape(dices, (len(SPHERES), -1)) for key, dices in found.items()}
+    paper_kmeans, paper_radfit, target = np.array([sphere[1:] for sphere in SPHERES.values()]).T
     calibrated = np.abs(scores["k-means", "components"].mean(axis=1) - paper_kmeans).max() <= 0.03
     reached = (scores["Rad-FIT", "components"].mean(axis=1) >= target).all()
     quoted = {
@@ -127,8 +130,8 @@ def two_classes(seeds: range, noises: list[float], methods: dict[str, Method]) -
         ],
         [
             ("Method", "On", *SPHERES),
-            *((*key, *map(_cell, each)) for key, each in scores.items()),
-            *((name, "components", *(f"{v:.2f}" for v in each)) for name, each in quoted.items()),
+            *((*key, *map(_cell, dices)) for key, dices in scores.items()),
+            *((name, "components", *(f"{v:.2f}" for v in dices)) for name, dices in quoted.items()),
         ],
         passed=bool(calibrated and reached),
     )
@@ -140,7 +143,7 @@ def _five_classes(seeds: range, noise: float) -> sdk.Section:
     for label, column in enumerate((10, 24, 38), start=1):
         truth[ball(shape, (6, 10, column), 13) | ball(shape, (6, 24, column), 10)] = label
     truth[ball(shape, (6, 38, 24), 20)] = 4
-    tissues = [BACKGROUND, *(each[0] for each in SPHERES.values()), None]
+    tissues = [BACKGROUND, *(sphere[0] for sphere in SPHERES.values()), None]
     found: dict[tuple[str, str], list[sdk.Floats]] = {}
     for seed in seeds:
         curves = simulate(truth, tissues, noise, seed)
@@ -160,6 +163,6 @@ def _five_classes(seeds: range, noise: float) -> sdk.Section:
         ],
         [
             ("Method", "Components of", "Background", *SPHERES, "Blood"),
-            *((*key, *map(_cell, np.transpose(each))) for key, each in found.items()),
+            *((*key, *map(_cell, np.transpose(dices))) for key, dices in found.items()),
         ],
     )

@@ -8,6 +8,7 @@ from pacsnode_radiomics.analysis import RADIOMICS, Parameters
 
 @sdk.hookimpl
 def pacsnode_analyses() -> list[sdk.Analysis[Parameters]]:
+    """Offer the radiomics analysis."""
     return [RADIOMICS]
 
 

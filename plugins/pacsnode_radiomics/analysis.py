@@ -44,10 +44,12 @@ class Settings(sdk.Parameters):
 
 
 class Parameters(sdk.Parameters):
+    """The feature settings for each modality, and the size of the largest region."""
+
     pet: Settings = Settings(bin_width=0.25)
     ct: Settings = Settings(bin_width=25)
     mr: Settings = Settings(bin_count=32)
-    """A count, since MR intensities have no unit that a width could be in."""
+    """MR has a count of bins, since its intensities have no unit that a width could be in."""
     max_feature_voxels: int = Field(500_000, ge=1)
     """A larger region gets its volume and statistics only."""
 
@@ -66,6 +68,7 @@ class Parameters(sdk.Parameters):
 
 
 def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
+    """Measure each region. Warn of one that cannot be measured, and fail if none can."""
     stack = case.stacks["image"]
     findings, left_out = sdk.Findings(), []
     for region in case.regions["regions"]:

@@ -120,6 +120,7 @@ _PURE_NUMBERS = ("Entropy", "Uniformity", "Skewness", "Kurtosis")
 
 
 def coded(name: str, value: float, image_unit: str, region: str) -> sdk.Measurement:
+    """Give a feature as a measurement with its unit and, if it has one, its IBSI code."""
     _, family, feature = name.split("_")
     keyword = KEYWORDS[family].get(feature)
     code = getattr(codes.IBSI, keyword) if keyword else None

@@ -13,6 +13,7 @@ _LESIONS = {
 
 
 def pet_ct(phantom: sdk.Phantom) -> None:
+    """Write a PET and a CT, each with the outlines of both lesions."""
     grid = sdk.Grid.regular((32, 128, 160), (3, 2, 2))
     body, spine, masks = _anatomy(grid)
     hounsfield = np.where(body, 35.0, -1000) + 450 * spine

@@ -16,10 +16,12 @@ _MANY_VOXELS = 5000
 
 @dataclass(frozen=True, eq=False)
 class Voxels:
+    """A region's mask, and the values in a box around it."""
+
     mask: sdk.Mask
-    """On the stack's grid."""
+    """It lies on the stack's grid."""
     values: sdk.Volume
-    """In a box around the region, with NaN where nothing was imaged."""
+    """They fill a box around the region, with NaN where nothing was imaged."""
     inside: sdk.Mask
     """The mask in that box."""
     grid: sdk.Grid

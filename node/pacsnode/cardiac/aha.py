@@ -35,16 +35,16 @@ class Axes:
 
     @property
     def direction(self) -> sdk.Floats:
-        """From base to apex."""
+        """Give the unit vector from base to apex."""
         return (self.apex_mm - self.base_mm) / np.linalg.norm(self.apex_mm - self.base_mm)
 
     def level(self, points_mm: ArrayLike) -> sdk.Floats:
-        """0 at the base and 1 at the end of the cavity."""
+        """Give the level of points: 0 at the base, and 1 at the end of the cavity."""
         axis = self.apex_mm - self.base_mm
         return np.asarray((np.asarray(points_mm) - self.base_mm) @ axis / (axis @ axis))
 
     def angle_deg(self, points_mm: ArrayLike) -> sdk.Floats:
-        """From the insertion: the septum is 0 to 120, and the lateral wall 180 to 300."""
+        """Give angles from the insertion: 0 to 120 is septum, and 180 to 300 lateral wall."""
         first, outward = self._outward(self.insertion_mm), self._outward(points_mm)
         angle = np.arctan2(outward @ np.cross(self.direction, first), outward @ first)
         return np.asarray(np.degrees(angle) % 360)
@@ -59,7 +59,7 @@ class Axes:
 
 
 def segment_at(level: ArrayLike, angle_deg: ArrayLike) -> Numbers:
-    """Segment numbers for levels and angles as `Axes` gives them."""
+    """Give segment numbers for levels and angles as `Axes` gives them."""
     level, angle = np.asarray(level), np.asarray(angle_deg)
     sixth, quarter = (angle + 60) // 60 % 6, (angle + 75) // 90 % 4
     rings = [level < 1 / 3, level < 2 / 3, level <= 1]
@@ -67,23 +67,24 @@ def segment_at(level: ArrayLike, angle_deg: ArrayLike) -> Numbers:
 
 
 def segments_at(points_mm: ArrayLike, axes: Axes) -> Numbers:
+    """Give the segment number of each point."""
     return segment_at(axes.level(points_mm), axes.angle_deg(points_mm))
 
 
 def segments(mask: sdk.Mask, grid: sdk.Grid, axes: Axes) -> Numbers:
-    """The segment of each voxel of a wall on any grid, and 0 outside it."""
+    """Give the segment of each voxel of a wall on any grid, and 0 outside it."""
     numbers = np.zeros(mask.shape, np.uint8)
     numbers[mask] = segments_at(grid.to_patient(np.argwhere(mask)), axes)
     return numbers
 
 
 def means(values: NDArray[Any], numbers: Numbers) -> dict[int, float]:
-    """The mean of the finite values in each segment. A segment with none has no key."""
+    """Give the mean of the finite values in each segment. A segment with none has no key."""
     used = (numbers > 0) & np.isfinite(values)
     values, numbers = values[used], numbers[used]
-    return {int(each): float(values[numbers == each].mean()) for each in np.unique(numbers)}
+    return {int(number): float(values[numbers == number].mean()) for number in np.unique(numbers)}
 
 
 def region(number: int) -> str:
-    """How measurements name a segment."""
+    """Give the name of a segment as the region of a measurement."""
     return f"aha_{number}"

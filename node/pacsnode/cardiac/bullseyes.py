@@ -41,7 +41,8 @@ def bullseye(
         wedge = Wedge((0, 0), outer, start, end, width=None if number == 17 else 0.25)
         wedge.set(facecolor="none", edgecolor=drawing.BACKGROUND, linewidth=2)
         axes.add_patch(wedge)
-        if not np.isfinite(value := values.get(number, np.nan)):
+        value = values.get(number, np.nan)
+        if not np.isfinite(value):
             if sectors is None:
                 wedge.set(facecolor=drawing.PANEL, edgecolor=drawing.RULE, hatch="//")
             continue
@@ -66,7 +67,7 @@ def bullseye(
 
 
 def _place(number: int) -> tuple[float, float, float]:
-    """A segment's outer radius, and the angles at which it starts and ends."""
+    """Give a segment's outer radius, and the angles at which it starts and ends."""
     if number == 17:
         return 0.25, 0, 360
     ring, width = (number - 1) // 6, 60 if number <= 12 else 90

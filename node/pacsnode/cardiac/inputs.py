@@ -49,10 +49,12 @@ INPUTS: dict[str, Input] = {
 
 
 class ContourParameters(sdk.Parameters):
+    """The parameters of automatic contouring. A cardiac analysis extends them."""
+
     network: Path | None = None
-    """A site's own ONNX file, used instead of the shipped one."""
+    """A site's own ONNX file is used instead of the shipped one."""
     network_sha256: str | None = None
-    """Filled in from the file, so that another file under the same name makes another run."""
+    """The node fills this in, so that another file under the same name makes another run."""
 
     @model_validator(mode="before")
     @classmethod

@@ -23,22 +23,27 @@ _WIDEST_AT = 0.3
 
 @dataclass(frozen=True, eq=False)
 class Extent:
+    """The two ends of a ventricle, and whether the contour reaches them."""
+
     base_mm: sdk.Floats
     apex_mm: sdk.Floats
     is_whole: bool
-    """If not, an end lies where a ventricle of this width usually has it."""
+    """If this is false, an end lies where a ventricle of this width usually has it."""
     has_apex: bool
     """Whether the cavity ends within its last slice, to judge by how it narrows."""
 
 
 @dataclass(frozen=True, eq=False)
 class Orientation:
+    """A ventricle's axes, and how its right-ventricular insertion was found."""
+
     axes: aha.Axes
     insertion: InsertionSource
-    """By a person, from the right ventricle in the images, or from the patient's axes alone."""
+    """It comes from a person, from the images, or from the patient's axes alone."""
 
     @property
     def sentence(self) -> str:
+        """Say for the report how the insertion was found."""
         how = {
             "supplied": "was supplied",
             "estimated": "was estimated from the images",
@@ -55,15 +60,20 @@ class Orientation:
 
 
 def to_apex(grid: sdk.Grid) -> sdk.Floats:
+    """Give the normal of the slices that points to the apex."""
     return grid.normal if grid.normal @ _TO_APEX > 0 else -grid.normal
 
 
 def from_base_to_apex(rings: Sequence[Ring], grid: sdk.Grid) -> list[Ring]:
+    """Sort rings from the base to the apex."""
     return sorted(rings, key=lambda ring: float(ring.centre_mm @ to_apex(grid)))
 
 
 def extent(rings: Sequence[Ring], grid: sdk.Grid) -> Extent:
-    """Each end is half a slice beyond the contour, unless the cavity's shape says there is more."""
+    """Find base and apex.
+
+    Each end is half a slice beyond the contour, unless the cavity's shape says there is more.
+    """
     rings, axis = from_base_to_apex(rings, grid), to_apex(grid)
     hollow = [ring for ring in rings if ring.has_cavity] or rings
     widest_mm = max(1, *(ring.cavity_radius_mm for ring in hollow))
@@ -84,6 +94,7 @@ def extent(rings: Sequence[Ring], grid: sdk.Grid) -> Extent:
 def orient(
     rings: Sequence[Ring], image: sdk.Volume, grid: sdk.Grid, insertion_mm: sdk.Floats | None
 ) -> Orientation:
+    """Give a contour's axes. Without a supplied insertion, estimate it from the image."""
     rings, ends = from_base_to_apex(rings, grid), extent(rings, grid)
     centres = np.array([ring.centre_mm for ring in rings])
 
@@ -98,12 +109,12 @@ def orient(
     from_septum = axes(middle.centre_mm + _TO_SEPTUM)
     angles = (from_septum.angle_deg(middle.points_mm(np.ones(len(middle.directions)))) + 180) % 360
     angles -= 180
-    found = [
-        angle
+    ends_deg = (
+        _anterior_end(ring, image[ring.slice], grid, angles)
         for ring, level in zip(rings, levels, strict=True)
-        if (0.15 < level < 0.7 or ring is middle)
-        and (angle := _anterior_end(ring, image[ring.slice], grid, angles)) is not None
-    ]
+        if 0.15 < level < 0.7 or ring is middle
+    )
+    found = [angle for angle in ends_deg if angle is not None]
     ray = np.abs(angles - (np.median(found) if found else -_SEPTUM_DEG / 2)).argmin()
     point_mm = middle.points_mm(middle.outer_mm)
     return Orientation(axes(point_mm[ray]), "estimated" if found else "assumed")
@@ -112,7 +123,7 @@ def orient(
 def _anterior_end(
     ring: Ring, plane: sdk.Volume, grid: sdk.Grid, angles_deg: sdk.Floats
 ) -> float | None:
-    """Where the right ventricle's blood starts to line the wall, from the usual mid-septum."""
+    """Find where the right ventricle's blood starts to line the wall, from the mid-septum."""
     if not ring.has_cavity or ring.open_deg:
         return None
 

@@ -17,6 +17,8 @@ Labels = NDArray[np.uint8]
 
 
 class Tissue(IntEnum):
+    """The tissues of the phantom, by their label."""
+
     AIR = 0
     LUNG = 1
     FAT = 2
@@ -39,15 +41,17 @@ _TORSO = np.array([-30, 25]), np.array([165, 118])
 
 @dataclass(frozen=True, eq=False)
 class Heart:
+    """The geometry of one phantom heart."""
+
     axes: aha.Axes
     """The truth: `axes.level(points)` and `axes.angle_deg(points)` say where a lesion lies."""
     radius_mm: float
-    """Of the cavity at end-diastole."""
+    """This is the cavity's radius at end-diastole."""
     wall_mm: float
 
     @classmethod
     def random(cls, rng: np.random.Generator) -> Self:
-        """An adult's, around the origin, with its apex to the left, front and feet."""
+        """Draw an adult's heart around the origin, with its apex to the left, front and feet."""
         axis = _unit(np.array([0.65, -0.6, -0.45]) + rng.uniform(-0.13, 0.13, 3))
         radius_mm, wall_mm, length_mm = rng.uniform((23, 7.5, 78), (28, 10, 92))
         centre_mm = rng.uniform(-6, 6, 3)
@@ -60,10 +64,12 @@ class Heart:
 
     @property
     def insertion_mm(self) -> sdk.Floats:
+        """Give the true anterior insertion of the right ventricle."""
         return self.axes.insertion_mm
 
     @property
     def length_mm(self) -> float:
+        """Give the length of the cavity."""
         return float(np.linalg.norm(self.axes.apex_mm - self.axes.base_mm))
 
     def short_axis(
@@ -75,7 +81,10 @@ class Heart:
         flipped: bool = False,
         level: float = 0.5,
     ) -> sdk.Grid:
-        """Slices around a level. `flipped` mirrors them, which also reverses their order."""
+        """Give a grid of slices around a level.
+
+        `flipped` mirrors them, and reverses their order.
+        """
         axis, turn = self.axes.direction, np.radians(rotation_deg)
         level_with_table = _unit(np.cross((0, 0, 1), axis))
         across = np.cos(turn) * level_with_table + np.sin(turn) * np.cross(axis, level_with_table)
@@ -84,11 +93,11 @@ class Heart:
         return sdk.Grid.regular(shape, spacing_mm, centre_mm, -across if flipped else across, down)
 
     def labels(self, grid: sdk.Grid, contraction: float = 0, shift_mm: ArrayLike = 0) -> Labels:
-        """The `Tissue` of each voxel, with the patient moved by `shift_mm`."""
+        """Give the `Tissue` of each voxel, with the patient moved by `shift_mm`."""
         return self.tissue_at(grid.all_points_mm() - np.asarray(shift_mm), contraction)
 
     def tissue_at(self, points_mm: sdk.Floats, contraction: float = 0) -> Labels:
-        """`contraction` is 0 at end-diastole and 1 at end-systole."""
+        """Give the `Tissue` at points. `contraction` is 0 at end-diastole and 1 at end-systole."""
         labels = _torso(points_mm)
         axis = self.axes.direction
         offsets = points_mm - self.axes.base_mm
@@ -115,17 +124,20 @@ class Heart:
 
 
 def signal(labels: Labels, by_tissue: Mapping[Tissue, float]) -> sdk.Floats:
-    """An image without blur or noise. Tissues that are not named are 0."""
-    return np.array([by_tissue.get(each, 0) for each in Tissue], float)[labels]
+    """Give an image without blur or noise. Tissues that are not named are 0."""
+    return np.array([by_tissue.get(tissue, 0) for tissue in Tissue], float)[labels]
 
 
 def cine(heart: Heart, grid: sdk.Grid, rng: np.random.Generator, phases: int = 6) -> sdk.Floats:
-    """Bright-blood images of one beat, which starts and ends at end-diastole."""
+    """Give bright-blood images of one beat, which starts and ends at end-diastole."""
     points = grid.all_points_mm()
     beat = np.sin(np.linspace(0, np.pi, phases)).round(6) ** 2
-    sharp = {each: signal(heart.tissue_at(points, each), CINE_SIGNAL) for each in set(beat)}
+    sharp = {
+        contraction: signal(heart.tissue_at(points, contraction), CINE_SIGNAL)
+        for contraction in set(beat)
+    }
     blur = 0, 0, *np.divide(1.0, grid.pixel_mm)
-    values = ndimage.gaussian_filter(np.array([sharp[each] for each in beat]), blur)
+    values = ndimage.gaussian_filter(np.array([sharp[contraction] for contraction in beat]), blur)
     coil = np.exp(-points[..., 1] / 400)
     return np.asarray(np.abs(values * coil + rng.normal(0, 9, values.shape)))
 

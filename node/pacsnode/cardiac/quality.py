@@ -22,6 +22,7 @@ _MOST_BLOOD_IN_WALL = 0.33
 
 
 def checks(rings: Sequence[Ring], grid: sdk.Grid, mass_g: float) -> list[sdk.Check]:
+    """Check a contour's rings, thickness, mass, continuity and extent."""
     rings = orientation.from_base_to_apex(rings, grid)
     return [
         _closed(rings),
@@ -33,6 +34,7 @@ def checks(rings: Sequence[Ring], grid: sdk.Grid, mass_g: float) -> list[sdk.Che
 
 
 def confidence(value: float) -> sdk.Check:
+    """Check that the network was sure enough of the wall."""
     message = f"The network's mean probability in the wall is {value:.2f}"
     return _check("confidence", value >= _LEAST_CONFIDENCE, message, f"{_LEAST_CONFIDENCE} or more")
 
@@ -50,7 +52,7 @@ def phase(image: sdk.Volume, cavity: sdk.Mask, wall: sdk.Mask) -> sdk.Check:
 
 
 def _closed(rings: Sequence[Ring]) -> sdk.Check:
-    """The outflow tract may open the most basal ring."""
+    """Check that the wall is a ring. The outflow tract may open the most basal ring."""
     worst = max(rings[1:] or rings, key=lambda ring: ring.open_deg)
     if worst.open_deg <= _MOST_OPEN_DEG:
         return sdk.Check("closed_ring", True, "The wall is a ring on each slice below the base.")

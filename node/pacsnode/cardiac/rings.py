@@ -17,40 +17,45 @@ _ANGLES = (np.arange(RAYS) + 0.5) * 2 * np.pi / RAYS
 
 @dataclass(frozen=True, eq=False)
 class Ring:
+    """The wall on one slice, measured along rays from its centre."""
+
     slice: int
     centre_mm: sdk.Floats
     directions: sdk.Floats
-    """Of the rays, in the patient."""
+    """These are the rays' unit vectors, in patient space."""
     inner_mm: sdk.Floats
-    """Where each ray enters the wall; NaN if it meets none."""
+    """Each ray enters the wall at this distance, which is NaN if it meets none."""
     thickness_mm: sdk.Floats
-    """Along each ray; 0 if it meets no wall."""
+    """It is measured along each ray, and is 0 if the ray meets no wall."""
 
     @property
     def outer_mm(self) -> sdk.Floats:
-        """Where each ray leaves the wall; the mean of the others if it meets none."""
+        """Give where each ray leaves the wall, or the mean of the others if it meets none."""
         outer_mm = self.inner_mm + self.thickness_mm
         return np.where(self.thickness_mm > 0, outer_mm, np.nanmean(outer_mm))
 
     @property
     def cavity_radius_mm(self) -> float:
+        """Give the mean distance from the centre to the wall."""
         return float(np.nanmean(self.inner_mm))
 
     @property
     def has_cavity(self) -> bool:
+        """Tell whether the wall surrounds a cavity, which it does not at the apex."""
         return self.cavity_radius_mm > 1
 
     @property
     def open_deg(self) -> float:
+        """Give the angle over which the ring has no wall."""
         return 360 * float(np.mean(self.thickness_mm == 0))
 
     def points_mm(self, radii_mm: sdk.Floats) -> sdk.Floats:
-        """One point on each ray."""
+        """Give one point on each ray."""
         return self.centre_mm + radii_mm[:, None] * self.directions
 
 
 def rings_of(cavity: sdk.Mask, myocardium: sdk.Mask, grid: sdk.Grid) -> list[Ring]:
-    """One for each slice that has a wall."""
+    """Give a ring for each slice that has a wall."""
     directions = np.outer(np.cos(_ANGLES), grid.across) + np.outer(np.sin(_ANGLES), grid.down)
     rings = []
     for index in np.flatnonzero(myocardium.any(axis=(1, 2))).tolist():
@@ -66,7 +71,7 @@ def rings_of(cavity: sdk.Mask, myocardium: sdk.Mask, grid: sdk.Grid) -> list[Rin
 
 
 def _centre(cavity: sdk.Mask, wall: sdk.Mask) -> NDArray[Any]:
-    """Of the cavity; without one, of the circle that fits the wall, which may be open."""
+    """Give the cavity's centre, or else that of the circle that fits a wall, even an open one."""
     if cavity.any():
         return np.asarray(np.argwhere(cavity).mean(axis=0))
     points = np.argwhere(wall)

@@ -11,7 +11,7 @@ from pacsnode import sdk
 
 
 def masks(regions: Mapping[str, sdk.Region], grid: sdk.Grid) -> tuple[sdk.Mask, sdk.Mask]:
-    """The cavity and the wall. Without a cavity of its own, it is what the wall encloses."""
+    """Give the cavity and the wall. Without a cavity of its own, it is what the wall encloses."""
     wall = regions["myocardium"].on(grid)
     if not wall.any():
         raise sdk.Refused(
@@ -28,7 +28,7 @@ def masks(regions: Mapping[str, sdk.Region], grid: sdk.Grid) -> tuple[sdk.Mask, 
 
 
 def phase_of(region: sdk.Region, cine: sdk.Stack) -> int | None:
-    """The phase of the images that a region refers to, if it singles one out."""
+    """Give the phase of the images that a region refers to, if it singles one out."""
     if region.source.instance is None:
         return None
     places = {
@@ -37,7 +37,7 @@ def phase_of(region: sdk.Region, cine: sdk.Stack) -> int | None:
         for index, frame in enumerate(frames)
     }
     references = _references(region.source.instance.header(), region.number)
-    drawn = {places[each] for each in references if each in places}
+    drawn = {places[reference] for reference in references if reference in places}
     most_on_a_slice = max(Counter(index for _, index in drawn).values(), default=0)
     if 1 < most_on_a_slice < len(cine.frames):
         raise sdk.Refused(
@@ -51,7 +51,10 @@ def phase_of(region: sdk.Region, cine: sdk.Stack) -> int | None:
 
 
 def _references(dataset: Dataset, number: int) -> Iterator[tuple[str, int]]:
-    """Of one segment or ROI. The lists at the top of a file may name every phase."""
+    """Yield the frames that one segment or ROI refers to.
+
+    The lists at the top of a file may name every phase.
+    """
     images = [
         image
         for roi in dataset.get("ROIContourSequence", [])
@@ -61,7 +64,7 @@ def _references(dataset: Dataset, number: int) -> Iterator[tuple[str, int]]:
     ]
     for groups in dataset.get("PerFrameFunctionalGroupsSequence", []):
         segments = groups.get("SegmentIdentificationSequence", [])
-        if all(each.get("ReferencedSegmentNumber") == number for each in segments):
+        if all(segment.get("ReferencedSegmentNumber") == number for segment in segments):
             for derivation in groups.get("DerivationImageSequence", []):
                 images += derivation.get("SourceImageSequence", [])
     for image in images:

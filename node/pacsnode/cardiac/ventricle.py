@@ -25,18 +25,20 @@ MASS = Code("118538004", "SCT", "Mass")
 
 @dataclass(frozen=True, eq=False)
 class LeftVentricle:
+    """The cavity and the wall of the left ventricle on one phase, and who made them."""
+
     grid: sdk.Grid
     phase: int
     image: sdk.Volume = field(repr=False)
     cavity: sdk.Mask = field(repr=False)
-    """With the papillary muscles, if the contour is automatic."""
+    """An automatic cavity includes the papillary muscles."""
     myocardium: sdk.Mask = field(repr=False)
     second_myocardium: sdk.Mask | None = field(default=None, repr=False)
-    """A second reader's."""
+    """This is a second reader's wall, if one was supplied."""
     origin: sdk.Origin = AUTOMATIC
     cavity_origin: sdk.Origin = AUTOMATIC
     confidence: float | None = None
-    """The network's, if it made the wall."""
+    """This is the network's mean probability, if it made the wall."""
     site_network: str | None = None
     """The name of the file that made the wall, if that is not the shipped one."""
     insertion_mm: sdk.Floats | None = None
@@ -48,20 +50,23 @@ class LeftVentricle:
 
     @property
     def is_automatic(self) -> bool:
-        """Also when another program made it, and its file says that no person took part."""
+        """Tell whether our network or another program made the wall, with no person taking part."""
         return self.origin.method == "automatic" and not self.is_truth
 
     @property
     def mass_g(self) -> float:
+        """Give the mass of the wall."""
         return DENSITY_G_ML * self.grid.volume_ml(self.myocardium)
 
     @property
     def sentence(self) -> str:
+        """Say for the report on which phase the wall was drawn, and by whom."""
         network = f", with the site's network {self.site_network}" if self.site_network else ""
         return f"The myocardium, on phase {self.phase + 1}, was {self.origin.sentence}{network}."
 
     @cached_property
     def rings(self) -> list[Ring]:
+        """Give the wall of each slice as a ring. Refuse if it is too small to be one."""
         if rings := rings_of(self.cavity, self.myocardium, self.grid):
             return rings
         raise sdk.Refused(
@@ -70,7 +75,7 @@ class LeftVentricle:
 
     @cached_property
     def orientation(self) -> Orientation:
-        """Its `axes` give AHA segments on any grid."""
+        """Give the ventricle's orientation. Its `axes` give AHA segments on any grid."""
         return orient(self.rings, self.image, self.grid, self.insertion_mm)
 
     def findings(self) -> sdk.Findings:
@@ -112,9 +117,12 @@ class LeftVentricle:
 
 
 def left_ventricle(case: sdk.Case, parameters: ContourParameters) -> LeftVentricle:
-    """From the inputs named in `INPUTS`. Raises `Needs` if the cine shows no heart."""
+    """Give the supplied left ventricle, or else contour it.
+
+    The case has the inputs of `INPUTS`. Raise `Needs` if the cine shows no heart.
+    """
     cine = case.stacks["cine"]
-    regions = {each.label: each for each in case.regions.get("contours", ())}
+    regions = {region.label: region for region in case.regions.get("contours", ())}
     if "epicardium" in regions and "myocardium" not in regions:
         raise sdk.Needs(
             "outline_missing",
@@ -136,7 +144,7 @@ def as_supplied(
     grid: sdk.Grid,
     phase: int = 0,
 ) -> LeftVentricle:
-    """From regions by label, which include a myocardium, on any short-axis image."""
+    """Make a ventricle of regions by label, with a myocardium, on any short-axis image."""
     wall, second = regions["myocardium"], regions.get("myocardium (2)")
     return LeftVentricle(
         grid,
@@ -158,7 +166,8 @@ def _automatic(
     parameters: ContourParameters,
 ) -> LeftVentricle:
     network = Network(parameters.network, parameters.network_sha256)
-    location = contouring.locate(network, image := cine.read(time=0), cine.grid)
+    image = cine.read(time=0)
+    location = contouring.locate(network, image, cine.grid)
     phase = supplied.phase_of(drawn_cavity, cine) if drawn_cavity else None
     if phase is None:
         phase = contouring.end_diastole(network, cine, location)
@@ -180,7 +189,7 @@ def _automatic(
 
 
 def _likely_phase(cine: sdk.Stack, parameters: ContourParameters) -> int:
-    """For a contour that names none: the phase of our own draft, or else the R wave's."""
+    """Guess the phase of a contour that names none: our own draft's, or else the R wave's."""
     network = Network(parameters.network, parameters.network_sha256)
     try:
         location = contouring.locate(network, cine.read(time=0), cine.grid)

@@ -18,18 +18,24 @@ _GROUPS, _FOLDS = 4, 5
 
 
 def months_per_unit(column: str) -> float | None:
-    """From the end of a name such as `time_days`. None if it states no unit."""
+    """Read the unit from the end of a name such as `time_days`. Give None if it has none."""
     return next((n for unit, n in _MONTHS.items() if re.search(f"_({unit})$", column)), None)
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
+    """The held-out scores of a cohort, with its follow-up."""
+
     scores: Floats
-    """(split, patient), NaN where the patient was trained on. Each patient has at least one."""
+    """The shape is (split, patient), with NaN where the patient was trained on.
+
+    Each patient has at least one score.
+    """
     months: Floats
     events: Mask
 
     def of(self, patients: Mask) -> "HeldOut":
+        """Keep only these patients."""
         return HeldOut(self.scores[:, patients], self.months[patients], self.events[patients])
 
 
@@ -40,11 +46,14 @@ class RiskCurve(BaseModel):
     slope: float
     hazard: float
     limits: tuple[float, float]
-    """The scores between which the curve rests on patients."""
+    """The curve rests on patients between these scores."""
 
     @classmethod
     def fit(cls, held_out: HeldOut, months: float) -> Self:
-        """Every held-out score counts. A patient's mean would be better than any one model's."""
+        """Fit the curve to every held-out score.
+
+        A patient's mean score would be better than any one model's, and so would flatter it.
+        """
         splits, patients = np.nonzero(~np.isnan(held_out.scores))
         scores, times = held_out.scores[splits, patients], held_out.months[patients]
         events = held_out.events[patients] & (times <= months)
@@ -56,12 +65,15 @@ class RiskCurve(BaseModel):
         return cls(months=months, slope=slope, hazard=hazard, limits=(low, high))
 
     def risk(self, scores: Floats) -> Floats:
-        """A score beyond the limits gets the risk at the limit."""
+        """Give the risk of an event by the horizon.
+
+        A score beyond the limits gets the risk at the limit.
+        """
         return np.asarray(-np.expm1(-self.hazard * np.exp(self.slope * scores.clip(*self.limits))))
 
 
 def check_calibration(held_out: HeldOut, months: float) -> Calibration:
-    """Risks from curves that were fitted to other patients, against Kaplan-Meier's, by quartile.
+    """Compare the risks of held-out patients with Kaplan-Meier's, by quartile of score.
 
     The test is that of Nam and D'Agostino, with the number at risk averaged up to the horizon.
     """
@@ -72,12 +84,12 @@ def check_calibration(held_out: HeldOut, months: float) -> Calibration:
         curve = RiskCurve.fit(held_out.of(np.isin(everyone, train)), months)
         predicted[test] = np.nanmean(curve.risk(held_out.scores[:, test]), axis=0)
     groups = np.array_split(np.argsort(np.nanmean(held_out.scores, axis=0)), _GROUPS)
-    expected = np.array([predicted[each].mean() for each in groups])
+    expected = np.array([predicted[group].mean() for group in groups])
     observed = np.array(
-        [_kaplan_meier(held_out.months[each], held_out.events[each], months) for each in groups]
+        [_kaplan_meier(held_out.months[group], held_out.events[group], months) for group in groups]
     )
     known = np.where(in_time, 1, np.minimum(held_out.months / months, 1))
-    sizes = np.array([known[each].sum() for each in groups]).clip(1)
+    sizes = np.array([known[group].sum() for group in groups]).clip(1)
     statistic = (sizes * (observed - expected) ** 2 / (expected * (1 - expected)).clip(1e-9)).sum()
     # Jeffreys' interval exists also for a group without events.
     shape = sizes * observed + 0.5, sizes * (1 - observed) + 0.5

@@ -1,4 +1,4 @@
-"""The pictures that reports of prognostic models share."""
+"""The charts that validation reports share. Most take their data by the name of each model."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -17,24 +17,26 @@ from pacsnode.sdk.drawing import MUTED, PALETTE
 
 @dataclass(frozen=True, eq=False)
 class ForestRow:
+    """One model's estimate and its 95% interval, for a forest plot."""
+
     value: float
     interval: Floats
     inner: Floats | None = None
-    """A narrower interval, drawn as a thick line."""
+    """This narrower interval is drawn as a thick line."""
 
 
 def forest(metric: str, estimates: Mapping[str, ForestRow], caption: str = "") -> Page:
-    """Each model's AUC or C-index, against the line of chance."""
+    """Draw a forest plot of each model's AUC or C-index, against the line of chance."""
 
     def paint(figure: Figure) -> None:
         figure.set_layout_engine("constrained")
         axes = figure.add_subplot()
-        for row, each in enumerate(estimates.values()):
-            axes.plot(each.interval, (row, row), color=PALETTE[1], linewidth=2)
-            if each.inner is None:
-                axes.plot(each.value, row, "o", color=PALETTE[1], markersize=11)
+        for row, estimate in enumerate(estimates.values()):
+            axes.plot(estimate.interval, (row, row), color=PALETTE[1], linewidth=2)
+            if estimate.inner is None:
+                axes.plot(estimate.value, row, "o", color=PALETTE[1], markersize=11)
             else:
-                axes.plot(each.inner, (row, row), color=PALETTE[1], linewidth=9)
+                axes.plot(estimate.inner, (row, row), color=PALETTE[1], linewidth=9)
         axes.axvline(0.5, color=MUTED, linestyle=":", linewidth=1.5)
         axes.set_yticks(range(len(estimates)), list(estimates))
         axes.set(xlabel=metric, xlim=(0.25, 1), ylim=(len(estimates) - 0.5, -0.5))
@@ -45,6 +47,8 @@ def forest(metric: str, estimates: Mapping[str, ForestRow], caption: str = "") -
 
 @dataclass(frozen=True, eq=False)
 class RiskGroups:
+    """The follow-up of a cohort that a model has divided into high and low risk."""
+
     times: Floats
     events: Mask
     high_risk: Mask
@@ -52,7 +56,7 @@ class RiskGroups:
 
 
 def kaplan_meier(models: Mapping[str, RiskGroups], unit: str) -> Page:
-    """A panel for each model: its two risk groups with 95% bands, and the log-rank test."""
+    """Draw each model's two risk groups in a panel, with 95% bands and the log-rank test."""
     rows, columns = -(-len(models) // 2), min(len(models), 2)
 
     def paint(figure: Figure) -> None:
@@ -86,16 +90,18 @@ def _curves(axes: Axes, groups: RiskGroups, unit: str) -> None:
 
 
 def roc_curves(axes: Axes, events: Mask, scores: Mapping[str, Floats]) -> None:
-    for name, each in scores.items():
-        called = each >= np.r_[np.inf, np.unique(each)[::-1]][:, None]
+    """Draw each model's receiver operating characteristic."""
+    for name, score in scores.items():
+        called = score >= np.r_[np.inf, np.unique(score)[::-1]][:, None]
         axes.plot(called[:, ~events].mean(axis=1), called[:, events].mean(axis=1), label=name)
     _diagonal(axes, "1 − specificity", "Sensitivity")
 
 
 def calibration_curves(axes: Axes, curves: Mapping[str, classification.Calibration]) -> None:
-    for name, each in curves.items():
-        (line,) = axes.plot(each.predicted, each.observed, "o-", label=name)
-        axes.vlines(each.predicted, each.low, each.high, line.get_color(), alpha=0.45, lw=2)
+    """Draw each model's observed against its predicted risks, with their intervals."""
+    for name, curve in curves.items():
+        (line,) = axes.plot(curve.predicted, curve.observed, "o-", label=name)
+        axes.vlines(curve.predicted, curve.low, curve.high, line.get_color(), alpha=0.45, lw=2)
     _diagonal(axes, "Predicted", "Observed")
 
 
@@ -105,9 +111,10 @@ def _diagonal(axes: Axes, x: str, y: str) -> None:
 
 
 def decision_curves(axes: Axes, events: Mask, probabilities: Mapping[str, Floats]) -> None:
+    """Draw each model's net benefit, beside that of treating all and of treating none."""
     thresholds = np.linspace(0.01, 0.99, 99)
-    for name, each in probabilities.items():
-        axes.plot(thresholds, classification.net_benefit(events, each, thresholds), label=name)
+    for name, predicted in probabilities.items():
+        axes.plot(thresholds, classification.net_benefit(events, predicted, thresholds), label=name)
     everyone = classification.net_benefit(events, np.ones(len(events)), thresholds)
     axes.plot(thresholds, everyone, "--", color=MUTED, linewidth=1.5, label="Treat all")
     axes.axhline(0, color=MUTED, linestyle=":", linewidth=1.5, label="Treat none")
@@ -117,11 +124,11 @@ def decision_curves(axes: Axes, events: Mask, probabilities: Mapping[str, Floats
 def shapley_summary(
     bars: Axes, dots: Axes, names: Sequence[str], rows: Floats, shares: Floats
 ) -> None:
-    """Each input's mean effect, and its effect on each patient, coloured by its value's rank."""
+    """Draw each input's mean effect, and its effect on each patient, coloured by its rank."""
     sizes = np.abs(shares).mean(axis=0)
     order, rng = np.argsort(sizes), np.random.default_rng(0)
     bars.barh(range(len(order)), sizes[order], color=PALETTE[1])
-    bars.set_yticks(range(len(order)), [names[each] for each in order])
+    bars.set_yticks(range(len(order)), [names[column] for column in order])
     bars.set_xlabel("Mean |SHAP value|")
     for height, column in enumerate(order):
         ranks = scipy.stats.rankdata(rows[:, column]) / len(rows)

@@ -11,6 +11,8 @@ from pacsnode.sdk import Floats, Mask
 
 @dataclass(frozen=True)
 class Auc:
+    """An area under the ROC curve, with its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -20,7 +22,7 @@ class Auc:
 
 
 def _placements(events: Mask, scores: Floats) -> tuple[Floats, Floats]:
-    """For each case, the share of the other class that it is ranked correctly against."""
+    """Give for each case the share of the other class that it is ranked correctly against."""
     rank = scipy.stats.rankdata
     overall = rank(scores)
     positive = (overall[events] - rank(scores[events])) / (~events).sum()
@@ -28,16 +30,23 @@ def _placements(events: Mask, scores: Floats) -> tuple[Floats, Floats]:
 
 
 def _error(positive: Floats, negative: Floats) -> float:
-    return float(np.sqrt(sum(each.var(ddof=1) / len(each) for each in (positive, negative))))
+    return float(
+        np.sqrt(
+            sum(placements.var(ddof=1) / len(placements) for placements in (positive, negative))
+        )
+    )
 
 
 def roc_area(events: Mask, scores: Floats) -> float:
-    """The area under the ROC curve."""
+    """Give the area under the ROC curve."""
     return float(_placements(events, scores)[0].mean())
 
 
 def auc(events: Mask, scores: Floats) -> Auc:
-    """The area with its 95% interval (DeLong et al. 1988). It needs two cases of each class."""
+    """Give the area with its 95% interval (DeLong et al. 1988).
+
+    It needs two cases of each class.
+    """
     positive, negative = _placements(events, scores)
     value, reach = float(positive.mean()), 1.959964 * _error(positive, negative)
     if reach == 0:  # perfect ranking, which a few cases reach by luck: the exact binomial bound
@@ -46,20 +55,25 @@ def auc(events: Mask, scores: Floats) -> Auc:
 
 
 def delong(events: Mask, first: Floats, second: Floats) -> float:
-    """The two-sided p for equal areas of two scores of the same cases; NaN if none can be had."""
+    """Give DeLong's two-sided p for equal AUCs of two scores of the same cases, or else NaN."""
     one, other = _placements(events, first), _placements(events, second)
     positive, negative = one[0] - other[0], one[1] - other[1]
-    if (error := _error(positive, negative)) < 1e-12:
+    error = _error(positive, negative)
+    if error < 1e-12:
         return 1.0 if abs(positive.mean()) < 1e-12 else np.nan
     return float(2 * scipy.stats.norm.sf(abs(positive.mean()) / error))
 
 
 def brier(events: Mask, probabilities: Floats) -> float:
+    """Give the Brier score, which is the mean squared error of the probabilities."""
     return float(np.mean((probabilities - events) ** 2))
 
 
 def rates(events: Mask, called: Mask) -> dict[str, float]:
-    """Precision is NaN if nothing was called positive."""
+    """Give accuracy, sensitivity, specificity and precision.
+
+    Precision is NaN if nothing was called positive.
+    """
     return {
         "Accuracy": float(np.mean(called == events)),
         "Sensitivity": float(called[events].mean()),
@@ -69,7 +83,7 @@ def rates(events: Mask, called: Mask) -> dict[str, float]:
 
 
 def youden(events: Mask, scores: Floats) -> float:
-    """The cut-off with the largest sensitivity plus specificity, midway between two scores."""
+    """Give the cut-off with the largest sensitivity plus specificity, midway between two scores."""
     values, ranks = np.unique(scores, return_inverse=True)
     if len(values) == 1:
         return float(values[0])
@@ -80,20 +94,23 @@ def youden(events: Mask, scores: Floats) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """By group of similar predictions."""
+    """Predicted and observed risks, for groups of patients with similar predictions."""
 
     predicted: Floats
     observed: Floats
     low: Floats
     high: Floats
     p: float
-    """Of the Hosmer-Lemeshow test; NaN with too few groups."""
+    """This is the p-value of the test of fit, or NaN if there are too few groups."""
 
 
 def calibration(
     events: Mask, probabilities: Floats, *, held_out: bool, resamples: int = 5000
 ) -> Calibration:
-    """Up to ten groups of at least five, with bootstrap intervals. Equal predictions stay together.
+    """Compare predicted with observed risks, and apply the Hosmer-Lemeshow test.
+
+    There are up to ten groups of at least five, with bootstrap intervals. Equal predictions stay
+    together.
 
     The test loses two degrees of freedom on the cases that the model was fitted to.
     """
@@ -101,7 +118,9 @@ def calibration(
     edges = np.quantile(probabilities, np.arange(1, count) / count)
     groups = np.unique(np.searchsorted(edges, probabilities), return_inverse=True)[1]
     sizes = np.bincount(groups)
-    predicted, observed = (np.bincount(groups, each) / sizes for each in (probabilities, events))
+    predicted, observed = (
+        np.bincount(groups, values) / sizes for values in (probabilities, events)
+    )
     variance = np.maximum(predicted * (1 - predicted), 1e-9) / sizes
     freedom = len(sizes) - (0 if held_out else 2)
     statistic = ((observed - predicted) ** 2 / variance).sum()
@@ -113,7 +132,7 @@ def calibration(
 
 
 def net_benefit(events: Mask, probabilities: Floats, thresholds: Floats) -> Floats:
-    """A decision curve (Vickers and Elkin 2006)."""
+    """Give a decision curve (Vickers and Elkin 2006)."""
     called = probabilities >= thresholds[:, None]
     true, false = (called & events).mean(axis=1), (called & ~events).mean(axis=1)
     return np.asarray(true - false * thresholds / (1 - thresholds))

@@ -22,23 +22,27 @@ _TIES_BY_CHANCE = 7
 
 @dataclass(frozen=True)
 class Covariates:
+    """The clinical columns that a model can use, and those that it cannot."""
+
     usable: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
-    """With the reason."""
+    """Each name has the reason why it was left out."""
 
     @property
     def notes(self) -> list[str]:
+        """Give a sentence for the report on each column that was left out."""
         return [f"Not used: {name}, which is {why}." for name, why in self.left_out.items()]
 
 
 def columns_of(rows: Sequence[Row], barred: Collection[str]) -> list[str]:
+    """List the columns of the rows that are not barred, in the order in which they appear."""
     return list(dict.fromkeys(name for row in rows for name in row if name not in barred))
 
 
 def choose_covariates(
     rows: Sequence[Row], offered: list[str], named: Sequence[str] | None = None
 ) -> Covariates:
-    """The columns that a person named, which must all be usable, or else all that are."""
+    """Give the columns that a person named, which must all be usable, or else all that are."""
     for name in named or ():
         if name not in offered:
             hint = suggest(name, offered)

@@ -20,7 +20,7 @@ _SAME_FINDING = (("-", "negative", "neg"), ("+", "positive", "pos"))
 
 
 class DesignColumn(BaseModel):
-    """A number, or one level of a category; centred on its training mean."""
+    """A number, or one level of a category, with its mean and SD in training."""
 
     name: str
     level: str | None = None
@@ -29,16 +29,22 @@ class DesignColumn(BaseModel):
 
     @property
     def title(self) -> str:
+        """Give the column's name for a report, with its level if it has one."""
         return self.name if self.level is None else f"{self.name}: {self.level}"
 
 
 class DesignMatrix(BaseModel):
+    """How rows of numbers and categories become a standardised matrix. A model stores it."""
+
     columns: list[DesignColumn]
     levels: dict[str, list[str]]
 
     @classmethod
     def fit(cls, rows: Sequence[Row], names: Sequence[str]) -> Self:
-        """A category's commonest level is the reference. What does not vary is left out."""
+        """Learn the columns from training rows.
+
+        A category's commonest level is the reference. What does not vary is left out.
+        """
         columns, levels = [], {}
         for name in names:
             values = [row[name] for row in rows if name in row]
@@ -48,31 +54,38 @@ class DesignMatrix(BaseModel):
                 common = (level for level, count in counts.items() if count >= LEAST_PER_LEVEL)
                 levels[name] = sorted(common, key=lambda level: (-counts[level], level))
                 for level in levels[name][1:]:
-                    encodings[level] = np.array([level_of(each) == level for each in values], float)
+                    encodings[level] = np.array(
+                        [level_of(value) == level for value in values], float
+                    )
             elif values:
                 encodings[None] = np.array(values, float)
             columns += [
-                DesignColumn(name=name, level=level, mean=each.mean(), scale=each.std())
-                for level, each in encodings.items()
-                if np.ptp(each) > 0
+                DesignColumn(name=name, level=level, mean=encoded.mean(), scale=encoded.std())
+                for level, encoded in encodings.items()
+                if np.ptp(encoded) > 0
             ]
         return cls(columns=columns, levels=levels)
 
     @property
     def names(self) -> list[str]:
+        """List the names of the values that the matrix is made from."""
         return list(dict.fromkeys(column.name for column in self.columns))
 
     def continuous(self, rows: Sequence[Row]) -> list[str]:
-        """The names that are numbers with more than two values among `rows`."""
+        """Give the names that are numbers with more than two values among `rows`."""
         numbers = (name for name in self.names if name not in self.levels)
         return [name for name in numbers if len({row[name] for row in rows if name in row}) > 2]
 
     def matrix(self, rows: Sequence[Row]) -> Floats:
-        """Standardised. A missing value becomes the training mean: ask `lacks` before scoring."""
+        """Give the standardised matrix.
+
+        A missing value becomes the training mean, so ask `lacks` before scoring.
+        """
         matrix = np.zeros((len(rows), len(self.columns)))
         for index, column in enumerate(self.columns):
             for at, row in enumerate(rows):
-                if (value := row.get(column.name)) is not None:
+                value = row.get(column.name)
+                if value is not None:
                     number = (
                         value
                         if column.level is None
@@ -83,7 +96,7 @@ class DesignMatrix(BaseModel):
         return matrix
 
     def lacks(self, row: Row) -> list[str]:
-        """The names for which a row has no value of a kind that training saw."""
+        """Give the names for which a row has no value of a kind that training saw."""
         return [
             name
             for name in self.names
@@ -103,4 +116,5 @@ class DesignMatrix(BaseModel):
 
 
 def level_of(value: Value) -> str:
+    """Give the category that a value stands for, whatever its case or number format."""
     return value.casefold() if isinstance(value, str) else f"{value:g}"

@@ -15,11 +15,13 @@ _PERCENTILES = np.array([5, 25, 50, 75, 95])
 
 
 def centiles(cohort: Sequence[float]) -> list[float]:
-    return [float(each) for each in np.percentile(cohort, _PERCENTILES)]
+    """Give the five centiles of a cohort that a model card keeps."""
+    return [float(centile) for centile in np.percentile(cohort, _PERCENTILES)]
 
 
 def has_drifted(values: Sequence[float], cohort: Sequence[float], cases: int, watched: int) -> bool:
-    """Whether too many values lie beyond one of the centiles `cohort`, which are of `cases` cases.
+    """Tell whether too many values lie beyond one of the centiles `cohort`, which are of `cases`
+    cases.
 
     The false alarms are shared out (Bonferroni) among six counts for each of `watched` quantities.
     """

@@ -25,31 +25,35 @@ Slopes = Callable[[Floats], Floats]
 
 @dataclass(frozen=True)
 class Penalty:
+    """The strength of an elastic net, and the share of it that is L1."""
+
     strength: float
-    """scikit-learn's 1 / C: it is set against the sum of the losses, not their mean."""
+    """This is scikit-learn's 1 / C: it is set against the sum of the losses, not their mean."""
     l1_ratio: float
 
 
 @dataclass(frozen=True, eq=False)
 class ElasticNet:
+    """A logistic or Cox regression that can be solved for many penalties at once."""
+
     matrix: Floats
-    """Standardised."""
+    """Its columns are standardised."""
     events: Mask
     times: Floats | None
     """With times it is Cox regression, and without them logistic."""
     copies: Floats
-    """How often each row counts. Copies that are weights cannot fall into different folds."""
+    """Each row counts this often. Copies that are weights cannot fall into different folds."""
 
     def fit(self, penalty: Penalty) -> tuple[Floats, float]:
-        """The coefficients and the intercept, which is 0 for Cox regression."""
+        """Give the coefficients and the intercept, which is 0 for Cox regression."""
         solved = self._solve(self.copies[:, None], [penalty], _EXACT)[:, 0]
         return solved[:-1], float(solved[-1])
 
     def search(
         self, strengths: Sequence[float], l1_ratios: Sequence[float], rng: np.random.Generator
     ) -> Penalty:
-        """The penalty with the best cross-validated AUC or C-index; of equals, the first."""
-        penalties = [Penalty(*each) for each in product(strengths, l1_ratios)]
+        """Give the penalty with the best cross-validated AUC or C-index; of equals, the first."""
+        penalties = [Penalty(*pair) for pair in product(strengths, l1_ratios)]
         tests = [test for _, test in folds(self.events, _FOLDS, rng)]
         is_kept = [~np.isin(np.arange(len(self.events)), test) for test in tests]
         weights = np.repeat(self.copies * np.array(is_kept), len(penalties), axis=0).T
@@ -62,7 +66,7 @@ class ElasticNet:
         return penalties[int(in_order.argmax())]
 
     def _solve(self, weights: Floats, penalties: Sequence[Penalty], tolerance: float) -> Floats:
-        """A column of coefficients, the intercept last, for each column of weights."""
+        """Give a column of coefficients, the intercept last, for each column of weights."""
         if self.times is None:
             matrix = np.column_stack([self.matrix, np.ones(len(weights))])
             slopes = _logistic(self.events, weights)
@@ -71,8 +75,8 @@ class ElasticNet:
             matrix = np.column_stack([self.matrix[order], np.zeros(len(weights))])
             slopes = _breslow(self.times[order], self.events[order], weights[order])
         is_penalised = np.arange(matrix.shape[1]) < self.matrix.shape[1]
-        strengths = np.outer(is_penalised, [each.strength for each in penalties])
-        lasso = strengths * [each.l1_ratio for each in penalties]
+        strengths = np.outer(is_penalised, [penalty.strength for penalty in penalties])
+        lasso = strengths * [penalty.l1_ratio for penalty in penalties]
         steepest = np.linalg.norm(matrix * np.sqrt(self.copies.mean()), 2) ** 2
         return _descend(
             lambda at: matrix.T @ slopes(matrix @ at) + (strengths - lasso) * at,
@@ -83,13 +87,13 @@ class ElasticNet:
 
 
 def _logistic(events: Mask, weights: Floats) -> Slopes:
-    """The derivative of the loss by each row's linear predictor."""
+    """Give the derivative of the loss by each row's linear predictor."""
     halves, signs = weights / 2, np.where(events, 1.0, -1.0)[:, None]
     return lambda predictor: halves * (np.tanh(predictor / 2) - signs)
 
 
 def _breslow(times: Floats, events: Mask, weights: Floats) -> Slopes:
-    """The same for the partial likelihood, with sorted times.
+    """Give the derivative of the partial likelihood by each row's predictor. Times are sorted.
 
     Breslow's form of it is the one in which a row's weight equals so many copies.
     """
@@ -105,7 +109,9 @@ def _breslow(times: Floats, events: Mask, weights: Floats) -> Slopes:
 
 
 def _descend(gradient: Slopes, lasso: Floats, guess: float, tolerance: float) -> Floats:
-    """FISTA (Beck and Teboulle 2009) with restarts (O'Donoghue and Candès 2015), by column.
+    """Solve each column by FISTA (Beck and Teboulle 2009) with restarts.
+
+    The restarts are those of O'Donoghue and Candès (2015).
 
     Cox's loss has no useful bound on its curvature, so steps follow the largest met so far.
     """

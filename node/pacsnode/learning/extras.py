@@ -11,7 +11,7 @@ _EXTRAS = {
 
 
 def require_training(extra: str = "train") -> None:
-    """Refuse without an extra. Nothing is imported, so the answer comes at once."""
+    """Refuse if an extra is not installed. Nothing is imported, so the answer comes at once."""
     if missing := [name for name in _EXTRAS[extra] if find_spec(name) is None]:
         raise Refused(
             "extra_missing",

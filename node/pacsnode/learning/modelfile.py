@@ -31,7 +31,11 @@ def card_for(
     training: Mapping[str, Any],
     cohort: Mapping[str, Sequence[float]] | None = None,
 ) -> Card:
-    used, values = trained.used, {name: each for name, each in (cohort or {}).items() if each}
+    """Describe a trained model: how and on whom it was trained, and how it validated."""
+    used, values = (
+        trained.used,
+        {name: numbers for name, numbers in (cohort or {}).items() if numbers},
+    )
     return Card(
         format=FORMAT,
         analysis=analysis,
@@ -41,20 +45,21 @@ def card_for(
         training={**training, **trained.tuned},
         covariates=list(trained.covariates),
         population=trained.population,
-        patients=len({each.patient for each in used}),
-        scanners=dict(Counter(each.scanner for each in used)),
-        tracers=sorted({each.tracer for each in used if each.tracer}),
-        phantom=any(each.is_phantom for each in used),
+        patients=len({sample.patient for sample in used}),
+        scanners=dict(Counter(sample.scanner for sample in used)),
+        tracers=sorted({sample.tracer for sample in used if sample.tracer}),
+        phantom=any(sample.is_phantom for sample in used),
         embeds_patient_rows=trained.embeds_patient_rows,
         validation=dict(trained.validation),
-        cohort={name: drift.centiles(each) for name, each in values.items()},
-        cohort_cases={name: len(each) for name, each in values.items()},
+        cohort={name: drift.centiles(numbers) for name, numbers in values.items()},
+        cohort_cases={name: len(numbers) for name, numbers in values.items()},
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         pacsnode_version=__version__,
     )
 
 
 def write_model(path: Path, card: Card, trained: Trained, report: str = "") -> None:
+    """Write a model file with its card and its validation report."""
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("card.json", card.model_dump_json(indent=2))
         archive.writestr("values.json", json.dumps(trained.values, allow_nan=False))
@@ -65,6 +70,7 @@ def write_model(path: Path, card: Card, trained: Trained, report: str = "") -> N
 
 
 def read_model(path: Path) -> Model:
+    """Read a model file. Raise `UsageError` if it is missing, damaged or too new."""
     if not path.is_file():
         raise UsageError("no_such_path", f"There is no file {path}.")
     try:
@@ -92,7 +98,7 @@ def read_model(path: Path) -> Model:
 
 
 def read_report(path: Path) -> bytes:
-    """The validation report of a model that `read_model` has accepted."""
+    """Read the validation report of a model that `read_model` has accepted."""
     with zipfile.ZipFile(path) as archive:
         if "report.html" not in archive.namelist():
             raise UsageError("no_such_report", "The model file holds no validation report.")

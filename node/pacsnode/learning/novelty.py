@@ -23,7 +23,9 @@ class Novelty(BaseModel):
 
     @classmethod
     def fit(cls, rows: Floats) -> Self:
-        """Cases lie closer to a fit that included them, so the limit comes from held-out ones.
+        """Fit the distance to a cohort's rows.
+
+        Cases lie closer to a fit that included them, so the limit comes from held-out ones.
 
         A NaN counts as its column's mean.
         """
@@ -42,11 +44,13 @@ class Novelty(BaseModel):
         return cls(centre=centre.tolist(), whitening=whitening.tolist(), limit=np.sqrt(limit))
 
     def distance(self, row: Floats) -> float:
+        """Give a case's Mahalanobis distance from the cohort's centre."""
         return float(np.linalg.norm((row - self.centre) @ np.array(self.whitening)))
 
     def objection(self, row: Floats) -> str | None:
-        """The sentence for a report, if the case is too far."""
-        if (distance := self.distance(row)) <= self.limit:
+        """Give the sentence for a report, if the case is too far."""
+        distance = self.distance(row)
+        if distance <= self.limit:
             return None
         return (
             "No score: this case is unlike the model's training cohort "
@@ -55,13 +59,19 @@ class Novelty(BaseModel):
 
 
 def clinical_position(row: Row, names: Sequence[str]) -> Floats:
-    """Clinical values as coordinates, NaN if missing. Most are skewed, so they are compressed."""
+    """Give clinical values as coordinates, NaN if missing.
+
+    Most are skewed, so they are compressed.
+    """
     values = np.array([row.get(name, np.nan) for name in names], float)
     return np.asarray(np.arcsinh(values))
 
 
 def _whiten(rows: Floats) -> tuple[Floats, Floats]:
-    """Correlations are shrunk, the more so the fewer the rows, so that they can be inverted."""
+    """Give the centre and the whitening matrix.
+
+    Correlations are shrunk, the more so the fewer the rows, so that they can be inverted.
+    """
     count, width = rows.shape
     centre, scale = rows.mean(axis=0), np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0), 1)
     standard = (rows - centre) / scale

@@ -16,7 +16,7 @@ _OPSET = 15
 
 
 def export(classifier: Any, rows: Floats) -> Graph:
-    """A binary classifier of scikit-learn, XGBoost or LightGBM, checked on `rows`."""
+    """Convert a binary classifier of scikit-learn, XGBoost or LightGBM, and check it on `rows`."""
     import onnxmltools
     import skl2onnx
     from onnxmltools.convert.common.data_types import FloatTensorType
@@ -47,7 +47,7 @@ def export(classifier: Any, rows: Floats) -> Graph:
 
 
 def runner(graph: Graph, output: int = 0) -> Callable[[Floats], Floats]:
-    """A function from a graph's one input to one of its outputs."""
+    """Give a function from a graph's one input to one of its outputs."""
     session = onnx_models.load(graph.tobytes())
     source, wanted = session.get_inputs()[0].name, session.get_outputs()[output].name
 
@@ -58,6 +58,6 @@ def runner(graph: Graph, output: int = 0) -> Callable[[Floats], Floats]:
 
 
 def predictor(graph: Graph) -> Callable[[Floats], Floats]:
-    """A function from rows to the probability of the positive class."""
+    """Give a function from rows to the probability of the positive class."""
     probabilities = runner(graph, output=1)
     return lambda rows: probabilities(rows)[:, 1].clip(0, 1)

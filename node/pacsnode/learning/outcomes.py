@@ -20,21 +20,24 @@ class Outcomes:
     samples: list[Sample]
     events: Mask
     times: Floats
-    """Empty if the outcome has no time."""
+    """This is empty if the outcome has no time."""
     columns: tuple[str, ...]
     notes: list[str]
 
     @property
     def population(self) -> str:
+        """Say how many patients and events the cohort has."""
         return f"{len(self.samples)} patients, {self.events.sum()} with {self.columns[0]} = yes"
 
 
 def collect_outcomes(samples: Sequence[Sample], event: str, time: str | None = None) -> Outcomes:
     """Take each patient's first study with an outcome, so that no split can divide a patient."""
-    known = list(dict.fromkeys(name for each in samples for name in each.outcomes))
+    known = list(dict.fromkeys(name for sample in samples for name in sample.outcomes))
     columns = tuple(_column(name, known) for name in (event, time) if name)
-    complete = [each for each in samples if all(name in each.outcomes for name in columns)]
-    if halves := sum(any(n in each.outcomes for n in columns) for each in samples) - len(complete):
+    complete = [sample for sample in samples if all(name in sample.outcomes for name in columns)]
+    if halves := sum(any(n in sample.outcomes for n in columns) for sample in samples) - len(
+        complete
+    ):
         raise Refused(
             "bad_outcome",
             f"{halves} studies have only one of {' and '.join(columns)}.",
@@ -47,12 +50,12 @@ def collect_outcomes(samples: Sequence[Sample], event: str, time: str | None = N
     for name, is_valid, wanted in zip(
         columns, _VALID, ("yes/no or 1/0", "0 or more"), strict=False
     ):
-        for value in (each.outcomes[name] for each in kept):
+        for value in (sample.outcomes[name] for sample in kept):
             if isinstance(value, str) or not is_valid(value):
                 raise Refused(
                     "bad_outcome", f"The outcome column {name} holds {value!r}.", f"Use {wanted}."
                 )
-    events = np.array([each.outcomes[columns[0]] == 1 for each in kept], bool)
+    events = np.array([sample.outcomes[columns[0]] == 1 for sample in kept], bool)
     fewer = events.sum() if time else min(events.sum(), (~events).sum())
     if fewer < LEAST_EVENTS or len(kept) < 2 * LEAST_EVENTS:
         raise Refused(
@@ -67,7 +70,7 @@ def collect_outcomes(samples: Sequence[Sample], event: str, time: str | None = N
         "are later studies of a patient": len(complete) - len(kept),
     }
     notes = [f"Left out: {count} that {why}." for why, count in dropped.items() if count]
-    times = np.array([each.outcomes[columns[1]] for each in kept] if time else [], float)
+    times = np.array([sample.outcomes[columns[1]] for sample in kept] if time else [], float)
     return Outcomes(kept, events, times, columns, notes)
 
 
@@ -78,8 +81,10 @@ _VALID: tuple[Callable[[float], bool], ...] = (
 
 
 def _column(name: str, known: list[str]) -> str:
-    """The column of that name, or the only one that adds a unit to it, as `time_months` does."""
-    with_unit = [each for each in known if re.fullmatch(rf"{re.escape(name)}_(d|w|m|y)\w*", each)]
+    """Find the column of that name, or the only one that adds a unit, as `time_months` does."""
+    with_unit = [
+        column for column in known if re.fullmatch(rf"{re.escape(name)}_(d|w|m|y)\w*", column)
+    ]
     if name in known or len(with_unit) == 1:
         return name if name in known else with_unit[0]
     hint = f"{suggest(name, known)} --set names the columns." if known else "Give --outcomes."

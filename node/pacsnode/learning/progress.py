@@ -10,6 +10,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Step:
+    """How many of a loop's items are done."""
+
     doing: str
     done: int
     total: int
@@ -21,7 +23,7 @@ listener: ContextVar[Listener] = ContextVar("listener", default=lambda step: Non
 
 
 def track(items: Collection[T], doing: str) -> Iterator[T]:
-    """The items, each counted as done when the next is asked for."""
+    """Yield the items, and count each as done when the next is asked for."""
     tell = listener.get()
     for done, item in enumerate(items):
         tell(Step(doing, done, len(items)))

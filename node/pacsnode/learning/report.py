@@ -11,6 +11,8 @@ from pacsnode.sdk import Card, Page, Section
 
 
 def card_section(card: Card) -> Section:
+    """Give a model's card as a section of its report."""
+
     def listed(table: dict[str, object]) -> str:
         return "; ".join(f"{key}: {value}" for key, value in table.items())
 
@@ -33,6 +35,7 @@ def card_section(card: Card) -> Section:
 
 
 def write_report(path: Path, title: str, sections: Sequence[Section]) -> None:
+    """Write sections as one HTML file, with the pictures inside it."""
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     page = environment.get_template("report.html").render(
         title=title, sections=sections, version=__version__, data_url=_data_url

@@ -8,7 +8,7 @@ from pacsnode.sdk import Floats
 
 
 def synthetic_background(rows: Floats, count: int = 64) -> Floats:
-    """A background with a cohort's means and covariance, and none of its patients' rows."""
+    """Give a background with a cohort's means and covariance, and none of its patients' rows."""
     covariance = np.atleast_2d(np.cov(rows.T))
     zero = np.zeros(len(covariance))
     half = np.random.default_rng(0).multivariate_normal(zero, covariance, count // 2, method="eigh")
@@ -18,7 +18,7 @@ def synthetic_background(rows: Floats, count: int = 64) -> Floats:
 def shapley_values(
     predict: Callable[[Floats], Floats], row: Floats, background: Floats, orders: int = 8
 ) -> Floats:
-    """Each input's share in the step from the background's mean prediction to the row's.
+    """Give each input's share in the step from the background's mean prediction to the row's.
 
     Each background row is turned into the row an input at a time, in `orders` random orders and
     their reverses (Štrumbelj and Kononenko 2014). The shares add up to that step exactly.

@@ -17,7 +17,7 @@ RESAMPLES = 1000
 
 
 def folds(events: Mask, count: int, rng: np.random.Generator) -> Iterator[tuple[Indices, Indices]]:
-    """Training and test rows of one cross-validation, with the events spread evenly."""
+    """Yield the training and test rows of one cross-validation, with the events spread evenly."""
     order = rng.permutation(len(events))
     order = order[np.argsort(events[order], kind="stable")]
     for fold in range(count):
@@ -26,7 +26,7 @@ def folds(events: Mask, count: int, rng: np.random.Generator) -> Iterator[tuple[
 
 
 def stratified_splits(events: Mask, count: int, seed: int) -> list[tuple[Indices, Indices]]:
-    """Training and test rows, with a quarter of each class held out."""
+    """Give the training and test rows of random splits that hold out a quarter of each class."""
     rng, rows = np.random.default_rng(seed), np.arange(len(events))
     classes = rows[events], rows[~events]
     tests = [
@@ -38,7 +38,7 @@ def stratified_splits(events: Mask, count: int, seed: int) -> list[tuple[Indices
 
 @dataclass(frozen=True, eq=False)
 class SplitScores:
-    """One figure of each split. Subtract two models' figures for a paired comparison.
+    """A model's score, such as its AUC, in each split. Subtract two for a paired comparison.
 
     The splits share their patients, so a bootstrap over them tells only how well their mean is
     known for this cohort: it narrows without end as splits are added. `interval` and `p` allow
@@ -55,25 +55,29 @@ class SplitScores:
 
     @property
     def mean(self) -> float:
+        """Give the mean over the splits."""
         return float(self.values.mean())
 
     @property
     def interval(self) -> Floats:
+        """Give the 95% interval of the mean, corrected for the overlap of the splits."""
         reach = scipy.stats.t.ppf(0.975, len(self.values) - 1) * self._error
         return np.array([self.mean - reach, self.mean + reach])
 
     @property
     def p(self) -> float:
-        """Two-sided, for a mean of zero."""
+        """Give the corrected two-sided p-value for a mean of zero."""
         statistic = abs(self.mean) / max(self._error, 1e-12)
         return float(2 * scipy.stats.t.sf(statistic, len(self.values) - 1))
 
     @property
     def bootstrap_interval(self) -> Floats:
+        """Give the 95% interval from a bootstrap over the splits."""
         return np.asarray(np.percentile(self._resampled, (2.5, 97.5)))
 
     @property
     def bootstrap_p(self) -> float:
+        """Give the two-sided p-value for a mean of zero, from a bootstrap over the splits."""
         as_extreme = np.sum(np.abs(self._resampled - self.mean) >= abs(self.mean))
         return float((1 + as_extreme) / (1 + RESAMPLES))
 

@@ -15,6 +15,8 @@ _RESAMPLES = 199
 
 @dataclass(frozen=True, eq=False)
 class CoxFit:
+    """The coefficients of a Cox model, with their standard errors and its partial likelihood."""
+
     coefficients: Floats
     errors: Floats
     log_likelihood: float
@@ -64,35 +66,37 @@ def fit_cox(matrix: Floats, times: Floats, events: Mask, ridge: float = 1e-4) ->
 
 
 def likelihood_ratio(smaller: CoxFit, larger: CoxFit) -> float:
-    """The p-value for what the larger of two nested models adds."""
+    """Give the p-value for what the larger of two nested models adds."""
     added = len(larger.coefficients) - len(smaller.coefficients)
     return float(scipy.stats.chi2.sf(2 * (larger.log_likelihood - smaller.log_likelihood), added))
 
 
 def comparable(times: Floats, events: Mask) -> Mask:
-    """Whether each row's patient is known to have an event before each column's."""
+    """Tell whether each row's patient is known to have an event before each column's."""
     earlier = (times[:, None] < times) | ((times[:, None] == times) & ~events)
     return np.asarray(events[:, None] & earlier)
 
 
 def _pairs(risks: Floats, times: Floats, events: Mask) -> Floats:
-    """Of the pairs in which one is known to fail first: those in order, and all of them."""
+    """Count the pairs in which one is known to fail first: those in order, and all of them."""
     credit = (np.sign(risks[:, None] - risks)[comparable(times, events)] + 1) / 2
     return np.array([credit.sum(), len(credit)])
 
 
 def concordance(risks: Floats, times: Floats, events: Mask) -> float:
-    """Harrell's C: how often the patient with the earlier event has the higher risk."""
+    """Give harrell's C: how often the patient with the earlier event has the higher risk."""
     return float(np.divide(*_pairs(risks, times, events)))
 
 
 @dataclass(frozen=True, eq=False)
 class CrossValidated:
+    """How well a Cox model ranked and grouped the patients that it was not fitted to."""
+
     c_statistic: float
     resampled: Floats
-    """Its spread over bootstrap samples of the patients."""
+    """These are its values in bootstrap samples of the patients."""
     high_risk: Mask
-    """Above the training fold's median, in the first repeat."""
+    """These patients were above the training fold's median, in the first repeat."""
     log_rank_p: float
 
 
@@ -106,7 +110,7 @@ class CoxProcedure:
     ridge: float = 1.0
 
     def risks(self, train: Indices, times: Floats, events: Mask) -> Floats:
-        """Every row's risk under a model of the rows `train`, less their median."""
+        """Give every row's risk under a model of the rows `train`, less their median."""
         matrix = DesignMatrix.fit([self.rows[index] for index in train], self.names).matrix(
             self.rows
         )
@@ -116,7 +120,7 @@ class CoxProcedure:
         return np.asarray(risks - np.median(risks[train]))
 
     def held_out(self, times: Floats, events: Mask, rng: np.random.Generator) -> tuple[float, Mask]:
-        """One cross-validation's C and risk groups. Each fold's model has its own scale."""
+        """Give one cross-validation's C and risk groups. Each fold's model has its own scale."""
         pairs, high_risk = np.zeros(2), np.zeros(len(times), bool)
         for train, test in folds(events, self.folds, rng):
             risks = self.risks(train, times, events)[test]
@@ -129,10 +133,13 @@ class CoxProcedure:
     def validate(
         self, times: Floats, events: Mask, repeats: int, rng: np.random.Generator
     ) -> CrossValidated:
-        """Held-out predictions depend on each other, so the usual interval and log-rank test
-        would be too sure. Both come from fitting again."""
+        """Cross-validate the model repeatedly.
+
+        Held-out predictions depend on each other, so the usual interval and log-rank test would be
+        too sure. Both come from fitting again.
+        """
         found = [self.held_out(times, events, rng) for _ in range(repeats)]
-        c_statistic, high_risk = float(np.mean([each[0] for each in found])), found[0][1]
+        c_statistic, high_risk = float(np.mean([repeat[0] for repeat in found])), found[0][1]
         pairs, null = [], []
         for _ in range(_RESAMPLES):
             drawn = rng.choice(len(times), len(times))
@@ -153,12 +160,13 @@ class CoxProcedure:
 
 
 def censored(times: Floats, events: Mask) -> "scipy.stats.CensoredData":
+    """Give follow-up times in the form that scipy's survival functions take."""
     return scipy.stats.CensoredData.right_censored(times, ~events)
 
 
 def log_rank(times: Floats, events: Mask, group: Mask) -> float:
-    """The log-rank z-score, which is positive if the group has its events sooner."""
+    """Give the log-rank z-score, which is positive if the group has its events sooner."""
     if group.all() or not group.any():
         return 0.0
-    samples = (censored(times[each], events[each]) for each in (group, ~group))
+    samples = (censored(times[members], events[members]) for members in (group, ~group))
     return float(scipy.stats.logrank(*samples).statistic)

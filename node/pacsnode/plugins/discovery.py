@@ -1,4 +1,4 @@
-"""Finding plugins. The node imports none itself: children do, and describe what they find."""
+"""Discovery of plugins. The node imports none itself: children do, and describe what they find."""
 
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -21,25 +21,28 @@ IMPORT_LIMITS = Limits(seconds=30)
 
 @dataclass(frozen=True)
 class Declaration:
-    """An analysis without its code."""
+    """What the node knows of an analysis without importing its code."""
 
     name: str
     version: str
     title: str
     inputs: Mapping[str, Input]
     routines: frozenset[str] = frozenset()
-    """Which of phantom, train and validate it has."""
+    """This says which of phantom, train and validate the analysis has."""
 
     @classmethod
     def of(cls, analysis: Analysis[Any]) -> Self:
+        """Describe an analysis in plain data, which a child can send to the node."""
         routines = frozenset(
-            each for each in ("phantom", "train", "validate") if getattr(analysis, each)
+            routine for routine in ("phantom", "train", "validate") if getattr(analysis, routine)
         )
         return cls(analysis.name, analysis.version, analysis.title, dict(analysis.inputs), routines)
 
 
 @dataclass(frozen=True)
 class Plugin:
+    """An installed plugin, with what it offers or the reason why it does not load."""
+
     name: str
     package: str
     analyses: Mapping[str, Declaration] = field(default_factory=dict)
@@ -48,7 +51,7 @@ class Plugin:
 
 
 def discover(only: Collection[str] = ()) -> dict[str, Plugin]:
-    """Every installed plugin by entry point name, or just those in `only` if each names one.
+    """Describe every installed plugin by entry point name, or those in `only` if all exist.
 
     A plugin that does not load has a `problem`.
     """
@@ -82,12 +85,14 @@ def _manager(plugin: str) -> pluggy.PluginManager:
 
 
 def _analyses(manager: pluggy.PluginManager) -> dict[str, Analysis[Any]]:
-    return {each.name: each for found in manager.hook.pacsnode_analyses() for each in found}
+    return {
+        analysis.name: analysis for found in manager.hook.pacsnode_analyses() for analysis in found
+    }
 
 
 def _describe(name: str, package: str) -> Plugin:
     manager = _manager(name)
-    analyses = {key: Declaration.of(each) for key, each in _analyses(manager).items()}
+    analyses = {key: Declaration.of(analysis) for key, analysis in _analyses(manager).items()}
     if not analyses:
         raise Failed("plugin_broken", "It has no pacsnode_analyses hook that gives an analysis.")
     profiles = (Path(path) for found in manager.hook.pacsnode_profiles() for path in found)
@@ -105,6 +110,6 @@ def load_analysis(plugin: str, name: str) -> Analysis[Any]:
 def complete_parameters(
     plugin: str, analysis: str, given: Mapping[str, Any], source: str, prefix: str
 ) -> dict[str, Any]:
-    """Check parameters against the plugin's model, and fill in its defaults. In a child only."""
+    """Check parameters and fill in the plugin's defaults. Call this in a child only."""
     model = load_analysis(plugin, analysis).parameters
     return dict(validate(model, given, source, prefix).model_dump(mode="json"))

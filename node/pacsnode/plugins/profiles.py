@@ -23,9 +23,11 @@ DEFAULT_REVIEW: Review = "when_automatic"
 
 
 class ProfileSettings(Table):
+    """The keys of a `[profiles.NAME]` table, or of a profile that a plugin ships."""
+
     plugin: str
     analysis: str | None = None
-    """Needed only if the plugin has several."""
+    """This is needed only if the plugin has several analyses."""
     send_to: list[str] = Field(default_factory=list)
     """Only a site can say this; `Config.destinations` reads it."""
     review: Review = DEFAULT_REVIEW
@@ -37,18 +39,20 @@ class ProfileSettings(Table):
 
 @dataclass(frozen=True)
 class Profile:
+    """An analysis with the inputs, parameters and limits that a site has given it."""
+
     name: str
     settings: ProfileSettings
     analysis: Declaration | None = None
-    """None if the plugin does not load; `problem` then says why."""
+    """This is None if the plugin does not load; `problem` then says why."""
     inputs: Mapping[str, Input] = field(default_factory=dict)
     parameters: Mapping[str, Any] = field(default_factory=dict)
     problem: Reason | None = None
     model: tuple[Path, Card] | None = None
-    """The model that scores its runs."""
+    """This model scores the profile's runs."""
 
     def offering(self, routine: str) -> Declaration:
-        """The analysis, for a command that needs its phantom, train or validate."""
+        """Give the analysis, for a command that needs its phantom, train or validate."""
         if self.problem:
             raise Failed(self.problem.code, self.problem.message, self.problem.action)
         if not (self.analysis and routine in self.analysis.routines):
@@ -57,6 +61,7 @@ class Profile:
 
     @property
     def limits(self) -> Limits:
+        """Give the limits of time and memory for one run."""
         return Limits(self.settings.time_limit_seconds, self.settings.memory_limit_mb)
 
 
@@ -79,13 +84,14 @@ def shipped_profiles(plugins: Mapping[str, Plugin]) -> dict[str, dict[str, Any]]
 def resolve_profiles(
     config: Config, plugins: Mapping[str, Plugin], source: str = "The configuration"
 ) -> dict[str, Profile]:
-    """The profiles that the configuration switches on, fully checked."""
+    """Give the profiles that the configuration switches on, fully checked."""
     resolve = partial(_resolve, config, plugins, shipped_profiles(plugins), source)
     with ThreadPoolExecutor(4) as pool:
         return {profile.name: profile for profile in pool.map(resolve, config.profiles)}
 
 
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay `overrides` over `base`, key by key in nested tables too."""
     merged = dict(base)
     for key, value in overrides.items():
         both_tables = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)

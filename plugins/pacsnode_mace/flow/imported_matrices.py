@@ -19,14 +19,17 @@ _MOST_RESERVE = 20
 
 
 class MatrixLayout(sdk.Parameters):
-    """A matrix does not say which way round it is, so nothing here has a default."""
+    """How another program lays out its matrices.
+
+    A matrix does not say which way round it is, so nothing here has a default.
+    """
 
     program: str = Field(min_length=1, max_length=64)
     first_row: Literal["apex", "base"]
     starts_at: Literal["anterior", "septal", "inferior", "lateral"]
     """The wall in whose middle the first column starts."""
     direction: Literal["clockwise", "counterclockwise"]
-    """Of the columns, on a bullseye with the anterior wall up and the septum on the left."""
+    """The columns run this way on a bullseye with the anterior wall up and the septum left."""
     rest_is_corrected: bool
     """Whether the program has corrected rest flow for the rate-pressure product."""
 
@@ -39,6 +42,7 @@ class MatrixLayout(sdk.Parameters):
 
 
 def flow_maps(case: sdk.Case, declared: MatrixLayout | None) -> FlowMaps:
+    """Turn a case's two matrices into our orientation. Refuse if their layout is not declared."""
     if declared is None:
         raise sdk.Refused(
             "undeclared_orientation",
@@ -49,7 +53,8 @@ def flow_maps(case: sdk.Case, declared: MatrixLayout | None) -> FlowMaps:
     if np.array_equal(stress, rest):
         raise sdk.Refused("same_matrix", "The stress and the rest matrix are the same.")
     cells = _oriented(np.arange(rest.size).reshape(rest.shape), declared)
-    if len(empty := cells[rest.flat[cells] == 0]):
+    empty = cells[rest.flat[cells] == 0]
+    if len(empty):
         row, column = np.unravel_index(int(empty.min()), rest.shape)
         raise sdk.Refused(
             "bad_matrix",
@@ -62,7 +67,10 @@ def flow_maps(case: sdk.Case, declared: MatrixLayout | None) -> FlowMaps:
 
 
 def reserve_check(maps: FlowMaps) -> sdk.Check:
-    """Reserve is a mean of ratios, so one rest flow near zero would decide it for the heart."""
+    """Check the highest reserve of a sector.
+
+    Reserve is a mean of ratios, so one rest flow near zero would decide it for the heart.
+    """
     highest = maps.signal("mfr").max()
     message = f"The highest reserve of a sector is {highest:.1f}; over {_MOST_RESERVE} is doubtful."
     return sdk.Check("sector_reserve", highest <= _MOST_RESERVE, message)

@@ -16,9 +16,9 @@ from pacsnode import sdk
 from pacsnode_mace.flow.scan import DECAY_PER_S
 
 K1_RANGE = (0.02, 2.4)
-"""In ml/min/g: flows from 0.02 to 8.4."""
+"""K1 is in ml/min/g. The range gives flows from 0.02 to 8.4."""
 VOLUME_RANGE = (0.5, 50)
-"""Of K1/k2, in ml/g."""
+"""This is the range of K1/k2, in ml/g."""
 
 _K1_TABLE = np.geomspace(*K1_RANGE, 120)
 _STEP_S = 0.5
@@ -33,13 +33,13 @@ class BloodCurves:
     edges_s: sdk.Floats
 
     def response(self, k1: sdk.Floats, volume: float) -> sdk.Floats:
-        """(K1, frame): the curve of pure tissue."""
+        """Give the curve of pure tissue, of shape (K1, frame)."""
         lags_min, weights = self._convolution
         return np.asarray(k1[:, None] * np.exp(-np.outer(k1 / volume, lags_min)) @ weights)
 
     @cached_property
     def _convolution(self) -> tuple[sdk.Floats, sdk.Floats]:
-        """Lags, and (lag, frame): what each frame holds of the blood that came that long ago."""
+        """Give the lags, and by (lag, frame) what a frame holds of blood that came so long ago."""
         steps = round(self.edges_s[-1] / _STEP_S)
         times_s = np.linspace(0, self.edges_s[-1], steps + 1)
         # Interpolating the running integral keeps each frame's area, and so the bolus's.
@@ -48,7 +48,9 @@ class BloodCurves:
         # A frame is a sum of counts, so its start weighs more than its end.
         within = np.diff(np.exp(-DECAY_PER_S * times_s.clip(*self._spans_s)), axis=1)
         within /= within.sum(axis=1, keepdims=True)
-        weights = np.array([np.correlate(each, arrived, "full")[steps - 1 :] for each in within]).T
+        weights = np.array(
+            [np.correlate(frame, arrived, "full")[steps - 1 :] for frame in within]
+        ).T
         weights[0] /= 2  # the trapezoid's end
         return times_s[:-1] / 60, weights
 
@@ -59,7 +61,7 @@ class BloodCurves:
 
 @dataclass(frozen=True, eq=False)
 class KineticFit:
-    """Arrays of the shape of the curves that were fitted."""
+    """The fitted model of each sector. The arrays have the shape of the fitted curves."""
 
     k1: sdk.Floats
     left_fraction: sdk.Floats
@@ -68,16 +70,17 @@ class KineticFit:
 
     @property
     def flow(self) -> sdk.Floats:
+        """Give the flow of each sector in ml/min/g."""
         return flow_from(self.k1)
 
 
 def frame_weights(typical: sdk.Floats, exposures_s: sdk.Floats) -> sdk.Floats:
-    """Inverse variances of counting. The floor keeps empty frames from ruling the fit."""
+    """Give the inverse variances of counting. The floor keeps empty frames from ruling the fit."""
     return np.asarray(exposures_s / np.maximum(typical / typical.max(), 0.3))
 
 
 def distribution_volume(curves: sdk.Floats, blood: BloodCurves, weights: sdk.Floats) -> float:
-    """The K1/k2 that suits some regional curves best."""
+    """Find the K1/k2 that suits some regional curves best."""
 
     def misfit(log_volume: float) -> float:
         fitted = fit(curves, blood, weights, np.exp(log_volume)).curves
@@ -88,7 +91,7 @@ def distribution_volume(curves: sdk.Floats, blood: BloodCurves, weights: sdk.Flo
 
 
 def fit(curves: sdk.Floats, blood: BloodCurves, weights: sdk.Floats, volume: float) -> KineticFit:
-    """Weighted least squares for curves of shape (..., frame)."""
+    """Fit curves of shape (..., frame) by weighted least squares."""
     roots = np.sqrt(weights)
     rows, table = curves.reshape(-1, len(roots)) * roots, blood.response(_K1_TABLE, volume)
     spill = np.array([blood.left, blood.right])
@@ -106,12 +109,12 @@ def fit(curves: sdk.Floats, blood: BloodCurves, weights: sdk.Floats, volume: flo
     fractions = (np.linalg.pinv(spill_over(tissue)) @ (rows - tissue * roots)[..., None])[..., 0]
     fitted = fractions @ spill + (1 - fractions.sum(axis=1, keepdims=True)) * tissue
     k1 = _K1_TABLE[0] * (_K1_TABLE[1] / _K1_TABLE[0]) ** place
-    k1, left, right = (each.reshape(curves.shape[:-1]) for each in (k1, *fractions.T))
+    k1, left, right = (array.reshape(curves.shape[:-1]) for array in (k1, *fractions.T))
     return KineticFit(k1, left, right, fitted.reshape(curves.shape))
 
 
 def _lowest(misfit: sdk.Floats) -> sdk.Floats:
-    """The fractional row of each column's minimum, from a parabola through three."""
+    """Give the fractional row of each column's minimum, from a parabola through three."""
     middle = misfit.argmin(axis=0).clip(1, len(misfit) - 2)
     before, at, after = np.take_along_axis(misfit, middle + np.array([[-1], [0], [1]]), axis=0)
     bend = np.maximum(before - 2 * at + after, 1e-12)

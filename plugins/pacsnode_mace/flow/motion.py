@@ -16,7 +16,7 @@ from pacsnode_mace.flow.surface import Surface
 from pacsnode_mace.polar import RINGS
 
 _DEPTHS_MM = np.arange(-12.0, 5, 2)
-"""From the middle of the wall. Further out lie organs with curves of their own."""
+"""They count from the middle of the wall. Further out lie organs with curves of their own."""
 _SECTORS = slice(1, RINGS - 1), slice(None, None, 2)
 _RIGHT_POOL_MM = 10
 """How far outside the middle of the septum the right ventricle's blood is."""
@@ -28,7 +28,7 @@ _ROUNDS = 6
 
 
 def estimate(scan: Scan, found: Surface, pools: BloodPools) -> sdk.Floats:
-    """(frame, 3) in mm, by Gauss-Newton steps on all frames at once."""
+    """Give the shifts in mm, of shape (frame, 3), by Gauss-Newton steps on all frames at once."""
     points_mm, normals = found.at_depth(_DEPTHS_MM)[_SECTORS], found.normals[_SECTORS]
     shape, frames = points_mm.shape[:-1], len(scan.frames)
     basis = _basis(scan, found, pools)
@@ -52,7 +52,7 @@ def estimate(scan: Scan, found: Surface, pools: BloodPools) -> sdk.Floats:
 
 
 def _basis(scan: Scan, found: Surface, pools: BloodPools) -> sdk.Floats:
-    """(sample, image): orthonormal images, of which a frame that has not moved is a sum."""
+    """Give orthonormal images, as (sample, image), of which a frame that has not moved is a sum."""
     late = scan.at(scan.smooth(scan.uptake, 1.5), found.at_depth(_DEPTHS_MM)[_SECTORS]).ravel()
     behind_mm = found.at_depth(np.array([_RIGHT_POOL_MM]))[_SECTORS].reshape(-1, 3)
     is_septum = np.clip(1.5 - KDTree(pools.right_mm).query(behind_mm)[0] / 6, 0, 1)[:, None]

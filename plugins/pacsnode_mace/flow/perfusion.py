@@ -19,28 +19,32 @@ _MOST_UNCOVERED = 0.01
 
 @dataclass(frozen=True, eq=False)
 class Perfusion:
+    """One scan's wall, motion, curves and kinetic fit."""
+
     scan: Scan
-    """Cropped to the heart."""
+    """It is cropped to the heart."""
     surface: Surface
     shifts_mm: sdk.Floats
     blood: kinetics.BloodCurves
     curves: sdk.Floats
-    """(ring, angle, frame), of all 24 rings."""
+    """The shape is (ring, angle, frame), with all 24 rings."""
     weights: sdk.Floats
     distribution_volume: float
     fit: kinetics.KineticFit
 
     @property
     def flow(self) -> sdk.Floats:
-        """In ml/min/g, of the 16 rings from the apex to the base."""
+        """Give the flow in ml/min/g, for the 16 rings from the apex to the base."""
         return self.fit.flow[:RINGS]
 
     @property
     def motion_mm(self) -> float:
+        """Give the largest shift of any frame."""
         return float(np.linalg.norm(self.shifts_mm, axis=1).max())
 
 
 def quantify(scan: Scan, supplied: SuppliedAnatomy | None = None) -> Perfusion:
+    """Find the ventricle, correct for motion, sample the curves and fit the model."""
     supplied = supplied or SuppliedAnatomy()
     wall = scan.smooth(scan.uptake, 2) if supplied.wall is None else scan.smooth(supplied.wall, 3)
     blood_pools = pools.find(scan, wall)
@@ -65,11 +69,12 @@ def quantify(scan: Scan, supplied: SuppliedAnatomy | None = None) -> Perfusion:
 
 
 def _require_coverage(scan: Scan, found: Surface) -> None:
-    if (missing := 1 - scan.grid.covers(found.points_mm[:RINGS]).mean()) > _MOST_UNCOVERED:
+    missing = 1 - scan.grid.covers(found.points_mm[:RINGS]).mean()
+    if missing > _MOST_UNCOVERED:
         message = f"{missing:.0%} of the left ventricle lies outside the images."
         raise sdk.Refused("heart_not_covered", message, "If slices are missing, send them.")
 
 
 def by_segment(curves: sdk.Floats) -> sdk.Floats:
-    """(segment, frame) from (ring, angle, frame)."""
+    """Average curves of shape (ring, angle, frame) to (segment, frame)."""
     return polar.by_segment(np.moveaxis(curves[:RINGS], -1, 0)).T

@@ -28,6 +28,8 @@ _REACH_MM = np.arange(6.0, 50, 3)
 
 @dataclass(frozen=True, eq=False)
 class BloodPools:
+    """Where the bolus passes through the right and the left heart."""
+
     right_mm: sdk.Floats
     """The voxels of the right heart, as (voxel, 3)."""
     left_mm: sdk.Floats
@@ -35,15 +37,15 @@ class BloodPools:
     cavity_mm: sdk.Floats
     """A point deep in the left ventricle."""
     frame: int
-    """The one in which the bolus peaks there."""
+    """The bolus peaks at that point in this frame."""
     bolus: sdk.Volume
     """That frame, scaled to 1 in the cavity."""
 
 
 def find(scan: Scan, wall: sdk.Volume) -> BloodPools:
-    """`wall` is an image in which the myocardium is bright."""
+    """Find both blood pools. `wall` is an image in which the myocardium is bright."""
     late = scan.smooth(scan.uptake, _SMOOTHING_MM)
-    early = np.array([scan.smooth(each, _SMOOTHING_MM) for each in scan.frames[~scan.is_late]])
+    early = np.array([scan.smooth(image, _SMOOTHING_MM) for image in scan.frames[~scan.is_late]])
     excess, voxel_ml = np.maximum(early - late, 0), np.prod(scan.grid.spacing_mm) / 1000
     peak = excess.max(axis=0) * (late < _WASHOUT * early.max(axis=0))
     # The area under the first pass is the same in every chamber, though the peak is not.
@@ -73,15 +75,21 @@ def _in_pure_blood(values: NDArray[Any], voxel_ml: float) -> float:
 
 
 def _shares(excess: sdk.Volume) -> sdk.Floats:
-    """Weights of the frames around each voxel's peak. The tail is noise and recirculation."""
+    """Give the weights of the frames around each voxel's peak.
+
+    The tail is noise and recirculation.
+    """
     top = np.maximum(excess - 0.3 * excess.max(axis=0), 0)
     return np.asarray(top / top.sum(axis=0))
 
 
 def _most_enclosed(scan: Scan, wall: sdk.Volume, voxels: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Only in the ventricle does blood have uptake in most directions, however hot one is."""
+    """Find a voxel deep in the left ventricle.
+
+    Only in the ventricle does blood have uptake in most directions, however hot one is.
+    """
     voxels = voxels[:: len(voxels) // 400 + 1]
-    directions = np.array([each for each in np.ndindex(3, 3, 3) if each != (1, 1, 1)]) - 1.0
+    directions = np.array([step for step in np.ndindex(3, 3, 3) if step != (1, 1, 1)]) - 1.0
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     rays = scan.grid.to_patient(voxels)[:, None, None] + directions[:, None] * _REACH_MM[:, None]
     enclosure = np.quantile(scan.at(wall, rays).max(axis=2), 0.3, axis=1)

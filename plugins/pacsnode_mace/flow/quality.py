@@ -25,7 +25,7 @@ _LEAST_RESERVE = 0.75
 
 
 def checks(state: str, found: Perfusion) -> list[sdk.Check]:
-    """`state` is "rest" or "stress"."""
+    """Check one scan's bolus, wall, axis, motion and fit. `state` is "rest" or "stress"."""
     tests = {
         "bolus_start": _bolus_start,
         "bolus_peak": _bolus_peak,
@@ -42,10 +42,10 @@ def checks(state: str, found: Perfusion) -> list[sdk.Check]:
 
 
 def same_axis(stress: Perfusion, rest: Perfusion) -> sdk.Check:
-    """Reserve divides sector by sector, so both scans must have the same sectors."""
+    """Check that both scans have the same sectors, since reserve divides sector by sector."""
     first, second = stress.surface, rest.surface
     tilt_deg = angle_deg(first.axes.direction, second.axes.direction)
-    roll_deg = angle_deg(*(each.normals[RINGS - 1, 0] for each in (first, second)))
+    roll_deg = angle_deg(*(surface.normals[RINGS - 1, 0] for surface in (first, second)))
     return sdk.Check(
         "same_axis",
         tilt_deg <= _MOST_TURNED_DEG and roll_deg <= 2 * _MOST_TURNED_DEG,
@@ -55,7 +55,10 @@ def same_axis(stress: Perfusion, rest: Perfusion) -> sdk.Check:
 
 
 def not_swapped(maps: FlowMaps) -> sdk.Check:
-    """Only a name or a person says which is stress, and either can be wrong."""
+    """Check that stress and rest are not swapped.
+
+    Only a name or a person says which is stress, and either can be wrong.
+    """
     share = maps.stress.mean() / maps.rest.mean()
     return sdk.Check(
         "not_swapped",
@@ -66,6 +69,7 @@ def not_swapped(maps: FlowMaps) -> sdk.Check:
 
 
 def angle_deg(first: sdk.Floats, second: sdk.Floats) -> float:
+    """Give the angle between two vectors."""
     return float(np.degrees(np.arctan2(np.linalg.norm(np.cross(first, second)), first @ second)))
 
 
@@ -77,10 +81,12 @@ def _bolus_start(found: Perfusion) -> tuple[bool, str]:
 
 def _bolus_peak(found: Perfusion) -> tuple[bool, str]:
     scan, left = found.scan, found.blood.left
-    if (duration_s := scan.durations_s[left.argmax()]) > _LONGEST_PEAK_FRAME_S:
+    duration_s = scan.durations_s[left.argmax()]
+    if duration_s > _LONGEST_PEAK_FRAME_S:
         return False, f"the bolus peaks in a frame of {duration_s:.0f} s, too long to follow it"
     at_ceiling = scan.frames[left.argmax()] >= 0.999 * scan.frames.max()
-    if (clipped_ml := scan.grid.volume_ml(at_ceiling)) > _MOST_AT_CEILING_ML:
+    clipped_ml = scan.grid.volume_ml(at_ceiling)
+    if clipped_ml > _MOST_AT_CEILING_ML:
         return False, f"the bolus is clipped: {clipped_ml:.0f} ml share the highest value of all"
     # The right ventricle has the higher peak, so saturation shows there first.
     for curve in found.blood.right, left:
@@ -123,7 +129,8 @@ def _fit(found: Perfusion) -> tuple[bool, str]:
     unfitted = (fit.k1 > 0.99 * kinetics.K1_RANGE[1]) | (
         fit.left_fraction + fit.right_fraction > 0.8
     )
-    if (share := unfitted[:RINGS].mean()) > _MOST_UNFITTED:
+    share = unfitted[:RINGS].mean()
+    if share > _MOST_UNFITTED:
         return False, f"the model fits poorly: {share:.0%} of the sectors have no plausible values"
     measured, fitted = by_segment(found.curves), by_segment(fit.curves)
     scale = measured.mean(axis=0) ** 2 @ found.weights

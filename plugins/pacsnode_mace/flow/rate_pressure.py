@@ -6,7 +6,7 @@ from pacsnode import sdk
 from pacsnode_mace.polar import FlowMaps
 
 STANDARD_PRODUCT = 8500
-"""In mmHg/min."""
+"""The unit is mmHg/min."""
 _PLAUSIBLE = {
     "rest_heart_rate": (25, 180, "per minute"),
     "rest_systolic_pressure": (60, 280, "mmHg"),
@@ -16,13 +16,13 @@ INPUTS = {name: sdk.ClinicalInput(optional=True) for name in _PLAUSIBLE}
 
 
 def product(case: sdk.Case) -> float | None:
-    """Heart rate times systolic pressure, if both are known."""
+    """Give heart rate times systolic pressure, if both are known."""
     known = [_checked(name, case.clinical[name]) for name in _PLAUSIBLE if name in case.clinical]
     return known[0] * known[1] if len(known) == len(_PLAUSIBLE) else None
 
 
 def correct(maps: FlowMaps, at_rest: float | None) -> tuple[FlowMaps, str]:
-    """The maps, corrected if they can and need to be, and a sentence that says which."""
+    """Give the maps, corrected if they can and need to be, and a sentence that says which."""
     if maps.is_corrected:
         return maps, f"{maps.program} has corrected rest flow for the rate-pressure product."
     if at_rest is None:

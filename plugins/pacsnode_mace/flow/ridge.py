@@ -11,7 +11,7 @@ DISTANCES_MM = np.arange(2.0, 62)
 _SIGMA_MM = 2.5
 _NEAR_MM, _FAR_MM = 3, 5
 _BEHIND = 7
-"""In samples: just outside the wall."""
+"""This many samples behind the ridge lies what is just outside the wall."""
 _BLOOD_EDGE, _BLOOD_TO_MIDDLE_MM = 0.6, 5
 _BLOOD_WEIGHT = 0.3
 
@@ -19,7 +19,9 @@ _BLOOD_WEIGHT = 0.3
 def find(
     uptake: sdk.Floats, blood: sdk.Floats | None, directions: sdk.Floats
 ) -> tuple[sdk.Floats, float]:
-    """Smooth distances from profiles of (distance, ray, angle), and the share that uptake shows.
+    """Give smooth distances to the wall, and the share of them that uptake shows.
+
+    The profiles have the shape (distance, ray, angle).
 
     The wall is the first peak of curvature. But behind a scar that may be the liver's edge, so
     where uptake does not fall again, the edge of the blood is followed.
@@ -45,7 +47,9 @@ def find(
 def _from_blood(
     blood: sdk.Floats, directions: sdk.Floats, peak_mm: sdk.Floats, is_ridge: sdk.Mask
 ) -> tuple[sdk.Floats, sdk.Mask]:
-    """The blood's edge plus half a wall and the heart's move since, both learnt from the ridge."""
+    """Give the blood's edge plus half a wall and the heart's move since, both learnt from the
+    ridge.
+    """
     has_left = (blood < _BLOOD_EDGE) & (np.maximum.accumulate(blood) >= _BLOOD_EDGE)
     has_edge = np.asarray(has_left.any(axis=0))
     guess_mm = DISTANCES_MM[has_left.argmax(axis=0)] + _BLOOD_TO_MIDDLE_MM
@@ -55,7 +59,7 @@ def _from_blood(
 
 
 def _smooth(found_mm: sdk.Floats, weights: sdk.Floats) -> sdk.Floats:
-    """Two harmonics around the axis, each a polynomial along it."""
+    """Fit two harmonics around the axis, each a polynomial along it."""
     rays, columns = found_mm.shape
     along = np.polynomial.legendre.legvander(np.linspace(-1, 1, rays), 6)
     angles = np.linspace(0, 2 * np.pi, columns, endpoint=False)
@@ -65,7 +69,7 @@ def _smooth(found_mm: sdk.Floats, weights: sdk.Floats) -> sdk.Floats:
 
 
 def _robust_fit(design: sdk.Floats, values_mm: sdk.Floats, weights: sdk.Floats) -> sdk.Floats:
-    """Least squares with Cauchy's weights, from each ring's median."""
+    """Fit by least squares with Cauchy's weights, starting from each ring's median."""
     fitted_mm = np.median(values_mm, axis=1, keepdims=True)
     for scale_mm in (8, 4, 2, 2, 1.5):
         weighted = design.T * (weights / (1 + ((values_mm - fitted_mm) / scale_mm) ** 2)).ravel()

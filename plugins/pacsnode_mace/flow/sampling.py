@@ -16,7 +16,7 @@ _BLOOD_RADII_MM = np.array([3.0, 6])
 
 
 def tissue(scan: Scan, found: Surface, shifts_mm: sdk.Floats) -> sdk.Floats:
-    """(ring, angle, frame). Splines, because linear interpolation would thin the wall further."""
+    """Sample the wall as (ring, angle, frame), by splines: linear steps would thin it further."""
     curves = scan.curves(found.at_depth(_DEPTHS_MM), shifts_mm, order=3).mean(axis=-1)
     # Around the ring only: along the axis it would bring in what lies beyond the base.
     smooth: sdk.Floats = ndimage.gaussian_filter1d(curves, 0.8, axis=2, mode="wrap")
@@ -24,7 +24,7 @@ def tissue(scan: Scan, found: Surface, shifts_mm: sdk.Floats) -> sdk.Floats:
 
 
 def left_blood(scan: Scan, found: Surface, shifts_mm: sdk.Floats) -> sdk.Floats:
-    """From the core of the basal cavity, which is furthest from any wall."""
+    """Sample the core of the basal cavity, which is furthest from any wall."""
     axes = found.axes
     line = axes.base_mm + np.outer(_BLOOD_LEVELS, axes.apex_mm - axes.base_mm)
     disc = (_BLOOD_RADII_MM[:, None, None] * surface.spokes(axes)[::4]).reshape(-1, 3)
@@ -32,7 +32,7 @@ def left_blood(scan: Scan, found: Surface, shifts_mm: sdk.Floats) -> sdk.Floats:
 
 
 def right_blood(scan: Scan, found: Surface, pools: BloodPools) -> sdk.Floats:
-    """From the part of the right pool that is nearest to the ventricle, less its rim."""
+    """Sample the part of the right pool that is nearest to the ventricle, less its rim."""
     middle_mm = (found.axes.base_mm + found.axes.apex_mm) / 2
     distances_mm = np.linalg.norm(pools.right_mm - middle_mm, axis=1)
     near_mm = pools.right_mm[distances_mm <= np.quantile(distances_mm, 0.4)]

@@ -22,8 +22,10 @@ _LATE = 0.4
 
 @dataclass(frozen=True, eq=False)
 class Scan:
+    """The frames of one dynamic scan, with their grid and their times."""
+
     frames: sdk.Volume
-    """(frame, slice, row, column), corrected for decay."""
+    """The shape is (frame, slice, row, column). They are corrected for decay."""
     grid: sdk.Grid
     edges_s: sdk.Floats
     """The start of each frame, and the end of the last."""
@@ -31,42 +33,50 @@ class Scan:
 
     @property
     def durations_s(self) -> sdk.Floats:
+        """Give the length of each frame."""
         return np.diff(self.edges_s)
 
     @property
     def middles_s(self) -> sdk.Floats:
+        """Give the time at the middle of each frame."""
         return self.edges_s[:-1] + self.durations_s / 2
 
     @property
     def exposures_s(self) -> sdk.Floats:
-        """Each frame's counts for a unit of activity, which decay makes few in late frames."""
+        """Give each frame's counts for a unit of activity, which decay makes few in late frames."""
         return np.asarray(-np.diff(np.exp(-DECAY_PER_S * self.edges_s)) / DECAY_PER_S)
 
     @property
     def is_late(self) -> sdk.Mask:
+        """Mark the frames in which the wall stands out from the blood."""
         return np.asarray(self.middles_s >= _LATE * self.edges_s[-1])
 
     @cached_property
     def uptake(self) -> sdk.Volume:
-        """The mean of the late frames."""
+        """Give the mean of the late frames."""
         weights = self.exposures_s[self.is_late]
         return np.average(self.frames[self.is_late], axis=0, weights=weights).astype(np.float32)
 
     def crop(self, box: sdk.Box) -> Self:
+        """Keep a box of every frame."""
         return replace(self, frames=self.frames[:, *box], grid=self.grid.crop(box))
 
     def smooth(self, volume: sdk.Volume, sigma_mm: float) -> sdk.Volume:
+        """Blur a volume of this grid with a Gaussian."""
         return np.asarray(
             ndimage.gaussian_filter(volume, sigma_mm / np.array(self.grid.spacing_mm))
         )
 
     def at(self, volume: sdk.Volume, points_mm: sdk.Floats, order: int = 1) -> sdk.Floats:
-        """A volume of this grid at points of shape (..., 3)."""
+        """Sample a volume of this grid at points of shape (..., 3)."""
         indices = np.moveaxis(self.grid.to_index(points_mm), -1, 0)
         return np.asarray(ndimage.map_coordinates(volume, indices, float, order, "nearest"))
 
     def curves(self, points_mm: sdk.Floats, shifts_mm: sdk.Floats, order: int = 1) -> sdk.Floats:
-        """(frame, ...) at points that move by `shifts_mm` from frame to frame."""
+        """Sample every frame at points that move by `shifts_mm`.
+
+        The frames come first in the result.
+        """
         moving = zip(self.frames, shifts_mm, strict=True)
         return np.array([self.at(frame, points_mm + shift, order) for frame, shift in moving])
 
@@ -91,9 +101,11 @@ def check(pet: sdk.Stack) -> None:
 
 
 def read(pet: sdk.Stack) -> Scan:
-    """One frame at a time, so that a scan is never in memory at full size."""
+    """Read one frame at a time, so that a scan is never in memory at full size."""
     spacing_mm = pet.grid.spacing_mm
-    frames = np.array([merged(pet.read(time=each), spacing_mm) for each in range(len(pet.frames))])
+    frames = np.array(
+        [merged(pet.read(time=frame), spacing_mm) for frame in range(len(pet.frames))]
+    )
     factors, (slices, rows, columns) = _factors(spacing_mm), frames.shape[1:]
     centres = np.outer(np.arange(slices), (factors[0], 0, 0)) + (factors - 1) / 2
     thickness_mm, *pixel_mm = (factors * spacing_mm).tolist()
@@ -109,7 +121,7 @@ def read(pet: sdk.Stack) -> Scan:
 
 
 def merged(volume: NDArray[Any], spacing_mm: tuple[float, float, float]) -> sdk.Volume:
-    """A volume of a stack's grid on that of its `Scan`, by the means of whole blocks."""
+    """Bring a volume from a stack's grid to that of its `Scan`, by averaging whole blocks."""
     factors = _factors(spacing_mm)
     ends = volume.shape // factors * factors
     total = np.zeros(ends // factors, np.float32)

@@ -20,6 +20,7 @@ _LEAST_WALL_ML = 20
 
 
 def inputs(state: str) -> dict[str, Input]:
+    """Declare the optional outline and landmarks of the rest or the stress scan."""
     outlines = Wall(outer=("epi", "epicard*", "lv?epi*"), inner=("endo", "endocard*", "lv?endo*"))
     return {
         f"{state}_wall": sdk.RegionInput(
@@ -35,13 +36,16 @@ def inputs(state: str) -> dict[str, Input]:
 
 
 def read(case: sdk.Case, state: str) -> SuppliedAnatomy:
+    """Give what a person drew on the rest or the stress scan."""
     points = case.landmarks.get(f"{state}_points", ())
     base, apex, insertion = (_one(points, name) for name in _POINTS)
-    if not (regions := case.regions.get(f"{state}_wall")):
+    regions = case.regions.get(f"{state}_wall")
+    if not regions:
         return SuppliedAnatomy(None, base, apex, insertion)
     grid = case.stacks[state].grid
-    mask = np.any([each.on(grid) for each in regions], axis=0)
-    if (volume_ml := grid.volume_ml(mask)) < _LEAST_WALL_ML:
+    mask = np.any([region.on(grid) for region in regions], axis=0)
+    volume_ml = grid.volume_ml(mask)
+    if volume_ml < _LEAST_WALL_ML:
         raise sdk.Refused(
             "small_region",
             f"The outline of the myocardium holds only {volume_ml:.0f} ml.",
@@ -51,7 +55,9 @@ def read(case: sdk.Case, state: str) -> SuppliedAnatomy:
 
 
 def _one(points: Sequence[sdk.Landmark], name: str) -> sdk.Floats | None:
-    found = [each for each in points if any(fnmatch(each.label.lower(), p) for p in _POINTS[name])]
+    found = [
+        point for point in points if any(fnmatch(point.label.lower(), p) for p in _POINTS[name])
+    ]
     if len(found) > 1:
         message = f"{len(found)} landmarks mark the {name}."
         raise sdk.Refused("ambiguous_landmark", message, "Keep one of them.")

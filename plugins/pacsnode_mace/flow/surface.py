@@ -15,7 +15,7 @@ HALF_WALL_MM = 5
 """Nominal, since PET does not resolve the wall's thickness."""
 CAP_RINGS = RINGS // 4
 LEVELS = 1 - (np.arange(SAMPLED_RINGS - CAP_RINGS) + 0.5) / (RINGS - CAP_RINGS)
-"""Of the rings after the apical cap, as `aha.Axes.level`. The last eight lie beyond the base."""
+"""The rings after the apical cap have these levels. The last eight lie beyond the base."""
 
 _ANGLES_RAD = (np.arange(ANGLES) + 0.5) * 2 * np.pi / ANGLES
 _FAN_MM = 20
@@ -25,9 +25,11 @@ _FAN_RAYS, _PARALLEL_RAYS = 9, 11
 
 @dataclass(frozen=True, eq=False)
 class Surface:
+    """The middle of the wall, as a point for each sector."""
+
     axes: aha.Axes
     points_mm: sdk.Floats
-    """(ring, angle, 3), from the apex."""
+    """The shape is (ring, angle, 3), and the rings start at the apex."""
     tip_mm: sdk.Floats
     """Where the long axis crosses the middle of the wall."""
     support: float
@@ -35,18 +37,18 @@ class Surface:
 
     @cached_property
     def normals(self) -> sdk.Floats:
-        """Outward."""
+        """Give the outward unit normal of each sector."""
         around = np.roll(self.points_mm, -1, axis=1) - np.roll(self.points_mm, 1, axis=1)
         normals = np.cross(np.gradient(self.points_mm, axis=0), around)
         return np.asarray(normals / np.linalg.norm(normals, axis=-1, keepdims=True).clip(1e-9))
 
     def at_depth(self, outward_mm: sdk.Floats) -> sdk.Floats:
-        """(ring, angle, depth, 3)."""
+        """Give points at depths along the normals, of shape (ring, angle, depth, 3)."""
         return self.points_mm[:, :, None] + self.normals[:, :, None] * outward_mm[:, None]
 
 
 def spokes(axes: aha.Axes) -> sdk.Floats:
-    """Unit vectors from the long axis through the middle of each column, as (angle, 3)."""
+    """Give unit vectors from the long axis through the middle of each column, as (angle, 3)."""
     second = np.cross(axes.direction, axes.insertion_mm - axes.base_mm)
     second /= np.linalg.norm(second)
     first = np.cross(second, axes.direction)
@@ -76,13 +78,15 @@ def trace(scan: Scan, axes: aha.Axes, wall: sdk.Volume, bolus: sdk.Volume | None
     blood = None if bolus is None else scan.at(bolus, rays_mm)
     distances_mm, support = ridge.find(scan.at(wall, rays_mm), blood, directions)
     heights_mm, radii_mm = on_rays(distances_mm)
-    meridians = [_rings(*each, length_mm) for each in zip(heights_mm.T, radii_mm.T, strict=True)]
+    meridians = [
+        _rings(*meridian, length_mm) for meridian in zip(heights_mm.T, radii_mm.T, strict=True)
+    ]
     tip_mm = axes.base_mm + heights_mm[0].mean() * axes.direction
     return Surface(axes, place(*np.stack(meridians, axis=-1)), tip_mm, support)
 
 
 def _rings(heights_mm: sdk.Floats, radii_mm: sdk.Floats, length_mm: float) -> sdk.Floats:
-    """One meridian's heights and radii at the rings. Beyond the base it runs on straight."""
+    """Give one meridian's heights and radii at the rings. Beyond the base it runs on straight."""
     heights_mm = np.minimum.accumulate(heights_mm)
     rays = np.arange(len(heights_mm), dtype=float)
     rim = max(float(np.interp(-length_mm, -heights_mm, rays)), 1)

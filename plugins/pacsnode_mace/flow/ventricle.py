@@ -19,7 +19,7 @@ _BASE_UPTAKE = 0.75
 """The base is where uptake falls to this share, just inside the blurred end of the wall."""
 _LENGTH_MM = (30, 140)
 _SEPTUM_DEG = 60
-"""From the anterior insertion to the middle of the septum."""
+"""The middle of the septum is this far from the anterior insertion."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class SuppliedAnatomy:
     """The share of each of the scan's voxels that is myocardium."""
     base_mm: sdk.Floats | None = None
     apex_mm: sdk.Floats | None = None
-    """In the middle of the apical wall."""
+    """It lies in the middle of the apical wall."""
     insertion_mm: sdk.Floats | None = None
 
 
@@ -41,7 +41,7 @@ def find(
     supplied: SuppliedAnatomy,
     start: Surface | None = None,
 ) -> Surface:
-    """A `start` is refined only once more."""
+    """Refine the axis and the wall in turn. A `start` is refined only once more."""
     base_mm, tip_mm = (start.axes.base_mm, start.tip_mm) if start else _first_guess(pools)
     bolus = pools.bolus if supplied.wall is None else None
     for _ in range(1 if start else _ROUNDS):
@@ -53,7 +53,7 @@ def find(
 
 
 def _first_guess(pools: BloodPools) -> tuple[sdk.Floats, sdk.Floats]:
-    """The left pool's principal axis, pointing away from the atrium and the aorta."""
+    """Give the left pool's principal axis, pointing away from the atrium and the aorta."""
     near = pools.left_mm[np.linalg.norm(pools.left_mm - pools.cavity_mm, axis=1) < 55]
     direction = np.linalg.eigh(np.cov(near.T))[1][:, -1]
     if direction @ (pools.cavity_mm - pools.left_mm.mean(axis=0)) < 0:
@@ -87,7 +87,7 @@ def _axes(
 
 
 def _ends(scan: Scan, wall: sdk.Volume, found: Surface) -> tuple[sdk.Floats, sdk.Floats]:
-    """A better base and tip, on the line through the centres of the rings."""
+    """Give a better base and tip, on the line through the centres of the rings."""
     axes, rings = found.axes, found.points_mm[_BODY]
     heights_mm = (rings.mean(axis=1) - axes.base_mm) @ axes.direction
     on_axis = axes.base_mm + np.outer(heights_mm, axes.direction)
@@ -99,7 +99,7 @@ def _ends(scan: Scan, wall: sdk.Volume, found: Surface) -> tuple[sdk.Floats, sdk
 
 
 def _base_height_mm(scan: Scan, wall: sdk.Volume, found: Surface) -> float:
-    """How far the wall's end lies from the present base, towards the apex."""
+    """Measure how far the wall's end lies from the present base, towards the apex."""
     across = scan.at(wall, found.at_depth(np.array([-3.0, 0, 3])))[CAP_RINGS:].max(axis=-1)
     # Each meridian is its own reference, so neither a defect nor the liver moves the base.
     own = np.median(across[2 : RINGS - CAP_RINGS], axis=0)

@@ -29,14 +29,14 @@ _ERASED_RINGS = 3
 
 
 def augment(maps: sdk.Floats) -> sdk.Floats:
-    """The maps, then turned by 10° each way, then with the inner 13 rings stretched to 16."""
+    """Give the maps, then turned by 10° each way, then with the inner 13 rings stretched to 16."""
     places = np.linspace(0, RINGS - _ERASED_RINGS - 1, RINGS)
     stretch = (1 - np.abs(places[:, None] - np.arange(RINGS))).clip(0)
     return np.concatenate([maps, np.roll(maps, 1, -1), np.roll(maps, -1, -1), stretch @ maps])
 
 
 def initial(architecture: Architecture, rng: np.random.Generator) -> Layers:
-    """Glorot's uniform weights, as in Keras, which the paper used."""
+    """Draw Glorot's uniform weights, as in Keras, which the paper used."""
     layers = []
     for shape in _KERNELS[architecture]:
         limit = np.sqrt(6 / (np.prod(shape[:-2]) * sum(shape[-2:])))
@@ -46,7 +46,10 @@ def initial(architecture: Architecture, rng: np.random.Generator) -> Layers:
 
 
 def logits(layers: Layers, maps: jax.Array) -> jax.Array:
-    """CNN 1 averages its one convolution over the map; CNN 2 pools after each of two."""
+    """Apply the network.
+
+    CNN 1 averages its one convolution over the map; CNN 2 pools after each of two.
+    """
     *convolutions, hidden, output = layers
     values = maps[..., None]
     for kernel, bias in convolutions:
@@ -78,6 +81,7 @@ def _step(layers: Layers, state: Any, maps: jax.Array, labels: jax.Array) -> tup
 def train(
     architecture: Architecture, maps: sdk.Floats, events: sdk.Mask, epochs: int, seed: int
 ) -> Network:
+    """Train a network on augmented polar maps with Adam, and give it as ONNX."""
     rng, mean, deviation = np.random.default_rng(seed), float(maps.mean()), float(maps.std())
     inputs = augment((maps - mean) / deviation).astype(np.float32)
     labels = np.resize(events, len(inputs)).astype(np.int32)
@@ -91,7 +95,7 @@ def train(
 
 
 def export(layers: Layers, mean: float, deviation: float) -> Graph:
-    """`logits` as a graph that standardises its input, which is (map, 1, ring, angle)."""
+    """Write `logits` as a graph that standardises its input, which is (map, 1, ring, angle)."""
     nodes: list[Any] = []
     constants: list[Any] = []
 

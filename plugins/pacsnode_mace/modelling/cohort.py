@@ -19,12 +19,14 @@ from pacsnode_mace.risk.recipes import REST, SIGNALS, Recipe
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
+    """The polar maps, clinical values and outcomes of the training patients."""
+
     followed: Outcomes
     maps: dict[Signal, sdk.Floats]
-    """(patient, ring, angle)."""
+    """Each has the shape (patient, ring, angle)."""
     program: str
     is_corrected: bool | None
-    """None for a mixture, which only models of stress flow can take."""
+    """This is None for a mixture, which only models of stress flow can take."""
     covariates: Covariates
     _features: dict[tuple[Signal, Handcrafted, float | None], Features] = field(
         default_factory=dict, init=False
@@ -32,27 +34,35 @@ class Cohort:
 
     @property
     def events(self) -> sdk.Mask:
+        """Mark the patients who had an event."""
         return self.followed.events
 
     @property
     def times(self) -> sdk.Floats:
+        """Give each patient's time to the event or to censoring."""
         return self.followed.times
 
     @property
     def clinical(self) -> list[Row]:
-        return [each.clinical for each in self.followed.samples]
+        """Give each patient's clinical values."""
+        return [sample.clinical for sample in self.followed.samples]
 
     def features(self, signal: Signal, kind: Handcrafted, bin_width: float | None) -> Features:
-        """A bin width follows from two extreme patients, so 100 splits have only a dozen."""
-        if (key := (signal, kind, bin_width)) not in self._features:
+        """Give every patient's features, from a cache.
+
+        A bin width follows from two extreme patients, so 100 splits have only a dozen.
+        """
+        key = (signal, kind, bin_width)
+        if key not in self._features:
             self._features[key] = features.extract(kind, self.maps[signal], bin_width)
         return self._features[key]
 
 
 def assemble(samples: Sequence[sdk.Sample], settings: Training) -> tuple[Cohort, list[Recipe]]:
-    """The cohort, and the models to validate on it."""
+    """Give the cohort, and the models to validate on it."""
     followed = collect_outcomes(samples, settings.event, settings.time)
-    if (spared := (~followed.events).sum()) < LEAST_EVENTS:
+    spared = (~followed.events).sum()
+    if spared < LEAST_EVENTS:
         raise sdk.Refused(
             "too_few_events",
             f"Only {spared} patients had no event. Training needs {LEAST_EVENTS}.",
@@ -60,25 +70,26 @@ def assemble(samples: Sequence[sdk.Sample], settings: Training) -> tuple[Cohort,
         )
     covariates = _covariates(followed, settings)
     recipes = settings.recipes(has_clinical=bool(covariates.usable))
-    flows = [FlowMaps.from_data(each.data) for each in followed.samples]
-    programs = Counter(each.program for each in flows)
+    flows = [FlowMaps.from_data(sample.data) for sample in followed.samples]
+    programs = Counter(flow.program for flow in flows)
     if len(programs) > 1:
         raise sdk.Refused(
             "mixed_programs",
             f"The cohort's maps come from several programs: {_listed(programs)}.",
             "Programs disagree on flow. Train one model for each.",
         )
-    rests = Counter(REST[each.is_corrected] for each in flows)
-    signals = dict.fromkeys(each.signal for each in recipes)
+    rests = Counter(REST[flow.is_corrected] for flow in flows)
+    signals = dict.fromkeys(recipe.signal for recipe in recipes)
     if len(rests) > 1 and set(signals) != {"mbf_stress"}:
         raise sdk.Refused(
             "mixed_correction",
             f"Rest flow is corrected for the rate-pressure product in only some: {_listed(rests)}.",
             "Give heart rate and pressure for all or for none, or train on signal=mbf_stress only.",
         )
-    maps = {signal: np.array([each.signal(signal) for each in flows]) for signal in signals}
+    maps = {signal: np.array([flow.signal(signal) for flow in flows]) for signal in signals}
     for signal, values in maps.items():
-        if (distinct := len(np.unique(values, axis=0))) < len(values):
+        distinct = len(np.unique(values, axis=0))
+        if distinct < len(values):
             # A map that is on both sides of a split would be tested on itself.
             raise sdk.Refused(
                 "repeated_maps",
@@ -96,7 +107,7 @@ def _listed(counts: Counter[str]) -> str:
 def _covariates(followed: Outcomes, settings: Training) -> Covariates:
     if not settings.uses_clinical:
         return Covariates()
-    rows = [each.clinical for each in followed.samples]
+    rows = [sample.clinical for sample in followed.samples]
     found = choose_covariates(rows, columns_of(rows, followed.columns), settings.covariates)
     if settings.with_clinical and not found.usable:
         raise sdk.Refused(

@@ -1,4 +1,4 @@
-"""The sections of a trained model's report."""
+"""The sections of a trained model's report, and their charts."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -36,18 +36,19 @@ def sections(
     stored: StoredModel,
     settings: Training,
 ) -> list[sdk.Section]:
+    """Give the sections of the report that the settings and the outcomes allow."""
     tables = ({r: v for r, v in results.items() if r.regression == name} for name in _TITLES)
     found = [
         _cohort(cohort),
         _method(settings),
-        *(_table(each) for each in tables if each),
+        *(_table(table) for table in tables if table),
         _paired(results, settings),
         _groups(cohort, results, settings),
         _calibration(calibrated, settings.horizon_months),
         _selection(results, settings),
         _stored(stored),
     ]
-    return [each for each in found if each]
+    return [section for section in found if section]
 
 
 def _cohort(cohort: Cohort) -> sdk.Section:
@@ -95,15 +96,15 @@ def _table(results: Results) -> sdk.Section:
     rows = [
         (
             recipe.title,
-            _span(each.discrimination, ".2f"),
-            _span(each.discrimination, ".3f", bootstrap=True),
-            _span(each.sensitivity, ".2f"),
-            _span(each.specificity, ".2f"),
+            _span(result.discrimination, ".2f"),
+            _span(result.discrimination, ".3f", bootstrap=True),
+            _span(result.sensitivity, ".2f"),
+            _span(result.specificity, ".2f"),
         )
-        for recipe, each in results.items()
+        for recipe, result in results.items()
     ]
     metric = METRICS[regression]
-    figures = {recipe.title: each.discrimination for recipe, each in results.items()}
+    figures = {recipe.title: result.discrimination for recipe, result in results.items()}
     return sdk.Section(
         _TITLES[regression],
         table=[("Model", metric, "Bootstrap", "Sensitivity", "Specificity"), *rows],
@@ -112,7 +113,7 @@ def _table(results: Results) -> sdk.Section:
 
 
 def _rivals(recipe: Recipe, settings: Training) -> list[Recipe]:
-    """What answers the paper's questions: do regions, patterns, clinical values and signal help?"""
+    """Give the models to compare with: do regions, patterns, clinical values and signal help?"""
     if recipe.with_clinical:
         return [recipe.image_only]
     rivals = [recipe.baseline]
@@ -123,10 +124,10 @@ def _rivals(recipe: Recipe, settings: Training) -> list[Recipe]:
 
 def _paired(results: Results, settings: Training) -> sdk.Section | None:
     rows = []
-    for recipe, each in results.items():
+    for recipe, result in results.items():
         for rival in _rivals(recipe, settings):
             if rival != recipe and rival in results:
-                gain = each.discrimination - results[rival].discrimination
+                gain = result.discrimination - results[rival].discrimination
                 tests = map(formatting.p_value, (gain.p, gain.bootstrap_p))
                 rows.append((recipe.title, rival.title, _span(gain, "+.2f"), *tests))
     text = ["Differences in AUC or C-index, split by split. Not corrected for their number."]
@@ -141,9 +142,9 @@ def _groups(cohort: Cohort, results: Results, settings: Training) -> sdk.Section
     clinical = chosen._replace(kind=None, with_clinical=True)
     shown = chosen, chosen.baseline, clinical, Recipe(chosen.signal, "cnn2", "logistic")
     models = {
-        each.title: _risk_groups(cohort.followed, results[each])
-        for each in shown
-        if each in results
+        recipe.title: _risk_groups(cohort.followed, results[recipe])
+        for recipe in shown
+        if recipe in results
     }
     text = (
         "A patient's group is the one that most of the splits which held them out gave. Held-out "
@@ -155,16 +156,16 @@ def _groups(cohort: Cohort, results: Results, settings: Training) -> sdk.Section
 
 def _calibration(calibrated: Mapping[Recipe, RiskCalibration], months: float) -> sdk.Section:
     text, pictures = [], []
-    for recipe, each in calibrated.items():
-        if each.check:
-            pictures.append(_calibration_chart(each.check, recipe.title, months))
-        if isinstance(each.curve, str):
-            text.append(f"{recipe.title}: reports give no percentage, because {each.curve}.")
-        elif each.check:
+    for recipe, calibration in calibrated.items():
+        if calibration.check:
+            pictures.append(_calibration_chart(calibration.check, recipe.title, months))
+        if isinstance(calibration.curve, str):
+            text.append(f"{recipe.title}: reports give no percentage, because {calibration.curve}.")
+        elif calibration.check:
             text.append(
                 f"{recipe.title}: reports give the risk within {months:g} months, from a Cox model "
                 "of the held-out scores. Tested on patients it was not fitted to, it was not found "
-                f"to differ from the observed risk (p {formatting.p_equals(each.check.p)})."
+                f"to differ from the observed risk (p {formatting.p_equals(calibration.check.p)})."
             )
     return sdk.Section("Calibration", text, pictures=pictures)
 
@@ -172,9 +173,9 @@ def _calibration(calibrated: Mapping[Recipe, RiskCalibration], months: float) ->
 def _selection(results: Results, settings: Training) -> sdk.Section | None:
     chosen = settings.chosen
     pictures = [
-        _selection_chart(recipe.title, each.selected, settings.splits)
-        for recipe, each in results.items()
-        if len(each.selected) > 1 and recipe.baseline == chosen.baseline
+        _selection_chart(recipe.title, result.selected, settings.splits)
+        for recipe, result in results.items()
+        if len(result.selected) > 1 and recipe.baseline == chosen.baseline
     ]
     text = ["How often the elastic net gave each feature a weight other than zero."]
     return sdk.Section("Feature selection", text, pictures=pictures) if pictures else None
@@ -205,8 +206,8 @@ def _stored(stored: StoredModel) -> sdk.Section:
 
 def _forest(metric: str, figures: Mapping[str, SplitScores]) -> sdk.Page:
     estimates = {
-        title: charts.ForestRow(each.mean, each.interval, each.bootstrap_interval)
-        for title, each in figures.items()
+        title: charts.ForestRow(scores.mean, scores.interval, scores.bootstrap_interval)
+        for title, scores in figures.items()
     }
     caption = "Thin: the 95% interval. Thick: the bootstrap over splits."
     return charts.forest(metric, estimates, caption)

@@ -1,4 +1,4 @@
-"""The paper's validation: every model on the same random splits."""
+"""The paper's validation: every model on the same random splits, and whether it gives a risk."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,27 +22,31 @@ METRICS = {"logistic": "AUC", "cox": "C-index"}
 
 @dataclass(frozen=True, eq=False)
 class HeldOutResults:
+    """One model's held-out scores in every split, and how well they did."""
+
     scores: sdk.Floats
-    """(split, patient), NaN where the patient was trained on."""
+    """The shape is (split, patient), with NaN where the patient was trained on."""
     cut_offs: sdk.Floats
     discrimination: SplitScores
     """The AUC, or the C-index of a Cox model."""
     sensitivity: SplitScores
     specificity: SplitScores
     selected: Counter[str]
-    """In how many splits the elastic net kept each feature of the maps."""
+    """It counts the splits in which the elastic net kept each feature of the maps."""
 
     @property
     def beats_chance(self) -> bool:
+        """Tell whether the interval of the AUC or C-index lies above 0.5."""
         return bool(self.discrimination.interval[0] > 0.5)
 
     @property
     def was_tested(self) -> sdk.Mask:
+        """Mark the patients whom at least one split held out."""
         return np.asarray(~np.isnan(self.scores).all(axis=0))
 
     @property
     def high_risk(self) -> sdk.Mask:
-        """Whether a patient was above the cut-off in most of the splits that held them out."""
+        """Mark the patients who were above the cut-off in most splits that held them out."""
         high = (self.scores > self.cut_offs[:, None]).sum(axis=0)
         return np.asarray(2 * high > (~np.isnan(self.scores)).sum(axis=0))
 
@@ -50,16 +54,18 @@ class HeldOutResults:
 def compare(
     cohort: Cohort, recipes: Sequence[Recipe], settings: Training
 ) -> dict[Recipe, HeldOutResults]:
-    scores = {each: np.full((settings.splits, len(cohort.events)), np.nan) for each in recipes}
-    cut_offs = {each: np.empty(settings.splits) for each in recipes}
-    selected = {each: Counter[str]() for each in recipes}
+    """Fit every model to the same splits, and score it on the held-out patients."""
+    scores = {recipe: np.full((settings.splits, len(cohort.events)), np.nan) for recipe in recipes}
+    cut_offs = {recipe: np.empty(settings.splits) for recipe in recipes}
+    selected = {recipe: Counter[str]() for recipe in recipes}
     shared = splits.stratified_splits(cohort.events, settings.splits, settings.seed)
     for split, (train, test) in enumerate(progress.track(shared, "Splits")):
         fold = Fold(cohort, train, settings)
         for recipe in recipes:
             scale, everyone = fold.scored(recipe)
             scores[recipe][split, test], cut_offs[recipe][split] = everyone[test], scale.cut_off
-            if not recipe.with_clinical and isinstance(model := fold.image(recipe), FeatureModel):
+            model = None if recipe.with_clinical else fold.image(recipe)
+            if isinstance(model, FeatureModel):
                 weights = zip(model.linear.names, model.linear.coefficients, strict=True)
                 selected[recipe].update({name: int(weight != 0) for name, weight in weights})
     return {r: _judge(cohort, r, scores[r], cut_offs[r], selected[r]) for r in recipes}
@@ -84,15 +90,19 @@ def _judge(
 
 @dataclass(frozen=True, eq=False)
 class RiskCalibration:
+    """The curve from a model's score to a risk, with the test of its calibration."""
+
     curve: absolute_risk.RiskCurve | str
-    """Or the reason why there is none."""
+    """A string is the reason why there is no curve."""
     check: Calibration | None = None
 
 
 def calibrate(followed: Outcomes, validated: HeldOutResults, months: float) -> RiskCalibration:
+    """Fit and test a curve from score to risk, or say why the score gives no percentage."""
     if not len(followed.times):
         return RiskCalibration("the outcomes had no times")
-    if (unit := absolute_risk.months_per_unit(followed.columns[1])) is None:
+    unit = absolute_risk.months_per_unit(followed.columns[1])
+    if unit is None:
         return RiskCalibration("the time column's name stated no unit, as time_days does")
     everyone = absolute_risk.HeldOut(validated.scores, followed.times * unit, followed.events)
     tested = everyone.of(validated.was_tested)

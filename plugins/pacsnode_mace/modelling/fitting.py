@@ -23,7 +23,7 @@ L1_RATIOS = (0.5, 0.85, 0.9, 0.92, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999, 1.0)
 
 
 class Fold:
-    """Fits each model once, to the rows `train`, and predicts for the whole cohort."""
+    """A fold fits each model once, to the rows `train`, and predicts for the whole cohort."""
 
     def __init__(self, cohort: Cohort, train: Indices, settings: Training) -> None:
         self._cohort, self._train, self._settings = cohort, train, settings
@@ -33,6 +33,7 @@ class Fold:
         self._clinical: dict[Regression, ClinicalModel] = {}
 
     def scored(self, recipe: Recipe) -> tuple[Scale, sdk.Floats]:
+        """Give a model's scale and cut-off from the training rows, and every patient's score."""
         predictions = self._predictions(recipe)
         own = predictions[self._train]
         mean, deviation = own.mean(), (own.std() if np.ptp(own) > 0 else 1.0)
@@ -43,9 +44,11 @@ class Fold:
         return scale, scale.scores(predictions)
 
     def image(self, recipe: Recipe) -> FeatureModel | Network:
+        """Give the fitted model of the polar maps."""
         return self._image(recipe.image_only)[0]
 
     def clinical(self, regression: Regression) -> ClinicalModel:
+        """Give the fitted model of the clinical values."""
         if regression not in self._clinical:
             everyone = self._cohort.clinical
             rows = [everyone[at] for at in self._train]

@@ -13,15 +13,17 @@ from pacsnode_mace.risk.recipes import NETWORKS, Kind, Recipe, Regression
 
 
 class Training(sdk.Parameters):
+    """The settings of training."""
+
     event: str = Field("event", min_length=1)
     time: str = "time"
-    """Empty if the outcomes have no times, which rules out Cox models and percentages."""
+    """Leave it empty if the outcomes have no times. That rules out Cox models and percentages."""
     signal: Signal = "mfc_radius"
     model: Kind = "segments"
     regression: Regression = "logistic"
     with_clinical: bool = False
     covariates: list[str] | None = None
-    """By default, every usable column of the clinical table."""
+    """The default is every usable column of the clinical table."""
     compare: Literal["baseline", "handcrafted", "all"] = "baseline"
     """What is validated beside the model. It never changes which model is stored."""
     splits: int = Field(100, ge=3, le=1000)
@@ -46,14 +48,16 @@ class Training(sdk.Parameters):
 
     @property
     def uses_clinical(self) -> bool:
+        """Tell whether any model that is validated takes clinical values."""
         return self.with_clinical or self.compare != "baseline"
 
     @property
     def chosen(self) -> Recipe:
+        """Give the model that is to be stored."""
         return Recipe(self.signal, self.model, self.regression, self.with_clinical)
 
     def recipes(self, has_clinical: bool) -> list[Recipe]:
-        """All that is to be validated, in the order of the paper's table."""
+        """List all that is to be validated, in the order of the paper's table."""
         chosen = self.chosen
         found = [chosen.baseline]
         if self.compare != "baseline":

@@ -30,11 +30,12 @@ from pacsnode_mace.risk.stored_model import (
 
 
 def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
+    """Validate the models, and store the chosen one as fitted to all patients."""
     cohort, recipes = assemble(samples, settings)
     validated, chosen = compare(cohort, recipes, settings), settings.chosen
     calibrated = {
-        each: calibrate(cohort.followed, validated[each], settings.horizon_months)
-        for each in dict.fromkeys([chosen, chosen.image_only])
+        recipe: calibrate(cohort.followed, validated[recipe], settings.horizon_months)
+        for recipe in dict.fromkeys([chosen, chosen.image_only])
     }
     whole = Fold(cohort, np.arange(len(cohort.events)), settings)
     image = whole.image(chosen)
@@ -52,8 +53,8 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
         used=cohort.followed.samples,
         population=cohort.followed.population,
         validation={
-            f"{METRICS[each.regression]} ({each.title})": str(validated[each].discrimination)
-            for each in calibrated
+            f"{METRICS[recipe.regression]} ({recipe.title})": str(validated[recipe].discrimination)
+            for recipe in calibrated
         },
         covariates=clinical.design.names if clinical else (),
         scores={"risk_score": whole.scored(chosen)[1].tolist()},

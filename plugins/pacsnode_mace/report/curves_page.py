@@ -18,6 +18,8 @@ _LEFT, _RIGHT = drawing.PALETTE[:2]
 
 
 def page(scans: Mapping[str, Perfusion]) -> sdk.Page:
+    """Draw each scan's blood curves, fitted wall curves and motion."""
+
     def paint(figure: Figure) -> None:
         spaces = {"left": 0.06, "right": 0.99, "top": 0.95, "bottom": 0.07, "hspace": 0.12}
         cells = figure.subplots(

@@ -30,6 +30,7 @@ def describe(
     supplied: Mapping[str, SuppliedAnatomy],
     quantities: list[Quantity],
 ) -> sdk.Findings:
+    """Give the segments, parametric maps, pages and checks of a pair of scans."""
     stress, rest = (
         WallVoxels.around(scans[state].surface, case.stacks[state].grid)
         for state in ("stress", "rest")
@@ -53,8 +54,10 @@ def describe(
     return sdk.Findings(
         segments=segments,
         maps=[
-            sdk.ParametricMap(each.name, stress.painted(each.sectors), each.unit, title=each.title)
-            for each in quantities
+            sdk.ParametricMap(
+                quantity.name, stress.painted(quantity.sectors), quantity.unit, title=quantity.title
+            )
+            for quantity in quantities
         ],
         pages=[slices_page.page(scans, sources), curves_page.page(scans)],
         checks=[*checks, quality.same_axis(scans["stress"], scans["rest"])],
@@ -83,13 +86,14 @@ class WallVoxels:
 
     shape: tuple[int, int, int]
     indices: NDArray[np.intp]
-    """(voxel, 3)."""
+    """The shape is (voxel, 3)."""
     sectors: NDArray[np.intp]
-    """Of each voxel, as an index into a flattened polar map."""
+    """Each voxel has its sector, as an index into a flattened polar map."""
     segments: aha.Numbers
 
     @classmethod
     def around(cls, found: Surface, grid: sdk.Grid) -> Self:
+        """Find the voxels of a grid that belong to a surface, and the sector of each."""
         centres_mm = found.points_mm[:RINGS].reshape(-1, 3)
         box = grid.box_around(centres_mm, int(_REACH_MM / min(grid.spacing_mm)))
         indices = np.mgrid[box].reshape(3, -1).T
@@ -103,11 +107,13 @@ class WallVoxels:
         return cls(grid.shape, indices[inside], sectors[inside], segments)
 
     def mask(self, segment: int | None = None) -> sdk.Mask:
+        """Give the mask of one AHA segment, or of the whole wall."""
         mask = np.zeros(self.shape, bool)
         mask[*self.indices.T] = True if segment is None else self.segments == segment
         return mask
 
     def painted(self, polar_map: sdk.Floats) -> sdk.Volume:
+        """Put a polar map on the wall's voxels, with NaN elsewhere."""
         volume = np.full(self.shape, np.nan, np.float32)
         volume[*self.indices.T] = polar_map.flat[self.sectors]
         return volume

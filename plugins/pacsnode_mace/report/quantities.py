@@ -12,6 +12,8 @@ FLOW_UNIT = "ml/min/g"
 
 @dataclass(frozen=True, eq=False)
 class Quantity:
+    """One polar map, with its name, unit and colour scale."""
+
     name: str
     title: str
     unit: str
@@ -21,6 +23,7 @@ class Quantity:
 
 
 def quantities_of(maps: FlowMaps) -> list[Quantity]:
+    """Give stress flow, rest flow, reserve and the capacity radius."""
     kind = "corrected" if maps.is_corrected else "uncorrected"
     derived = "" if maps.is_corrected else ", uncorrected"
     return [
@@ -32,24 +35,28 @@ def quantities_of(maps: FlowMaps) -> list[Quantity]:
 
 
 def measurements(quantities: list[Quantity]) -> list[sdk.Measurement]:
+    """Give each quantity's mean for the heart, each territory and each segment."""
     large = {"global": tuple(aha.NAMES), **aha.TERRITORIES}
     regions = large | {aha.region(number): (number,) for number in aha.NAMES}
     return [
         sdk.Measurement(
-            each.name,
-            float(polar.mean_over(each.sectors, segments)),
-            each.unit,
+            quantity.name,
+            float(polar.mean_over(quantity.sectors, segments)),
+            quantity.unit,
             region,
-            title=each.title,
+            title=quantity.title,
             derivation=sdk.codes.MEAN,
             shown="headline" if region == "global" else "report",
         )
         for region, segments in regions.items()
-        for each in quantities
+        for quantity in quantities
     ]
 
 
 def reserve_sentence(maps: FlowMaps) -> str:
+    """State the flow reserve of each coronary territory."""
     reserve = maps.signal("mfr")
-    means = (f"{n} {polar.mean_over(reserve, each):.2f}" for n, each in aha.TERRITORIES.items())
+    means = (
+        f"{n} {polar.mean_over(reserve, segments):.2f}" for n, segments in aha.TERRITORIES.items()
+    )
     return f"Flow reserve by territory: {', '.join(means)}."

@@ -19,7 +19,7 @@ from pacsnode_mace.polar import ANGLES, RINGS
 
 _HALF_VIEW_MM = 68
 _SHORT_AXIS = {5: "Apical", 7: "Apical", 9: "Mid", 11: "Mid", 13: "Basal", 15: "Basal"}
-"""By ring."""
+"""These rings are shown, under these titles."""
 _EDGES_MM, _TICK_MM = np.array([-1.0, 1]) * HALF_WALL_MM, np.array([7.0, 15])
 _ANTERIOR, _SEPTAL = 33, 6
 """The columns that start in the middle of those walls."""
@@ -34,11 +34,13 @@ class _View:
     sides: tuple[str, str]
     """What lies on the left and at the top."""
     outlines_mm: sdk.Floats
-    """(point, inner and outer, 3)."""
+    """The shape is (point, inner and outer, 3)."""
     mark_mm: sdk.Floats
 
 
 def page(scans: Mapping[str, Perfusion], sources: str) -> sdk.Page:
+    """Draw both scans in short-axis and long-axis views, with the sampled wall."""
+
     def paint(figure: Figure) -> None:
         margins: dict[str, Any] = {"left": 0.03, "right": 1, "wspace": 0.02, "hspace": 0.02}
         short = figure.add_gridspec(2, len(_SHORT_AXIS), top=0.965, bottom=0.45, **margins)
@@ -47,13 +49,15 @@ def page(scans: Mapping[str, Perfusion], sources: str) -> sdk.Page:
             views = [*_short_axes(found.surface), *_long_axes(found.surface)]
             pictured = list(zip(views, _planes(found, views), strict=True))
             for column, (view, plane) in enumerate(pictured[: len(_SHORT_AXIS)]):
-                _draw(axes := figure.add_subplot(short[row, column]), view, plane)
+                axes = figure.add_subplot(short[row, column])
+                _draw(axes, view, plane)
                 if row == 0:
                     axes.set_title(view.title, color=drawing.MUTED, size=17)
                 if column == 0:
                     axes.set_ylabel(state.capitalize(), color=drawing.TEXT, size=20, weight="bold")
             for column, (view, plane) in enumerate(pictured[len(_SHORT_AXIS) :]):
-                _draw(axes := figure.add_subplot(long[2 * column + row]), view, plane)
+                axes = figure.add_subplot(long[2 * column + row])
+                _draw(axes, view, plane)
                 axes.set_title(f"{view.title}, {state}", color=drawing.MUTED, size=17)
 
     return sdk.Page.draw(
@@ -93,7 +97,7 @@ def _towards(found: Surface, column: int) -> sdk.Floats:
 
 
 def _planes(found: Perfusion, views: list[_View]) -> sdk.Floats:
-    """Scaled to the scan's wall. Sampled together, since each call fits a spline to the scan."""
+    """Sample the views, scaled to the wall, in one call: each call fits a spline to the scan."""
     scan, steps = found.scan, np.linspace(-_HALF_VIEW_MM, _HALF_VIEW_MM, 137)
     square = np.stack(np.meshgrid(steps, steps), axis=-1)
     points_mm = np.array([view.centre_mm + square @ view.right_and_up for view in views])

@@ -1,4 +1,4 @@
-"""Which segments drove a score, for any kind of model."""
+"""Which segments drove a score, for any kind of model, and the page that shows it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Drivers:
 def explain(
     score: Callable[[sdk.Floats], sdk.Floats], values: sdk.Floats, usual: sdk.Floats
 ) -> Drivers:
-    """`usual` holds the cohort's segment means.
+    """Share out a map's score among the segments. `usual` holds the cohort's segment means.
 
     Models weigh segments against each other, so without the level set apart, an evenly good heart
     would show large shares that cancel. Segments are moved and keep their texture: a patch of the
@@ -56,6 +56,7 @@ def explain(
 
 
 def signed(value: float) -> str:
+    """Write a score with its sign."""
     return f"{value:+.2f}".replace("-", "−") if round(value, 2) else "0"
 
 
@@ -69,6 +70,8 @@ def _largest(found: Drivers) -> str:
 
 
 def page(recipe: Recipe, found: Drivers, score: float) -> sdk.Page:
+    """Draw bullseyes of the patient against the cohort, and of each segment's share."""
+
     def paint(figure: Figure) -> None:
         figure.text(0, 0.96, _largest(found), size=19)
         reach = max(1.0, float(np.abs(found.segments).max()))

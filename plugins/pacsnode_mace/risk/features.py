@@ -22,25 +22,28 @@ _GRID = sdk.Grid.regular((1, polar.RINGS, polar.ANGLES), (1, 1, 1))
 
 @dataclass(frozen=True, eq=False)
 class Features:
+    """The handcrafted features of some polar maps."""
+
     names: list[str]
     values: sdk.Floats
-    """(map, feature)."""
+    """The shape is (map, feature)."""
 
 
 def bin_width(kind: Handcrafted, training_maps: sdk.Floats) -> float | None:
-    """A sixteenth of the range of the maps, for the kinds that have bins."""
+    """Give a sixteenth of the range of the maps, for the kinds that have bins."""
     return float(np.ptp(training_maps)) / _BINS if kind in _CLASSES else None
 
 
 def extract(kind: Handcrafted, maps: sdk.Floats, width: float | None) -> Features:
+    """Compute one kind of features for each map."""
     if kind == "global":
         return Features(["global mean"], maps.mean(axis=(1, 2))[:, None])
     if kind == "segments":
         return Features([f"{n} {name}" for n, name in aha.NAMES.items()], polar.by_segment(maps))
     whole = np.ones(_GRID.shape, bool)
     rows = [
-        radiomics.extract(each[None], whole, _GRID, _CLASSES[kind], {"binWidth": width})
-        for each in maps
+        radiomics.extract(polar_map[None], whole, _GRID, _CLASSES[kind], {"binWidth": width})
+        for polar_map in maps
     ]
     names = [name.removeprefix("original_") for name in rows[0]]
     return Features(names, np.array([list(row.values()) for row in rows]))

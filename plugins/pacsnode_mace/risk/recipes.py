@@ -23,27 +23,33 @@ KINDS = {
 
 
 class Recipe(NamedTuple):
+    """One row of the paper's table."""
+
     signal: Signal
     kind: Kind | None
-    """None for the model of the clinical values alone, whose signal means nothing."""
+    """This is None for the model of the clinical values alone, whose signal means nothing."""
     regression: Regression
     with_clinical: bool = False
 
     @property
     def name(self) -> str:
+        """Name the kind of model."""
         if self.kind is None:
             return "Clinical"
         return KINDS[self.kind] + (" + clinical" if self.with_clinical else "")
 
     @property
     def title(self) -> str:
+        """Name the model with its signal and its regression."""
         signal = f", {SIGNALS[self.signal]}" if self.kind else ""
         return self.name + signal + (", Cox" if self.regression == "cox" else "")
 
     @property
     def image_only(self) -> "Recipe":
+        """Give the same model without clinical values."""
         return self._replace(with_clinical=False)
 
     @property
     def baseline(self) -> "Recipe":
+        """Give the model of the global mean that this one is compared with."""
         return Recipe(self.signal, "global", self.regression)

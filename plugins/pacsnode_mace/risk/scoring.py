@@ -14,8 +14,9 @@ _REGION = "global"
 
 
 def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findings:
+    """Add the risk score, its group and what drove it, or say why there is no score."""
     stored, flows = StoredModel.model_validate(model.values), FlowMaps.from_data(findings.data)
-    scorer = next(each for each in stored.scorers if not each.lacks(case.clinical))
+    scorer = next(candidate for candidate in stored.scorers if not candidate.lacks(case.clinical))
     recipe, values = scorer.recipe, flows.signal(scorer.recipe.signal)
     place = position(values, case.clinical, recipe, scorer.continuous)
     if objection := _unfit(stored, scorer, flows) or scorer.novelty.objection(place):
@@ -71,7 +72,8 @@ def _group(scorer: Scorer, value: float) -> sdk.Findings:
 
 
 def _risk(scorer: Scorer, value: float) -> sdk.Findings:
-    if isinstance(curve := scorer.curve, str):
+    curve = scorer.curve
+    if isinstance(curve, str):
         return sdk.Findings(summary=[f"The score is a ranking and not a risk, because {curve}."])
     percent, (low, high) = 100 * float(curve.risk(np.array(value))), curve.limits
     title = f"Risk of an event within {curve.months:g} months"

@@ -1,4 +1,4 @@
-"""Fitted models as plain data. Validation and scoring both predict through these."""
+"""What a model file holds, as plain data. Validation and scoring both predict through these."""
 
 from collections.abc import Sequence
 
@@ -20,49 +20,59 @@ NETWORK = "network"
 
 
 class LinearModel(BaseModel):
+    """A fitted elastic net, with the scaling of its inputs."""
+
     names: list[str]
     means: list[float]
     scales: list[float]
     coefficients: list[float]
-    """Per standard deviation."""
+    """They are per standard deviation."""
     intercept: float
     strength: float
     l1_ratio: float
 
     def predict(self, values: sdk.Floats) -> sdk.Floats:
-        """Log odds, or the log of a relative hazard."""
+        """Give the log odds, or the log of a relative hazard."""
         return np.asarray((values - self.means) / self.scales @ self.coefficients + self.intercept)
 
 
 class FeatureModel(BaseModel):
+    """A linear model of a polar map's handcrafted features."""
+
     kind: features.Handcrafted
     bin_width: float | None
     linear: LinearModel
 
     def predict(self, maps: sdk.Floats) -> sdk.Floats:
+        """Give the linear predictor of each map."""
         return self.linear.predict(features.extract(self.kind, maps, self.bin_width).values)
 
 
 class Network:
+    """A trained CNN, which runs as ONNX."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph, self._run = graph, onnx_models.runner(graph)
 
     def predict(self, maps: sdk.Floats) -> sdk.Floats:
-        """Log odds."""
+        """Give the log odds of an event for each map."""
         without, with_event = self._run(maps[:, None]).T
         return np.asarray(with_event - without)
 
 
 class ClinicalModel(BaseModel):
+    """A linear model of the clinical values."""
+
     design: DesignMatrix
     linear: LinearModel
 
     def predict(self, rows: Sequence[Row]) -> sdk.Floats:
+        """Give the linear predictor of each row."""
         return self.linear.predict(self.design.matrix(rows))
 
 
 def fuse(image: sdk.Floats, clinical: sdk.Floats, regression: Regression) -> sdk.Floats:
-    """Late fusion: the log odds of the mean probability, or the mean log hazard."""
+    """Fuse two predictions late, as the log odds of the mean probability or the mean log hazard."""
     both = np.array(np.broadcast_arrays(image, clinical))
     if regression == "cox":
         return np.asarray(both.mean(axis=0))
@@ -83,15 +93,18 @@ class Scale(BaseModel):
     """The score above which the risk group is high."""
 
     def scores(self, predictions: sdk.Floats) -> sdk.Floats:
+        """Turn predictions into scores."""
         return (predictions - self.mean) / self.deviation
 
 
 class Scorer(BaseModel):
+    """All that turns a prediction from the maps into a score, a group and a risk."""
+
     recipe: Recipe
     clinical: ClinicalModel | None
     scale: Scale
     curve: RiskCurve | str
-    """From a score to a risk, or the reason why there is none."""
+    """It turns a score into a risk. A string is the reason why there is no curve."""
     beats_chance: bool
     is_constant: bool
     continuous: list[str]
@@ -99,9 +112,11 @@ class Scorer(BaseModel):
     novelty: Novelty
 
     def lacks(self, row: Row) -> list[str]:
+        """Name the clinical values that this scorer needs and the row does not have."""
         return self.clinical.design.lacks(row) if self.clinical else []
 
     def scores(self, from_maps: sdk.Floats, row: Row) -> sdk.Floats:
+        """Score predictions from the maps, fused with the clinical model's if there is one."""
         if self.clinical is None:
             return self.scale.scores(from_maps)
         fused = fuse(from_maps, self.clinical.predict([row]), self.recipe.regression)
@@ -109,18 +124,23 @@ class Scorer(BaseModel):
 
 
 class StoredModel(BaseModel):
+    """The values of a MACE model file."""
+
     program: str
     is_corrected: bool | None
-    """None if the cohort had both kinds of rest flow, which stress flow does not depend on."""
+    """This is None if the cohort had both kinds of rest flow, which stress flow ignores."""
     features: FeatureModel | None
-    """None for a CNN."""
+    """This is None for a CNN."""
     segment_means: list[float]
     scorers: list[Scorer]
     """The first for which a patient has every value is used. The last needs none."""
 
 
 def position(values: sdk.Floats, row: Row, recipe: Recipe, continuous: list[str]) -> sdk.Floats:
-    """A patient's place in the cohort. A model of patterns also depends on how rough a map is."""
+    """Give a patient's place in the cohort.
+
+    A model of patterns also depends on how rough a map is.
+    """
     roughness = np.log(np.abs(np.diff(values)).mean() + 1e-6)
     patterns = [] if recipe.kind in ("global", "segments") else [roughness]
     return np.concatenate([polar.by_segment(values), patterns, clinical_position(row, continuous)])

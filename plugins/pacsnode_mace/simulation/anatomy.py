@@ -19,14 +19,16 @@ _EQUATOR = 0.2
 
 @dataclass(frozen=True)
 class Defect:
+    """An elliptical patch of the wall with reduced flow."""
+
     angle_deg: float
-    """As in `TERRITORY_DEG`."""
+    """It is measured as in `TERRITORY_DEG`."""
     half_width_deg: float = 50
     level: float = 0.5
     half_length: float = 0.4
 
     def share(self, level: sdk.Floats, angle_deg: sdk.Floats) -> sdk.Floats:
-        """1 in the core, falling to 0 at the border."""
+        """Give how deep points lie in the defect: 1 in the core, falling to 0 at the border."""
         around = ((angle_deg - self.angle_deg + 180) % 360 - 180) / self.half_width_deg
         distance = np.hypot(around, (level - self.level) / self.half_length)
         return np.asarray(np.clip((1.2 - distance) / 0.4, 0, 1))
@@ -34,35 +36,38 @@ class Defect:
 
 @dataclass(frozen=True)
 class Flow:
-    """In ml/min/g."""
+    """The flow in normal wall and in the defect, in ml/min/g."""
 
     normal: float
     in_defect: float
 
     def mixed(self, share: sdk.Floats) -> sdk.Floats:
+        """Give the flow where the defect has this share."""
         return self.normal + share * (self.in_defect - self.normal)
 
 
 @dataclass(frozen=True, eq=False)
 class Heart:
+    """The geometry of one phantom heart, with its defect."""
+
     direction: sdk.Floats
-    """From base to apex."""
+    """It points from base to apex."""
     anterior: sdk.Floats
     centre_mm: sdk.Floats
     """Halfway along the cavity."""
     defect: Defect
     length_mm: float = 78
     radii_mm: tuple[float, float] = (24, 24)
-    """Of the cavity, towards the anterior wall and the septum."""
+    """These are the cavity's, towards the anterior wall and the septum."""
     wall_mm: float = 10
     gap_mm: float = 2
-    """From the wall to the liver and the stomach."""
+    """The liver and the stomach are this far from the wall."""
 
     @classmethod
     def pointing(
         cls, left_deg: float, down_deg: float, defect: Defect, roll_deg: float = 0
     ) -> Self:
-        """The apex is turned from straight ahead to the patient's left, and then to the feet."""
+        """Make a heart whose apex is turned from straight ahead to the left, then to the feet."""
         left, down, roll = np.radians([left_deg, down_deg, roll_deg])
         level, head = np.array([np.sin(left), -np.cos(left), 0]), np.array([0, 0, 1])
         direction = np.cos(down) * level - np.sin(down) * head
@@ -72,25 +77,33 @@ class Heart:
 
     @property
     def base_mm(self) -> sdk.Floats:
+        """Give the centre of the base."""
         return self.centre_mm - self.length_mm / 2 * self.direction
 
     @property
     def frame(self) -> sdk.Floats:
-        """Rows that point to the anterior wall, the septum and the apex."""
+        """Give the rows that point to the anterior wall, the septum and the apex."""
         return np.array([self.anterior, np.cross(self.direction, self.anterior), self.direction])
 
     def flow_at(self, points_mm: sdk.Floats, flow: Flow) -> sdk.Floats:
+        """Give the true flow at points of the wall."""
         anterior, septal, height = np.moveaxis((points_mm - self.base_mm) @ self.frame.T, -1, 0)
         share = self.defect.share(height / self.length_mm, np.degrees(np.arctan2(septal, anterior)))
         return flow.mixed(share)
 
     def polar_map(self, flow: Flow) -> sdk.Floats:
-        """The true flow, finely sampled. As on a bullseye, the apex has a quarter of the rows."""
+        """Give the true flow, finely sampled.
+
+        As on a bullseye, the apex has a quarter of the rows.
+        """
         levels = np.r_[np.full(20, 1.03), (np.arange(60) + 0.5) / 60]
         return flow.mixed(self.defect.share(levels[:, None], np.arange(360.0)))
 
     def parts(self, points_mm: sdk.Floats) -> Iterator[tuple[Part, sdk.Floats]]:
-        """Each part's signed distance in mm, negative inside. Later parts cover earlier ones."""
+        """Yield each part's signed distance in mm, negative inside.
+
+        Later parts cover earlier ones.
+        """
         own = ((points_mm - self.base_mm) @ self.frame.T).astype(np.float32)
         length, (tall, wide), wall = self.length_mm, self.radii_mm, self.wall_mm
         cavity, equator = np.array([tall, wide, (1 - _EQUATOR) * length]), _EQUATOR * length
@@ -119,7 +132,7 @@ class Heart:
 
 
 def segment_means(polar_map: sdk.Floats) -> sdk.Floats:
-    """Of `Heart.polar_map`, in the AHA's order: each ring starts with the anterior wall."""
+    """Average `Heart.polar_map` by AHA segment. Each ring starts with the anterior wall."""
     basal, mid, apical = polar_map[20:].reshape(3, 20, 360).mean(axis=1)
     rings = (basal, 6), (mid, 6), (apical, 4)
     walls = [np.roll(ring, 180 // count).reshape(count, -1).mean(axis=1) for ring, count in rings]

@@ -20,29 +20,32 @@ _RETURNED = np.array([0.25, 0.3])
 
 @dataclass(frozen=True)
 class Bolus:
+    """The timing of the infusion and of its way through the body."""
+
     delay_s: float = 8
     infusion_s: float = 20
     slowness: float = 1
-    """Multiplies the transit times."""
+    """It multiplies the transit times."""
 
 
 @dataclass(frozen=True, eq=False)
 class Curves:
-    """In Bq/ml, for each frame, corrected for decay."""
+    """The activity of blood and tissues in each frame, in Bq/ml, corrected for decay."""
 
     right: sdk.Floats
     lung: sdk.Floats
     left: sdk.Floats
     tissues: sdk.Floats
-    """(tissue, frame)."""
+    """The shape is (tissue, frame)."""
 
 
 def uptake_rate(flow: sdk.Floats) -> sdk.Floats:
-    """K1 for a flow, by Renkin and Crone's extraction with Lortie's constants."""
+    """Give K1 for a flow, by Renkin and Crone's extraction with Lortie's constants."""
     return np.asarray(flow * (1 - 0.77 * np.exp(-0.63 / flow)))
 
 
 def solve(bolus: Bolus, k1_per_min: sdk.Floats, k2_per_min: sdk.Floats) -> Curves:
+    """Integrate the circulation and the tissues, and sample them in the paper's frames."""
     transit_s, stages = _TRANSIT_S * bolus.slowness, len(_TRANSIT_S)
 
     def change(time_s: float, state: sdk.Floats) -> sdk.Floats:

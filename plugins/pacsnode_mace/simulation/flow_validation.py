@@ -26,12 +26,12 @@ _QUANTITIES = ("Global stress flow", "Global rest flow", "Global reserve")
 
 @dataclass(frozen=True, eq=False)
 class Errors:
-    """Of one heart."""
+    """The errors in one heart."""
 
     axis_deg: float
     """The worse of its two scans."""
     percent: sdk.Floats
-    """Signed, in the order of `_QUANTITIES`."""
+    """They have signs, and the order of `_QUANTITIES`."""
     segments_percent: float
     """The root mean square over the 17 segments of both scans."""
     found_defect: bool
@@ -39,51 +39,53 @@ class Errors:
 
 
 def sections(seed: int) -> Iterator[sdk.Section]:
+    """Report the errors of axis and flow on random hearts, for each wall and blur."""
     seeds = range(seed, seed + HEARTS)
     for title, changes in _CONDITIONS.items():
-        hearts = [errors(each, **changes) for each in progress.track(seeds, title)]
+        hearts = [errors(heart_seed, **changes) for heart_seed in progress.track(seeds, title)]
         yield _section(title, hearts, has_target=not changes)
 
 
 def errors(seed: int, wall_mm: float = 10, blur_mm: float = 7) -> Errors | None:
-    """None if the heart was refused."""
-    patient = phantom.Patient.random(rng := np.random.default_rng(seed))
+    """Quantify one random heart and give its errors, or None if it was refused."""
+    rng = np.random.default_rng(seed)
+    patient = phantom.Patient.random(rng)
     exams = [
-        replace(each, heart=replace(each.heart, wall_mm=wall_mm), blur_mm=blur_mm)
-        for each in (patient.stress, patient.rest)
+        replace(exam, heart=replace(exam.heart, wall_mm=wall_mm), blur_mm=blur_mm)
+        for exam in (patient.stress, patient.rest)
     ]
     try:
-        stress, rest = (perfusion.quantify(phantom.scan(each, _GRID, rng)) for each in exams)
+        stress, rest = (perfusion.quantify(phantom.scan(exam, _GRID, rng)) for exam in exams)
     except sdk.Refused:
         return None
-    true_stress, true_rest = (each.heart.polar_map(each.flow) for each in exams)
+    true_stress, true_rest = (exam.heart.polar_map(exam.flow) for exam in exams)
     truths = true_stress, true_rest, true_stress / true_rest
     found = stress.flow, rest.flow, stress.flow / rest.flow
-    ratios = np.array([each.mean() for each in found]) / [each.mean() for each in truths]
+    ratios = np.array([values.mean() for values in found]) / [truth.mean() for truth in truths]
     segments = polar.by_segment(np.array(found[:2]))
-    true_segments = np.array([anatomy.segment_means(each) for each in truths[:2]])
+    true_segments = np.array([anatomy.segment_means(truth) for truth in truths[:2]])
     direction = patient.stress.heart.direction
     checks = [*quality.checks("stress", stress), *quality.checks("rest", rest)]
     return Errors(
-        max(quality.angle_deg(each.surface.axes.direction, direction) for each in (stress, rest)),
+        max(quality.angle_deg(scan.surface.axes.direction, direction) for scan in (stress, rest)),
         100 * (ratios - 1),
         100 * float(np.sqrt(np.mean((segments / true_segments - 1) ** 2))),
         polar.by_segment(stress.flow).argmin() + 1 in aha.TERRITORIES[patient.territory],
-        not all(each.passed for each in (*checks, quality.same_axis(stress, rest))),
+        not all(check.passed for check in (*checks, quality.same_axis(stress, rest))),
     )
 
 
 def _section(title: str, hearts: Sequence[Errors | None], has_target: bool) -> sdk.Section:
-    done = [each for each in hearts if each]
+    done = [heart for heart in hearts if heart]
     if not done:
         return sdk.Section(
             title, ["Every heart was refused."], passed=False if has_target else None
         )
-    axes_deg = np.array([each.axis_deg for each in done])
-    percent = np.array([each.percent for each in done])
+    axes_deg = np.array([heart.axis_deg for heart in done])
+    percent = np.array([heart.percent for heart in done])
     means, worst = np.abs(percent).mean(axis=0), np.abs(percent).max(axis=0)
-    segments = np.array([each.segments_percent for each in done])
-    defects = sum(each.found_defect for each in done)
+    segments = np.array([heart.segments_percent for heart in done])
+    defects = sum(heart.found_defect for heart in done)
     table = [
         ["Error", "Bias", "Mean size", "Worst"],
         ["Long axis", "", f"{axes_deg.mean():.1f}°", f"{axes_deg.max():.1f}°"],
@@ -97,8 +99,8 @@ def _section(title: str, hearts: Sequence[Errors | None], has_target: bool) -> s
     ]
     text = [
         f"Of {len(hearts)} hearts, {len(hearts) - len(done)} were refused and "
-        f"{sum(each.is_held for each in done)} failed a check. The lowest segment at stress lay in "
-        f"the defect's territory in {defects}."
+        f"{sum(heart.is_held for heart in done)} failed a check. The lowest segment at stress "
+        f"lay in the defect's territory in {defects}."
     ]
     if not has_target:
         return sdk.Section(title, text, table)

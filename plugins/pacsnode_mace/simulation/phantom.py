@@ -20,7 +20,7 @@ _FLOWS = np.geomspace(0.05, 6, 200)
 _WALL_BLOOD = 0.1
 _FOLLOW_UP_MONTHS = (12, 36)
 _MOST_RESERVE = 3.5
-"""Of a patient to look at. Validation goes beyond what hearts do and the colour scales show."""
+"""This limits a patient to look at. Validation goes beyond real hearts and the colour scales."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Exam:
     flow: Flow
     bolus: Bolus
     shifts_mm: sdk.Floats
-    """(frame, 3)."""
+    """The shape is (frame, 3)."""
     liver_k1: float = 0.5
     stomach_k1: float = 0.9
     washout: float = 0.25
@@ -43,12 +43,15 @@ class Exam:
 
 @dataclass(frozen=True, eq=False)
 class Patient:
+    """The truth of both scans, and the territory of the defect."""
+
     rest: Exam
     stress: Exam
     territory: str
 
     @classmethod
     def random(cls, rng: np.random.Generator) -> Self:
+        """Draw a patient with a random heart, defect, flows and motion."""
         territory = str(rng.choice(list(TERRITORY_DEG)))
         angle_deg = TERRITORY_DEG[territory] + rng.uniform(-15, 15)
         defect = Defect(angle_deg, *rng.uniform((35, 0.4, 0.3), (70, 0.7, 0.5)))
@@ -83,6 +86,7 @@ def _random_exam(heart: Heart, flow: Flow, rng: np.random.Generator) -> Exam:
 
 
 def scan(exam: Exam, grid: sdk.Grid, rng: np.random.Generator) -> Scan:
+    """Simulate the frames of one exam, with blur, motion and noise."""
     frames, spacing_mm = _activity(exam, grid), np.array(grid.spacing_mm)
     origin = grid.to_index(np.zeros(3))
     exposures_s = DURATIONS_S * np.exp(-DECAY_PER_S * (_EDGES_S[:-1] + DURATIONS_S / 2))
@@ -122,7 +126,10 @@ def _activity(exam: Exam, grid: sdk.Grid) -> sdk.Volume:
 
 
 def _blur(volume: sdk.Volume, sigmas: sdk.Floats, shifts: sdk.Floats) -> None:
-    """In place. A kernel that is off centre moves the image without blurring it any further."""
+    """Blur and shift a volume in place.
+
+    A kernel that is off centre moves the image without blurring it any further.
+    """
     for axis, (sigma, shift) in enumerate(zip(sigmas, shifts, strict=True)):
         reach = int(3 * sigma + abs(shift)) + 1
         kernel = np.exp(-0.5 * ((np.arange(-reach, reach + 1) - shift) / sigma) ** 2)
@@ -130,13 +137,14 @@ def _blur(volume: sdk.Volume, sigmas: sdk.Floats, shifts: sdk.Floats) -> None:
 
 
 def write(study: sdk.Phantom, patient: Patient, grid: sdk.Grid) -> None:
+    """Add a patient's rest and stress scans to a study."""
     for name, exam in ("Rest", patient.rest), ("Stress", patient.stress):
         frames = scan(exam, grid, study.rng).frames
         study.dynamic_pet(frames, grid, DURATIONS_S.tolist(), TRACER, f"{name} Rb-82 dynamic AC")
 
 
 def fill(study: sdk.Phantom) -> None:
-    """A random patient on few slices, with an outcome that follows the flow in the defect."""
+    """Write a random patient on few slices, with an outcome that follows the flow in the defect."""
     rng = study.rng
     patient = Patient.random(rng)
     while patient.stress.flow.normal > _MOST_RESERVE * patient.rest.flow.normal:

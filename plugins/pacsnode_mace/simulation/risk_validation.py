@@ -20,11 +20,20 @@ _NEAR_CHANCE = 0.05
 
 
 def sections(seed: int, cohorts: int = COHORTS, splits: int = 100) -> Iterator[sdk.Section]:
-    drawn = {each: simulated_cohort.cohort(each) for each in range(seed, seed + cohorts)}
+    """Report the risk models on true outcomes, on shuffled ones, and on new patients."""
+    drawn = {
+        cohort_seed: simulated_cohort.cohort(cohort_seed)
+        for cohort_seed in range(seed, seed + cohorts)
+    }
     settings = Training(splits=splits)
-    aucs = {each: _aucs(drawn[each], settings) for each in progress.track(drawn, "Cohorts")}
+    aucs = {
+        cohort_seed: _aucs(drawn[cohort_seed], settings)
+        for cohort_seed in progress.track(drawn, "Cohorts")
+    }
     yield _regional(aucs, splits)
-    shuffled = [simulated_cohort.shuffled(samples, each) for each, samples in drawn.items()]
+    shuffled = [
+        simulated_cohort.shuffled(samples, cohort_seed) for cohort_seed, samples in drawn.items()
+    ]
     yield _chance(
         [_aucs(samples, settings)[1] for samples in progress.track(shuffled, "Shuffled cohorts")]
     )
@@ -32,13 +41,13 @@ def sections(seed: int, cohorts: int = COHORTS, splits: int = 100) -> Iterator[s
 
 
 def _aucs(samples: list[sdk.Sample], settings: Training) -> tuple[SplitScores, SplitScores]:
-    """Of the global model, and of the regional one."""
+    """Give the AUCs of the global model and of the regional one."""
     results, chosen = compare(*assemble(samples, settings), settings), settings.chosen
     return results[chosen.baseline].discrimination, results[chosen].discrimination
 
 
 def _regional(aucs: dict[int, tuple[SplitScores, SplitScores]], splits: int) -> sdk.Section:
-    overall, regional = np.array([[each.mean for each in pair] for pair in aucs.values()]).T
+    overall, regional = np.array([[auc.mean for auc in pair] for pair in aucs.values()]).T
     rows = [
         (str(seed), f"{one.mean:.2f}", f"{other.mean:.2f}", formatting.p_value((other - one).p))
         for seed, (one, other) in aucs.items()
@@ -61,7 +70,7 @@ def _regional(aucs: dict[int, tuple[SplitScores, SplitScores]], splits: int) -> 
 
 
 def _chance(aucs: list[SplitScores]) -> sdk.Section:
-    means = np.array([each.mean for each in aucs])
+    means = np.array([auc.mean for auc in aucs])
 
     def misses(intervals: list[sdk.Floats]) -> int:
         return sum(not low <= 0.5 <= high for low, high in intervals)
@@ -72,9 +81,9 @@ def _chance(aucs: list[SplitScores]) -> sdk.Section:
             f"With each cohort's outcomes shuffled, the 17-segment model's mean AUC is "
             f"{means.mean():.2f} ({means.min():.2f} to {means.max():.2f}). The target is within "
             f"{_NEAR_CHANCE} of 0.5.",
-            f"The 95% interval misses 0.5 in {misses([each.interval for each in aucs])} of "
+            f"The 95% interval misses 0.5 in {misses([auc.interval for auc in aucs])} of "
             f"{len(aucs)} cohorts, and the bootstrap over splits in "
-            f"{misses([each.bootstrap_interval for each in aucs])}.",
+            f"{misses([auc.bootstrap_interval for auc in aucs])}.",
         ],
         passed=bool(abs(means.mean() - 0.5) <= _NEAR_CHANCE),
     )
@@ -85,12 +94,12 @@ def _new_patients(samples: list[sdk.Sample], settings: Training, seed: int) -> s
     scorer, rng = stored.scorers[0], np.random.default_rng([seed, 2])
     assert stored.features is not None
     patients = [simulated_cohort.patient(rng) for _ in range(_NEW_PATIENTS)]
-    maps = np.array([each.flows.signal(settings.signal) for each in patients])
+    maps = np.array([patient.flows.signal(settings.signal) for patient in patients])
     scores = scorer.scores(stored.features.predict(maps), {})
-    true = np.array([each.risk(settings.horizon_months) for each in patients])
+    true = np.array([patient.risk(settings.horizon_months) for patient in patients])
     auc = classification.auc(rng.random(len(true)) < true, scores)
-    places = (position(each, {}, scorer.recipe, []) for each in maps)
-    is_far = np.array([scorer.novelty.objection(each) is not None for each in places])
+    places = (position(polar_map, {}, scorer.recipe, []) for polar_map in maps)
+    is_far = np.array([scorer.novelty.objection(place) is not None for place in places])
     title = "Risk: the stored model on new patients"
     text = [
         f"The model of seed {seed}, on {len(true)} more patients, has an AUC of {auc} for an event "
@@ -102,7 +111,7 @@ def _new_patients(samples: list[sdk.Sample], settings: Training, seed: int) -> s
         return sdk.Section(title, [*text, f"It gives no percentage, because {scorer.curve}."])
     stated = scorer.curve.risk(scores)
     rows = [
-        (str(number), f"{stated[each].mean():.1%}", f"{true[each].mean():.1%}")
-        for number, each in enumerate(np.array_split(np.argsort(scores), 4), start=1)
+        (str(number), f"{stated[quartile].mean():.1%}", f"{true[quartile].mean():.1%}")
+        for number, quartile in enumerate(np.array_split(np.argsort(scores), 4), start=1)
     ]
     return sdk.Section(title, text, [("Quartile of score", "Stated risk", "True risk"), *rows])

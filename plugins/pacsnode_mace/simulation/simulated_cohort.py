@@ -21,15 +21,19 @@ _LOG_HAZARD_PER_DEPTH = 4.0
 
 @dataclass(frozen=True, eq=False)
 class Patient:
+    """A simulated patient's flows, clinical values and true hazard."""
+
     flows: FlowMaps
     clinical: dict[str, float | str]
     daily_hazard: float
 
     def risk(self, months: float) -> float:
+        """Give the true probability of an event within this time."""
         return float(-np.expm1(-self.daily_hazard * months * 365.25 / 12))
 
 
 def patient(rng: np.random.Generator) -> Patient:
+    """Draw a patient whose hazard rises with the depth of their defects."""
     depths = rng.uniform(0.2, 0.6, 3) * (rng.random(3) < _DEFECT_SHARES)
     spared = np.prod(
         [1 - d * _territory(at, rng) for d, at in zip(depths, _ARTERIES_DEG, strict=True)], axis=0
@@ -47,7 +51,7 @@ def patient(rng: np.random.Generator) -> Patient:
 
 
 def _territory(middle_deg: float, rng: np.random.Generator) -> sdk.Floats:
-    """From 0 to 1. An artery supplies a wedge from its narrowing to the apex."""
+    """Give an artery's share in each sector. It supplies a wedge from its narrowing to the apex."""
     angles = (np.arange(ANGLES) + 0.5) * 360 / ANGLES - rng.normal(middle_deg, 12)
     across = np.exp(-((((angles + 180) % 360 - 180) / rng.uniform(35, 60)) ** 4))
     along = scipy.special.expit(rng.uniform(9, RINGS) - np.arange(RINGS))
@@ -62,13 +66,14 @@ def _mottle(rng: np.random.Generator) -> sdk.Floats:
 
 
 def cohort(seed: int, count: int = 234, events: int = 47) -> list[sdk.Sample]:
-    """The paper's size and follow-up. Outcomes are drawn until they have its number of events."""
+    """Draw a cohort of the paper's size and follow-up, with exactly its number of events."""
     rng = np.random.default_rng(seed)
     patients = [patient(rng) for _ in range(count)]
-    hazards = np.array([each.daily_hazard for each in patients])
+    hazards = np.array([person.daily_hazard for person in patients])
     followed = rng.normal(680, 140, count).clip(30)
     for _ in range(100_000):
-        if ((onsets := rng.exponential(1 / hazards)) < followed).sum() == events:
+        onsets = rng.exponential(1 / hazards)
+        if (onsets < followed).sum() == events:
             break
     else:
         raise ValueError(f"about a fifth of these patients have an event, not {events} of {count}")
@@ -76,16 +81,16 @@ def cohort(seed: int, count: int = 234, events: int = 47) -> list[sdk.Sample]:
         sdk.Sample(
             patient=str(number),
             measurements={},
-            data=each.flows.to_data(),
-            clinical=each.clinical,
+            data=person.flows.to_data(),
+            clinical=person.clinical,
             outcomes={"event": float(onset < end), "time_days": float(np.ceil(min(onset, end)))},
             is_phantom=True,
         )
-        for number, (each, onset, end) in enumerate(zip(patients, onsets, followed, strict=True))
+        for number, (person, onset, end) in enumerate(zip(patients, onsets, followed, strict=True))
     ]
 
 
 def shuffled(samples: list[sdk.Sample], seed: int) -> list[sdk.Sample]:
-    """The same patients with each other's outcomes."""
+    """Give the same patients with each other's outcomes."""
     order = np.random.default_rng([seed, 1]).permutation(len(samples))
     return [replace(s, outcomes=samples[at].outcomes) for s, at in zip(samples, order, strict=True)]
