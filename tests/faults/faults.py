@@ -102,8 +102,8 @@ def fill_disk(site, rng):
 
 
 def jam_job_queue(site, _rng):
-    """On SQLite: as when the disk is full, and only the index has room left in its own log."""
-    with closing(sqlite3.connect(site.data_dir / "jobs.sqlite", timeout=60)) as queue:
+    """On SQLite: as when the disk fills up between a step and DBOS's record of its end."""
+    with closing(sqlite3.connect(site.data_dir / "index.sqlite", timeout=60)) as queue:
         queue.execute(_REFUSE_TO_END_JOBS)
         try:
             site.scanner.scan(1)

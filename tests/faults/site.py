@@ -12,8 +12,9 @@ from tests.support.tools import wait_for
 
 PATIENCE_S = 300
 _WAITS_AT_THE_GATE = """
-    while pathlib.Path("../gate").exists():
-        time.sleep(0.02)
+    with open(__file__):  # by this the harness knows the child
+        while pathlib.Path("../gate").exists():
+            time.sleep(0.02)
 """
 _PROFILE = """
 [profiles.quick]
@@ -98,7 +99,7 @@ class Site:
     def _analysis(self):
         for child in self.descendants(self.analyst):
             with suppress(psutil.NoSuchProcess):
-                if any(each.path.endswith("/findings/log.txt") for each in child.open_files()):
+                if any(each.path.endswith("/plugin_quick.py") for each in child.open_files()):
                     return child
         return None
 

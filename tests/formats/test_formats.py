@@ -41,7 +41,7 @@ def test_a_data_directory_keeps_its_results_and_goes_on(path, node):
             e["state"] for e in old["deliveries"]
         ]
     with node.store() as store:
-        assert accounts.is_password(store, "ada", PASSWORD)
+        assert accounts.verify_password(store, "ada", PASSWORD)
     assert "radfit" in node.command("models").stdout
 
     (node.folder / "weights.csv").write_text(f"study_uid,weight_kg\n{before[2]['study_uid']},70")

@@ -1,4 +1,4 @@
-"""A store with results in it, whose chores a test turns by hand."""
+"""A store with results in it, whose steps a test takes by hand."""
 
 import threading
 
@@ -36,8 +36,9 @@ class Site:
     def add_run(self, status=Status.COMPLETE, reason=None):
         with self.store.writing() as session:
             study = Study(uid=pydicom.uid.generate_uid(), revision=0, **PATIENT)
-            session.add(run := Run(slot=Slot(study=study, profile="radiomics", target="1")))
-            run.set(status, reason)
+            run = Run(slot=Slot(study=study, profile="radiomics", target="1"), status=status)
+            run.reason_code, run.reason_message = (reason and reason.code), str(reason or "")
+            session.add(run)
         return run.id
 
     def add_result(self, seed):
@@ -69,7 +70,7 @@ class Site:
     def deliver(self):
         """After one more attempt, the state that all deliveries share, and the first's detail."""
         self.skip_pauses()
-        deliver(self.config, self.store, "pacs", self.context.stopping)
+        deliver(self.context, "pacs")
         ((state,),) = set(self.deliveries("state"))
         return state, self.deliveries("detail")[0][0]
 

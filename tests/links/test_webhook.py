@@ -8,6 +8,7 @@ import pytest
 
 from pacsnode.delivery import webhook
 from pacsnode.problems import Reason
+from pacsnode.runs import lifecycle
 from pacsnode.states import Status
 from pacsnode.store.index.tables import Run
 from tests.support.peers import bad_line
@@ -24,6 +25,8 @@ def hook(site, server):
 
 
 def turn(site):
+    with site.store.writing() as session:
+        webhook.subscribe(session, site.config.webhook)
     webhook.announce(site.context)
 
 
@@ -50,7 +53,7 @@ def test_an_approved_run_is_told_again(site, hook):
     run = site.add_run(Status.HELD)
     turn(site)
     with site.store.writing() as session:
-        session.get(Run, run).set(Status.COMPLETE)
+        lifecycle.transition(session, session.get(Run, run), Status.COMPLETE)
     turn(site)
     assert told(hook) == [(run, "held"), (run, "complete")]
     assert len({json.loads(each.body)["id"] for each in hook.requests}) == 2

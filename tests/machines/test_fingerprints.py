@@ -4,7 +4,7 @@ import pytest
 
 from pacsnode.config import Config, NodeSettings
 from pacsnode.plugins.profiles import Profile, ProfileSettings
-from pacsnode.service.fingerprints import fingerprints
+from pacsnode.service.heartbeat import fingerprints
 
 
 def fingerprint(node=None, volume="a", **settings):

@@ -112,7 +112,8 @@ def test_a_rejected_contour_stays_rejected_until_it_is_corrected(tmp_path, node)
     phantom.regions(series, {"lesion": smaller})
     node.send(phantom.save(tmp_path / "study")[-1])
     run = node.settle()[-1]
-    assert (run["status"], value(run, "volume")) == ("complete", pytest.approx(0.75 * LESION_ML))
+    assert (run["status"], value(run, "volume")) == ("held", pytest.approx(0.75 * LESION_ML))
+    assert run["reason"]["code"] == "replaces_held"
 
 
 def test_a_returned_seg_is_a_region_only_if_a_person_changed_it(tmp_path, shared, pacs, seed):
@@ -173,7 +174,7 @@ def test_the_right_weight_replaces_one_that_held_a_run(tmp_path, shared, pacs, s
     shared.command("import", "--clinical", table)
     (run,) = (run for run in shared.settle() if run["is_current"])
     assert value(run, "mean") == pytest.approx(4, rel=1e-4)
-    assert run["status"] == "complete"
+    assert (run["status"], run["reason"]["code"]) == ("held", "replaces_held")
 
 
 def test_a_mask_on_tied_series_waits_for_a_stored_choice(tmp_path, shared, pacs, seed):

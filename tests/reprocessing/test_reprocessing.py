@@ -6,13 +6,13 @@ from datetime import date
 import pytest
 from sqlalchemy import select, update
 
-from pacsnode.batches import create, reprocessing, schedules
+from pacsnode.batches import create, reprocessing
 from pacsnode.problems import UsageError
-from pacsnode.review import decisions
-from pacsnode.service import node
-from pacsnode.store import workers
+from pacsnode.review import actions
+from pacsnode.service.workflows import resume
 from pacsnode.store.index.tables import Run
 from pacsnode.store.index.tables.batches import Timer
+from tests.support import workflows
 from tests.support.studies import ct_study, pet_study
 
 
@@ -35,7 +35,7 @@ def test_a_stale_result_is_compared_kept_back_and_sent_only_when_asked(rig):
     assert rig.runs()[0]["measurements"]
     assert rig.find() == {}
     with pytest.raises(UsageError, match="nothing to retry"):
-        decisions.retry(rig.config, rig.store, 2, "Ada")
+        actions.retry(rig.config, rig.store, 2, "Ada")
     (first,) = rig.work().sent()
 
     rig.set(gain=3)
@@ -55,7 +55,7 @@ def test_a_live_result_that_is_on_its_way_outlasts_an_unsent_one_but_not_its_rej
     rig.set(gain=2)
     rig.finish(rig.ask(), "match", "run")
     assert {each["state"] for each in rig.runs()[0]["deliveries"]} == {"pending"}
-    decisions.reject(rig.store, 2, "Ada", "")
+    rig.reject(2)
     assert {each["state"] for each in rig.runs()[0]["deliveries"]} == {"withdrawn"}
 
 
@@ -65,13 +65,13 @@ def test_a_held_result_keeps_its_batchs_choice_when_approved(rig):
     rig.set(review="always")
     rig.finish(rig.ask("never"))
     command = f"reprocess --state unsent --send {rig.runs()[0]['study_uid']} --profile gauge"
-    assert command in decisions.approve(rig.config, rig.store, 1, "Ada")
+    assert command in rig.approve(1)
     assert rig.work().sent() == []
 
     rig.set(gain=2, review="always")
     rig.finish(rig.ask(send=True))
     assert (rig.statuses()[-1], rig.sent()) == ("held", [])
-    assert "sends it to out" in decisions.approve(rig.config, rig.store, 2, "Ada")
+    assert "sends it to out" in rig.approve(2)
     assert [each.VerificationFlag for each in rig.work().sent()] == ["VERIFIED"]
 
 
@@ -81,13 +81,13 @@ def test_what_replaces_a_held_live_result_is_sent_once_it_is_approved(rig):
     rig.set(gain=2)
     assert "sent once it is approved" in reprocessing.rerun(rig.context, 1, "Ada")
     rig.finish(1)
-    assert (rig.statuses(), rig.sent()) == (["superseded", "complete"], [])
-    assert "sends it to out" in decisions.approve(rig.config, rig.store, 2, "Ada")
+    assert (rig.statuses(), rig.sent()) == (["superseded", "held"], [])
+    assert "sends it to out" in rig.approve(2)
     assert [each.VerificationFlag for each in rig.work().sent()] == ["VERIFIED"]
 
     rig.set(gain=3, review="always")  # the PACS has its result now
     rig.finish(rig.ask())
-    assert "not sent" in decisions.approve(rig.config, rig.store, 3, "Ada")
+    assert "not sent" in rig.approve(3)
     assert len(rig.work().sent()) == 1
 
 
@@ -98,7 +98,7 @@ def test_a_held_live_result_that_comes_back_is_still_sent_once_it_is_approved(ri
         rig.set(**settings, review="always")
         rig.finish(rig.ask())
     assert (rig.statuses(), rig.sent()) == (["held", "superseded"], [])
-    assert "sends it to out" in decisions.approve(rig.config, rig.store, 1, "Ada")
+    assert "sends it to out" in rig.approve(1)
     assert [each.VerificationFlag for each in rig.work().sent()] == ["VERIFIED"]
 
 
@@ -108,7 +108,7 @@ def test_a_retry_sends_nothing_but_a_new_image_does(rig):
     assert rig.find("stale", "never") == {}
     assert rig.finish(rig.ask("failed"))["has_failures"]
     rig.breakage.unlink()
-    assert "new run will replace run 2" in reprocessing.rerun(rig.context, 2, "Ada")
+    assert "new run will replace run 2" in actions.retry(rig.config, rig.store, 2, "Ada")
     assert (rig.work().statuses()[-1], rig.sent()) == ("complete", [])
     assert "up to date" in reprocessing.rerun(rig.context, 3, "Ada")
     assert len(rig.receive(study).work().sent()) == 1
@@ -120,8 +120,8 @@ def test_a_batch_starts_no_profile_that_it_does_not_name_even_across_a_restart(r
     rig.set()
     rig.set("second")
     batch = rig.ask("never", only=["gauge"])
-    reprocessing.advance(rig.context)
-    node._resume(rig.store, rig.config, rig.profiles)
+    workflows.work(rig.context, "batch")
+    resume(rig.context)
     rig.finish(batch)
     assert ([run["profile"] for run in rig.runs()], rig.sent()) == (["gauge"], [])
     # The PET study had nothing for gauge, and is not looked at night after night.
@@ -130,18 +130,17 @@ def test_a_batch_starts_no_profile_that_it_does_not_name_even_across_a_restart(r
 
 def test_live_studies_go_first(rig):
     rig.profiles.clear()
-    for seed in range(3):
+    for seed in range(5):
         rig.receive(ct_study(seed)).work()
     rig.set()
     batch = rig.ask("never")
-    assert len(rig.step("match").runs()) == 2
-    assert len(rig.step("match").runs()) == 2  # no more while a run is queued
+    assert [len(rig.step("match").runs()) for _ in range(3)] == [2, 4, 4]
     rig.receive(ct_study(7)).work("match")
-    with rig.store.reading() as session:
-        assert [task.subject for task in workers.due_runs(session, (), 9)] == ["3", "1", "2"]
+    first, *others = workflows.subjects(rig.store, "run")
+    assert (first, sorted(others)) == ("5", ["1", "2", "3", "4"])
     with rig.store.writing() as session:
         create.cancel(session, batch, "Ada")
-    assert rig.report(batch)["outcome"].startswith("1 skipped, 2 to go")
+    assert rig.report(batch)["outcome"].startswith("1 skipped, 4 to go")
 
 
 def test_a_new_version_or_model_makes_a_run_stale(rig):
@@ -173,12 +172,12 @@ def test_a_schedule_that_sends_nothing_leaves_a_held_live_result_to_its_reviewer
     if is_selected:  # as it is when another of the study's results is stale
         rig.ask(schedule="nightly")
     else:
-        schedules.fire(rig.context)
+        rig.fire()
         with rig.store.writing() as session:
             session.execute(update(Timer).values(due_at=0))
-        schedules.fire(rig.context)
+        rig.fire()
     assert rig.finish(1)["outcome"] == ("1 done" if is_selected else "nothing to do")
-    assert "sends it to out" in decisions.approve(rig.config, rig.store, 1, "Ada")
+    assert "sends it to out" in rig.approve(1)
     assert (len(rig.work().sent()), list(rig.find(spares_held=True))) == (1, [1])
 
 

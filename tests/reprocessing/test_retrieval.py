@@ -10,16 +10,16 @@ import pytest
 from sqlalchemy import func, select
 
 from pacsnode import sdk
-from pacsnode.batches import reprocessing, retrieval
+from pacsnode.batches import retrieval
 from pacsnode.network.query import Query
 from pacsnode.network.storage_scp import listening
-from pacsnode.review import decisions
-from pacsnode.store import workers
+from pacsnode.review import choices
 from pacsnode.store.deletion import patient_rows, purge
 from pacsnode.store.index.tables import Instance
 from pacsnode.store.index.tables.batches import Batch
 from pacsnode.store.ingest.intake import Intake
 from tests.reprocessing.rig import Rig, failing_line
+from tests.support import workflows
 from tests.support.peers import DICOMWEB, Orthanc, web_server
 from tests.support.studies import ct_study, perfusion_study
 from tests.support.tools import dcmtk, free_port, is_listening, system_tool, wait_for
@@ -152,8 +152,7 @@ def test_on_postgresql_a_fetch_that_died_is_taken_up(rig, pacs, postgres, gauge,
         rig.set(gain=2)
         batch = rig.ask("stale", "failed", "never", "unsent", send=True)
         rig.step("match")
-        with rig.store.reading() as session:
-            assert len(workers.due_runs(session, (), 9)) == 1
+        assert len(workflows.subjects(rig.store, "run")) == 1
         assert rig.finish(batch)["runs"][0]["deliveries"].keys() == {"sent"}
 
 
@@ -206,7 +205,7 @@ def test_what_a_person_adds_to_a_pulled_study_sends_nothing(rig, pacs):
     rig.profiles.clear()
     rig.finish(rig.ask(queries=FIRST))
     rig.set()
-    decisions.choose(rig.store, "A1", {}, {}, [], forget=True, by="Ada")
+    choices.choose(rig.store, "A1", {}, {}, [], forget=True, by="Ada")
     assert (rig.work().statuses(), rig.sent()) == (["complete"], [])
 
 
@@ -233,8 +232,8 @@ def test_fetching_keeps_to_its_rate(rig, pacs):
     link(rig, "get", pacs.port)
     batch = rig.ask(queries=[Query(since=date(2025, 1, 2))], studies_per_minute=0.5)
     for _ in range(3):
-        reprocessing.advance(rig.context)
-        retrieval.advance(rig.context)
+        workflows.end_delays(rig.store, "batch", "retrieve")
+        workflows.work(rig.context, "batch", "retrieve")
         rig.work()
     assert rig.report(batch)["outcome"] == "1 done, 1 to go"
     with rig.store.reading() as session:

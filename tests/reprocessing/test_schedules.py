@@ -7,10 +7,11 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from sqlalchemy import func, select, update
 
-from pacsnode.batches import reprocessing, schedules
+from pacsnode.batches import schedules
 from pacsnode.config.schedules import Schedule
 from pacsnode.problems import UsageError
 from pacsnode.store.index.tables.batches import Batch, Item, Timer
+from tests.support import workflows
 from tests.support.studies import pet_study
 
 NIGHTLY = '[schedules.nightly]\ncron = "0 2 * * *"\ntime_zone = "UTC"\n'
@@ -83,14 +84,15 @@ def firings(rig):
 
 def test_missed_firings_are_made_up_once_however_many_nodes_try(rig):
     rig.configure(NIGHTLY)
-    schedules.fire(rig.context)
-    schedules.fire(rig.context)
+    rig.fire()
     assert firings(rig) == 0
     miss(rig, days=5)
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(schedules.fire, [rig.context] * 8))
-    reprocessing.advance(rig.context)
-    schedules.fire(rig.context)
+        list(pool.map(schedules.fire_due, [rig.context] * 8))
+    (firing,) = workflows.subjects(rig.store, "schedule")
+    workflows.work(rig.context, "schedule", "batch")
+    schedules.create_batch(rig.context, firing)  # a step may run twice
+    rig.fire()
     assert firings(rig) == 1
     (described,) = schedules.describe(rig.context)
     assert (described["outcome"], described["next"][10:]) == ("nothing to do", "T02:00:00+00:00")
@@ -99,19 +101,18 @@ def test_missed_firings_are_made_up_once_however_many_nodes_try(rig):
 
 def test_changed_times_have_missed_nothing(rig):
     rig.configure(NIGHTLY)
-    schedules.fire(rig.context)
+    rig.fire()
     miss(rig, days=5)
     rig.configure(NIGHTLY.replace("0 2", "0 3"))
-    schedules.fire(rig.context)
-    schedules.fire(rig.context)
+    rig.fire()
     assert firings(rig) == 0
 
 
 def test_a_late_pull_covers_the_days_that_were_missed(rig):
     rig.configure(f'{NIGHTLY}last_days = 1\npull = {{modality = "PT"}}\n{SOURCE}')
-    schedules.fire(rig.context)
+    rig.fire()
     miss(rig, days=5)
-    schedules.fire(rig.context)
+    rig.fire()
     with rig.store.reading() as session:
         query = session.scalars(select(Item.query)).one()
     assert date.fromisoformat(query["since"]) == datetime.now(UTC).date() - timedelta(6)
@@ -123,12 +124,12 @@ def test_a_batch_waits_for_its_window_and_the_next_firing_for_the_batch(rig):
     rig.set()
     start, end = (datetime.now(UTC) + timedelta(hours=hours) for hours in (2, 3))
     rig.configure(f'{NIGHTLY}states = ["never"]\nwindow = "{start:%H:%M}-{end:%H:%M}"')
-    schedules.fire(rig.context)
+    rig.fire()
     for _ in range(2):
         miss(rig, days=1)
-        schedules.fire(rig.context)
+        rig.fire()
     assert (rig.step().step().report(1)["outcome"], firings(rig)) == ("1 to go", 1)
     rig.configure(f'{NIGHTLY}states = ["never"]\nwindow = "{end:%H:%M}-{start:%H:%M}"')
     assert rig.finish(1)["outcome"] == "1 done"
-    schedules.fire(rig.context)
+    workflows.work(rig.context, "schedule")
     assert firings(rig) == 2

@@ -1,14 +1,10 @@
 """An automatic contour holds a result under any profile, whether or not the plugin says so."""
 
-import json
-from dataclasses import replace
-
 import pydicom
 import pytest
 from pydicom.uid import generate_uid
 
 from pacsnode import sdk, testing
-from pacsnode.execution import work
 from pacsnode.plugins.profiles import ProfileSettings
 from tests.cardiac.references import as_a_patients
 from tests.support.studies import ct_study, lesion
@@ -66,20 +62,3 @@ def test_another_programs_automatic_seg_holds_the_result_even_on_a_phantom(tmp_p
     seg.SOPInstanceUID = seg.file_meta.MediaStorageSOPInstanceUID = generate_uid()
     seg.save_as(study / "seg.dcm")
     assert run(study, tmp_path / "out").findings.automatic == ["organ"]
-
-
-@pytest.mark.parametrize(
-    ("review", "is_held"), [("when_automatic", True), ("when_doubtful", False)]
-)
-def test_stored_findings_that_name_no_contour_are_judged_again(
-    tmp_path, monkeypatch, review, is_held
-):
-    calls, run_analysis = [], work.run_analysis
-    monkeypatch.setattr(work, "run_analysis", lambda *a: calls.append(a) or run_analysis(*a))
-    run(ct_study(), tmp_path, segments=[sdk.Segment("uptake", lesion())])
-    ((_, site, job, terms, stored, _),) = calls
-    summary = stored / "result.json"
-    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"automatic": []}))
-    (again := tmp_path / "again").mkdir()
-    outcome = work.release_again(site, job, replace(terms, review=review), stored, again)
-    assert (outcome.hold is not None) == is_held

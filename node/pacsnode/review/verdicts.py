@@ -34,6 +34,7 @@ def approve(config: Config, store: Store, run_id: int, reviewer: Reviewer) -> st
         releases.require_sound(store, Job.from_json(run.job), run.folder)
     with store.writing() as session:
         run = _reviewable(session, run_id, reviewer)
+        removed.check_images(session, run, "approved")  # from here on, retention spares them
         if run.approver and run.status == Status.COMPLETE:
             raise UsageError("not_reviewable", f"{run.approver} has approved run {run_id} already.")
         undone = f"That undoes this: {run.reason_message} " * (run.status == Status.REJECTED)

@@ -25,6 +25,8 @@ _NEW_COLUMNS: list[tuple[str, str, Any, Any]] = [
 ]
 _LAST_RELEASE = "(SELECT max(id) FROM releases WHERE run_id = runs.id)"
 _UPDATES = [
+    # A batch that has not started would be turned down for naming the earlier plugin versions.
+    "UPDATE batches SET started_at = created_at WHERE started_at IS NULL",
     "UPDATE runs SET sending = 'never' WHERE NOT may_send",
     # What replaced a held result that was to be sent goes once it is approved.
     """UPDATE runs SET sending = 'on_approval'

@@ -1,0 +1,52 @@
+"""A node that has lost its record of a result knows it when the PACS sends it back."""
+
+import pytest
+
+from pacsnode.review import actions
+from pacsnode.store.backup import create, restore
+from pacsnode.store.ingest.intake import Intake
+from tests.runs.site import Site, voxels_in
+
+
+@pytest.fixture
+def restored(site, tmp_path):
+    """A node from a backup that was made before `site` got its study and sent the result."""
+    create.back_up(site.store, tmp_path / "backup", "Ada")
+    site.set(review="when_doubtful")
+    site.arrive().work()
+    restored = Site(tmp_path / "restored")
+    restored.set(review="when_doubtful")
+    with restored.store:
+        restore.restore(restored.store, tmp_path / "backup", "Ada")
+        yield restored
+
+
+def send_back(site, restored):
+    for path in (site.folder / "out").rglob("*.dcm"):
+        Intake(restored.store, restored.config.node).add(path.read_bytes(), "PACS")
+    restored.work()
+    restore.resume_sending(restored.store, "Ada")
+    return restored.work()
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_no_second_set_goes_out(site, restored, is_late):
+    restored.arrive()
+    if is_late:
+        restored.work()
+    assert (send_back(site, restored).states(), restored.received()) == (["complete"], [])
+    assert "came back" in restored.run(1)["deliveries"][0]["detail"]
+    actions.send(restored.config, restored.store, 1, "Ada")
+    assert len(restored.arrive().work().received()) == 3
+
+
+def test_other_values_go_out(site, restored):
+    restored.set(gain=2, review="when_doubtful")
+    assert [*map(voxels_in, send_back(site, restored.arrive()).sent())] == [240]
+
+
+def test_an_approval_sends_a_whole_set_that_follows_the_one_in_the_pacs(site, restored):
+    send_back(site, restored.arrive()).approve(1)
+    assert [each.Modality for each in restored.work().received()].count("SEG") == 1
+    (series,) = restored.sent()[0].PredecessorDocumentsSequence[0].ReferencedSeriesSequence
+    assert series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == site.sent()[0].SOPInstanceUID
