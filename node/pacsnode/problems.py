@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Reason:
-    """Why something stopped short. Only `code` is free of patient data and may be logged."""
+    """A reason says why something stopped. Only `code` has no patient data and may be logged."""
 
     code: str
     message: str
@@ -17,7 +17,7 @@ class Reason:
 
 
 class Problem(Exception):
-    """A stop that users can act on, shown to them without a traceback."""
+    """A problem stops the work for a reason that users can act on. They see no traceback."""
 
     def __init__(self, code: str, message: str, action: str = "") -> None:
         super().__init__(code, message, action)
@@ -44,7 +44,7 @@ class UsageError(Problem):
 
 
 def is_disk_full(error: BaseException | None) -> bool:
-    """Causes count too, since pydicom raises an error of its own with no errno."""
+    """Tell whether an error or its cause is a full disk. pydicom's own error has no errno."""
     if isinstance(error, Failed):
         return error.reason.code == "disk_full"
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Status(StrEnum):
+    """This enum lists the states of a run."""
+
     WAITING = "waiting"
     QUEUED = "queued"
     RUNNING = "running"

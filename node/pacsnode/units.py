@@ -9,4 +9,5 @@ _NAMES = {SUVBW: "SUVbw", HOUNSFIELD: "HU", ARBITRARY: "a.u.", "1": ""}
 
 
 def unit_name(unit: str) -> str:
+    """Write a UCUM unit as people do, such as "HU"."""
     return _NAMES.get(unit, unit)

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 import zipfile
 from itertools import takewhile
@@ -28,6 +29,17 @@ def test_help_imports_no_heavy_library():
     listing = "import sys, pacsnode.cli; print(*sys.modules)"
     loaded = set(run(sys.executable, "-c", listing).stdout.split())
     assert loaded.isdisjoint({"numpy", "pydicom", "pydantic", "sqlalchemy", "dbos"})
+
+
+def test_why_does_not_wait_for_the_workflow_engine(tmp_path):
+    (tmp_path / "pacsnode.toml").touch()
+    command = [sys.executable, "-X", "importtime", "-m", "pacsnode"]
+    subprocess.run([*command, "users"], cwd=tmp_path, capture_output=True, check=True)
+    why = subprocess.run([*command, "why", "A1"], cwd=tmp_path, capture_output=True, text=True)
+    assert "The node has no study" in why.stderr
+    loaded = {line.rpartition("|")[2].strip() for line in why.stderr.splitlines()}
+    assert "sqlalchemy" in loaded
+    assert loaded.isdisjoint({"numpy", "pydicom", "fastapi", "dbos"})
 
 
 def test_the_demo_gets_results_for_every_plugin_and_keeps_its_console_until_ctrl_c(tmp_path):

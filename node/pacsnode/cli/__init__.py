@@ -80,6 +80,7 @@ def _root(
 
 
 def main() -> None:
+    """Run the command line, and turn a `Problem` into a message and an exit code."""
     gc.set_threshold(50_000)  # the default spends a fifth of start-up on scanning imported modules
     # These libraries quote header values when they complain.
     warnings.filterwarnings("ignore", module="pydicom|highdicom|pynetdicom|openpyxl")

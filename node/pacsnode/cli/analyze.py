@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
@@ -44,6 +43,7 @@ def analyze(
     refused or nothing matched, 2 on bad usage and 1 on failure.
     """
     options.warm_up()
+    from pacsnode.child_process import scratch_folder
     from pacsnode.execution import work
     from pacsnode.imaging.vendors import VendorProfiles
     from pacsnode.learning.modelfile import read_model
@@ -59,18 +59,18 @@ def analyze(
         region, clinical, role, use, matrix, options.table_encoding(encoding, node)
     )
     site = work.Site(analysing.ROOT, node.node.vendor_profiles, node.node.institution)
-    with TemporaryDirectory(prefix="pacsnode-") as scratch:
-        files = options.find_files(paths, Path(scratch), clinical, *extras.regions)
+    with scratch_folder() as scratch:
+        files = options.find_files(paths, scratch, clinical, *extras.regions)
         folder = analysing.read_folder(show.track(files, "Reading"))
         plans, without_row, skipped = [], [], list(folder.stray)
         vendors = VendorProfiles(site.vendor_profiles)
-        for each in analysing.match_folder(folder, profiles, extras, vendors):
-            plans += [(each.visit, plan) for plan in each.matches[profile].plans]
-            skipped += each.study.skipped
-            if reason := each.matches[profile].no_run:
-                show.say(f"No run for study {each.visit.name}. {reason}")
-            elif not each.matches[profile].clinical:
-                without_row.append(each.visit.name)
+        for matched in analysing.match_folder(folder, profiles, extras, vendors):
+            plans += [(matched.visit, plan) for plan in matched.matches[profile].plans]
+            skipped += matched.study.skipped
+            if reason := matched.matches[profile].no_run:
+                show.say(f"No run for study {matched.visit.name}. {reason}")
+            elif not matched.matches[profile].clinical:
+                without_row.append(matched.visit.name)
         show.skipped(map(describe_skipped, skipped))
         if clinical:
             unused = assign(extras.clinical, [*folder.studies])[1]
@@ -84,7 +84,7 @@ def analyze(
 
         with ThreadPoolExecutor(node.node.workers or 1) as pool:
             runs = list(show.track(pool.map(carry_out, range(len(plans))), "Analysing", len(plans)))
-    described = {"runs": runs, "skipped": [describe_skipped(each) for each in skipped]}
+    described = {"runs": runs, "skipped": [describe_skipped(skip) for skip in skipped]}
     (out / _FINDINGS).write_text(json.dumps(described, indent=2))
     for run in runs:
         show.run(run)
@@ -95,7 +95,7 @@ def analyze(
 
 
 def _show_unpaired(table: Path, studies: list[str], lines: list[int]) -> None:
-    """A cohort's table has many rows to spare, and only a study that has none is a worry."""
+    """Warn of studies with no row. Spare rows are usual in a cohort's table, and are counted."""
     if studies:
         show.warn(f"{table} has no row for study {show.some(studies, _FEW)}.")
     if len(lines) > _FEW:

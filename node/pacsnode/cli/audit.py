@@ -45,8 +45,9 @@ def audit(
             until=until.timestamp() if until else None,
             limit=last or (None if json else show.ROWS),
         )[::-1]
-        if action and not found and action not in (known := audit.actions(store)):
-            show.warn(f"No entry has the action {action}. So far: {', '.join(known) or 'none'}.")
+        if action and not found and action not in audit.actions(store):
+            known = ", ".join(audit.actions(store)) or "none"
+            show.warn(f"No entry has the action {action}. So far: {known}.")
     if json:
         show.as_json({"entries": found})
     elif not found:
@@ -56,15 +57,15 @@ def audit(
             ("Time", "Action", "By", "Study", "Run", "Detail"),
             (
                 (
-                    each["at"][:19].replace("T", " "),
-                    each["action"],
-                    each["actor"],
-                    each["accession_number"]
-                    or each["study_uid"]
-                    or (f"{each['study_id']} (purged)" if each["study_id"] else ""),
-                    each["run_id"] or "",
-                    " ".join(f"{key}={value}" for key, value in each["detail"].items()),
+                    entry["at"][:19].replace("T", " "),
+                    entry["action"],
+                    entry["actor"],
+                    entry["accession_number"]
+                    or entry["study_uid"]
+                    or (f"{entry['study_id']} (purged)" if entry["study_id"] else ""),
+                    entry["run_id"] or "",
+                    " ".join(f"{key}={value}" for key, value in entry["detail"].items()),
                 )
-                for each in found
+                for entry in found
             ),
         )

@@ -48,13 +48,13 @@ def demo(
     folder = (out or Path(mkdtemp(prefix="pacsnode-demo-"))).resolve()
     (folder / "pacs").mkdir(parents=True)
     profiles = {
-        n: each
-        for n, each in installed.items()
-        if each.analysis and "phantom" in each.analysis.routines
+        n: profile
+        for n, profile in installed.items()
+        if profile.analysis and "phantom" in profile.analysis.routines
     }
-    for each in installed.values():
-        if each.name not in profiles:
-            show.warn(str(each.problem or f"{each.name} has no phantom, and is left out."))
+    for profile in installed.values():
+        if profile.name not in profiles:
+            show.warn(str(profile.problem or f"{profile.name} has no phantom, and is left out."))
     returned: list[str] = []
 
     def archive(data: bytes, _sender: str) -> None:
@@ -73,7 +73,8 @@ def demo(
         with running(config, profiles) as node:
             address = Peer(ae_title=config.node.ae_title, host="127.0.0.1", port=node.port)
             for name, profile in profiles.items():
-                write_phantom(profile, 0, study := folder / "phantoms" / name)
+                study = folder / "phantoms" / name
+                write_phantom(profile, 0, study)
                 paths = sorted(study.rglob("*.dcm"))
                 objects = [
                     (dcmread(path, stop_before_pixels=True).SOPClassUID, path) for path in paths

@@ -28,9 +28,9 @@ def doctor(json: options.Json = False, config: options.ConfigFile = options.DEFA
     if mistake:
         checks.append(Check("profiles", "failed", str(mistake)))
     if json:
-        show.as_json({"checks": [asdict(each) for each in checks]})
+        show.as_json({"checks": [asdict(check) for check in checks]})
     else:
-        rows = ((each.subject, each.verdict, each.message) for each in checks)
+        rows = ((check.subject, check.verdict, check.message) for check in checks)
         show.table(("Check", "Verdict", "Finding"), rows)
-    if any(each.verdict == "failed" for each in checks):
+    if any(check.verdict == "failed" for check in checks):
         raise typer.Exit(1)

@@ -92,7 +92,7 @@ def _read_matrices(given: dict[str, str], config: Path, encoding: str | None) ->
 
 
 def _add_files(config: "Config", store: "Store", files: list["File"]) -> set[str]:
-    """Returns the UIDs of the studies."""
+    """Store DICOM files, and return the UIDs of their studies."""
     from pacsnode.matching.overview import describe_skipped
     from pacsnode.review.supplying import add_files
 

@@ -1,7 +1,5 @@
 """Showing how files are read, without analysing them."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import typer
@@ -26,6 +24,7 @@ def inspect(
     """Show each stack, its role and why, what was skipped, and which profiles would run."""
     settings, profiles = options.load_profiles(config)
 
+    from pacsnode.child_process import scratch_folder
     from pacsnode.imaging.vendors import VendorProfiles
     from pacsnode.matching.overview import describe_skipped, overview
     from pacsnode.offline import analysing
@@ -34,14 +33,14 @@ def inspect(
         region, clinical, role, use, matrix, options.table_encoding(encoding, settings)
     )
     vendors = VendorProfiles(settings.node.vendor_profiles)
-    with TemporaryDirectory(prefix="pacsnode-") as scratch:
-        files = options.find_files(paths, Path(scratch), clinical, *extras.regions)
+    with scratch_folder() as scratch:
+        files = options.find_files(paths, scratch, clinical, *extras.regions)
         folder = analysing.read_folder(show.track(files, "Reading"))
         studies = {
-            each.visit: overview(each.study, each.matches, each.supplied)
-            for each in analysing.match_folder(folder, profiles, extras, vendors)
+            matched.visit: overview(matched.study, matched.matches, matched.supplied)
+            for matched in analysing.match_folder(folder, profiles, extras, vendors)
         }
-    stray = [describe_skipped(each) for each in folder.stray]
+    stray = [describe_skipped(skip) for skip in folder.stray]
     if json:
         merged: dict[str, list[Any]] = {
             key: [
@@ -60,8 +59,12 @@ def inspect(
         show.table(
             ("Profile", "Would be", "Detail"),
             (
-                (e["profile"], e["status"], show.reason(e["reason"]) or f"on {e['subject']}")
-                for e in seen["profiles"]
+                (
+                    entry["profile"],
+                    entry["status"],
+                    show.reason(entry["reason"]) or f"on {entry['subject']}",
+                )
+                for entry in seen["profiles"]
             ),
         )
         show.say()

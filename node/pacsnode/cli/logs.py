@@ -28,6 +28,7 @@ _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})")
 
 
 def start(settings: "NodeSettings") -> None:
+    """Send the log, warnings and uncaught errors to stderr in the configured format."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if settings.log_format == "json" else TextFormatter())
     logging.basicConfig(handlers=[handler], force=True)
@@ -42,13 +43,19 @@ def start(settings: "NodeSettings") -> None:
 
 
 class TextFormatter(logging.Formatter):
+    """This formatter writes a record as a line of text, with any traceback below it."""
+
     def format(self, record: logging.LogRecord) -> str:
+        """Return the record's time, level and message."""
         line = f"{self.formatTime(record)} {record.levelname} {_message(record)}"
         return "\n  ".join([line, *_trace(record)])
 
 
 class JsonFormatter(logging.Formatter):
+    """This formatter writes a record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
+        """Return an object with a key for each `key=value` of the message."""
         message = _message(record)
         event = message.partition(" ")[0]
         entry: dict[str, object] = {
@@ -80,7 +87,7 @@ def _message(record: logging.LogRecord) -> str:
 
 
 def _trace(record: logging.LogRecord) -> Iterator[str]:
-    """The exception and then its causes, each with where it passed."""
+    """Yield the exception and then its causes, each with the places that it passed."""
     error, seen = record.exc_info[1] if record.exc_info else None, set[int]()
     while error is not None and id(error) not in seen:
         yield ("caused by " if seen else "") + _kind(error)

@@ -42,14 +42,14 @@ def list_(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
         ("Model", "Analysis", "Active for", "Cohort", "Validation", "Imported"),
         (
             (
-                each["id"],
-                each["card"]["analysis"],
-                ", ".join(each["active"]),
-                each["card"]["population"] + (" (phantoms)" if each["card"]["phantom"] else ""),
-                "\n".join(f"{key}: {value}" for key, value in each["card"]["validation"].items()),
-                f"{minute(each['imported'])} by {each['imported_by']}",
+                model["id"],
+                model["card"]["analysis"],
+                ", ".join(model["active"]),
+                model["card"]["population"] + (" (phantoms)" if model["card"]["phantom"] else ""),
+                "\n".join(f"{key}: {value}" for key, value in model["card"]["validation"].items()),
+                f"{minute(model['imported'])} by {model['imported_by']}",
             )
-            for each in found["models"]
+            for model in found["models"]
         ),
     )
     for change in found["history"]:

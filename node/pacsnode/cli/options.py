@@ -71,7 +71,10 @@ Person = Annotated[
 
 
 def person(given: str | None) -> str:
-    """Under sudo, the person is whoever invoked it, not the service's account."""
+    """Return the name given with `--by`, or else that of the account.
+
+    Under sudo, the person is whoever invoked it, not the service's account.
+    """
     if given is None:
         try:
             account = pwd.getpwuid(int(os.environ.get("SUDO_UID", os.getuid())))
@@ -84,7 +87,7 @@ def person(given: str | None) -> str:
 
 
 def actor(given: str | None) -> str:
-    """For the audit trail a number will do, as in a container whose account has no name."""
+    """Return a name for the audit trail. An account with no name is given by its number."""
     try:
         return person(given)
     except UsageError:
@@ -97,6 +100,7 @@ def actor(given: str | None) -> str:
 def opened(
     path: Path, create: bool = False, repairs: bool = False
 ) -> Iterator[tuple["Config", "Store"]]:
+    """Load the configuration and open its store for the length of the block."""
     from pacsnode.config import load_config
     from pacsnode.store import Store
 
@@ -112,6 +116,7 @@ def opened(
 
 
 def pairs(texts: list[str] | None, option: str) -> dict[str, str]:
+    """Read the values of a repeatable KEY=VALUE option."""
     found = {}
     for text in texts or []:
         key, _, value = text.partition("=")
@@ -139,6 +144,7 @@ def extras(
     matrices: list[str] | None,
     encoding: str | None,
 ) -> "Extras":
+    """Collect the regions, values and choices that were given beside the DICOM files."""
     from pacsnode.offline.analysing import Extras
     from pacsnode.tables.clinical import read_clinical
 
@@ -148,7 +154,7 @@ def extras(
 
 
 def find_files(paths: list[Path], scratch: Path, *apart: Path | None) -> list["File"]:
-    """Files that were also given apart, as regions or tables, are not read a second time."""
+    """List the files under the paths, without those given `apart` as regions or tables."""
     from pacsnode.imaging import input_files
 
     given = {path.resolve() for path in apart if path}
@@ -160,7 +166,7 @@ def find_files(paths: list[Path], scratch: Path, *apart: Path | None) -> list["F
 
 
 def warm_up() -> None:
-    """Call this before slow imports, so that the children's run beside them."""
+    """Start the child processes' imports, so that they run beside this process's own."""
     from pacsnode import child_process
 
     child_process.warm_up()
@@ -169,7 +175,10 @@ def warm_up() -> None:
 def load_profiles(
     site: Path | None, name: str | None = None, settings: list[str] | None = None
 ) -> tuple["Config", dict[str, "Profile"]]:
-    """One profile with `--set` applied; or else the site's, or without a site all shipped ones."""
+    """Load the configuration and its profiles, or with no `site` all the shipped ones.
+
+    Given a `name`, load only that profile, and apply the `--set` options to it.
+    """
     warm_up()
     from pacsnode.config import Config, load_config, suggest
     from pacsnode.plugins import profiles
@@ -200,6 +209,7 @@ def load_profiles(
 
 
 def check_is_on(name: str, profiles: Collection[str]) -> None:
+    """Raise `UsageError` unless the profile is among those that are switched on."""
     from pacsnode.config import suggest
 
     if name not in profiles:
@@ -208,6 +218,7 @@ def check_is_on(name: str, profiles: Collection[str]) -> None:
 
 
 def value_of(text: str) -> Any:
+    """Read text as a TOML value, or keep it as text if it is none."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:

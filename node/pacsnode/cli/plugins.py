@@ -23,15 +23,22 @@ def plugins() -> None:
     shipped = shipped_profiles(found)
     rows = []
     for plugin in found.values():
-        for each in plugin.analyses.values():
+        for analysis in plugin.analyses.values():
             names = [
                 name
                 for name, table in shipped.items()
-                if table["plugin"] == plugin.name and table.get("analysis", each.name) == each.name
+                if table["plugin"] == plugin.name
+                and table.get("analysis", analysis.name) == analysis.name
             ]
-            inputs = [n + (" (optional)" if i.optional else "") for n, i in each.inputs.items()]
+            inputs = [n + (" (optional)" if i.optional else "") for n, i in analysis.inputs.items()]
             rows.append(
-                (", ".join(names), each.version, plugin.package, each.title, ", ".join(inputs))
+                (
+                    ", ".join(names),
+                    analysis.version,
+                    plugin.package,
+                    analysis.title,
+                    ", ".join(inputs),
+                )
             )
     show.table(("Profile", "Version", "Package", "Analysis", "Inputs"), rows)
     for plugin in found.values():
@@ -64,7 +71,7 @@ def phantom(
         rows = list(show.track(pool.map(write, range(seed, seed + count)), "Writing", count))
     show.say(f"Wrote {show.count(count, 'study', 'studies')} to {out}.")
     for table in rows[0]:
-        own = [each[table] for each in rows]
+        own = [by_table[table] for by_table in rows]
         with (out / f"{table}.csv").open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, dict.fromkeys(key for row in own for key in row))
             writer.writeheader()

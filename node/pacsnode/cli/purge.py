@@ -54,7 +54,7 @@ def _show_patient(found: "PatientData") -> None:
     show.say(f"Patient {found.patient.id}, issuer {found.patient.issuer or 'none'}", "bold")
     if found.studies:
         headers = "Study", "Accession", "Name", "Date", "Description"
-        show.table(headers, (list(each.values()) for each in found.studies))
+        show.table(headers, (list(study.values()) for study in found.studies))
     counts = (f"{name.replace('_', ' ')} {len(ids):,}" for name, ids in found.rows.items() if ids)
     show.say(f"Entries: {', '.join(counts) or 'none'}. Files and folders: {len(found.paths):,}.")
     if found.doubtful_rows:

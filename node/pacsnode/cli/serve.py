@@ -52,7 +52,7 @@ def serve(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
                 "listening ae_title=%s address=%s:%d profiles=%s console=%s",
                 *(settings.node.ae_title, settings.node.host, node.port, ",".join(profiles), url),
             )
-            if url and (secret := accounts.setup_secret(node.store)):
+            if secret := url and accounts.setup_secret(node.store):
                 show.say(f"Make the console's first administrator at {url}/login?setup={secret}")
             stop.wait()
             log.info("stopping")
@@ -93,7 +93,7 @@ def worker(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
 
 @contextmanager
 def stop_signal() -> Iterator[threading.Event]:
-    """An event that SIGTERM or Ctrl-C sets. What the process writes from now on is private."""
+    """Give an event that SIGTERM or Ctrl-C sets. Files written from now on are private."""
     stop, numbers = threading.Event(), (signal.SIGTERM, signal.SIGINT)
     before = [signal.signal(number, lambda *_: stop.set()) for number in numbers]
     os.umask(0o077)
@@ -111,5 +111,5 @@ def _until_stopped() -> Iterator[threading.Event]:
         log.info("stopped")
         # A delivery to a stalled peer would hold the exit; it resumes at the next start.
         others = set(threading.enumerate()) - {threading.main_thread()}
-        if any(not each.daemon for each in others):
+        if any(not thread.daemon for thread in others):
             os._exit(0)

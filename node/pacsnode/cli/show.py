@@ -45,22 +45,27 @@ def _text(value: object, style: str = "") -> "Text":
 
 
 def say(text: str = "", style: str = "") -> None:
+    """Print text to stdout."""
     _console().print(_text(text, style), soft_wrap=True)
 
 
 def warn(text: str) -> None:
+    """Print a warning to stderr."""
     _console(stderr=True).print(_text(text, "yellow"), soft_wrap=True)
 
 
 def error(text: str) -> None:
+    """Print an error to stderr."""
     _console(stderr=True).print(_text(f"Error: {text}", "red"), soft_wrap=True)
 
 
 def as_json(value: object) -> None:
+    """Print a value as indented JSON."""
     print(json.dumps(value, indent=2))
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table, with each run state in its colour."""
     from rich import box
     from rich.table import Column, Table
 
@@ -72,6 +77,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def track(items: Iterable[T], doing: str, total: int | None = None) -> Iterable[T]:
+    """Yield the items, with a progress bar if stderr is a terminal."""
     from rich import progress
 
     console = _console(stderr=True)
@@ -81,29 +87,34 @@ def track(items: Iterable[T], doing: str, total: int | None = None) -> Iterable[
 
 
 def working(doing: str) -> "Status":
+    """Show a spinner for the length of a `with` block."""
     return _console(stderr=True).status(doing)
 
 
 def unmatched(table: object, lines: Sequence[int]) -> None:
+    """Warn of the lines of a clinical table that fit no single study."""
     if lines:
         rows = some([*map(str, lines)], 20)
         warn(f"{table}: no single patient's study has the key of row {rows}.")
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
+    """Write a number with its noun, as in "1 file" or "2 files"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def some(names: Sequence[str], most: int) -> str:
+    """Join the first `most` names, and say how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def reason(found: Mapping[str, str] | None) -> str:
+    """Write a reason's message and its action as one text."""
     return f"{found['message']} {found['action']}".strip() if found else ""
 
 
 def run(described: Mapping[str, Any]) -> None:
-    """One run: its state, why, its headline numbers and its warnings."""
+    """Print a run's state, its reason, its headline numbers and its warnings."""
     number = f"Run {described['id']}: " if "id" in described else ""
     status = described["status"]
     say(
@@ -113,26 +124,30 @@ def run(described: Mapping[str, Any]) -> None:
     lines = [reason(described["reason"])]
     if status in ("complete", "held"):
         regions: dict[str, list[str]] = {}
-        for each in described["measurements"]:
-            if each["headline"]:
-                value = f"{each['name']} {each['value']:.4g} {unit_name(each['unit'])}"
-                regions.setdefault(each["region"], []).append(value.strip())
+        for measurement in described["measurements"]:
+            if measurement["headline"]:
+                unit = unit_name(measurement["unit"])
+                value = f"{measurement['name']} {measurement['value']:.4g} {unit}"
+                regions.setdefault(measurement["region"], []).append(value.strip())
         lines += [f"{region}: {', '.join(values)}" for region, values in regions.items()]
-        lines += [*described["summary"], *(f"Warning: {each}" for each in described["warnings"])]
+        lines += [
+            *described["summary"],
+            *(f"Warning: {warning}" for warning in described["warnings"]),
+        ]
     for line in filter(None, lines):
         say(f"  {line}")
 
 
 def contents(overview: Mapping[str, Any]) -> None:
-    """A study's stacks, regions and skipped files."""
+    """Print a study's stacks, regions and skipped files."""
     if overview["stacks"]:
         table(
             ("Stack", "Series", "Role", "Shape", "Unit", "Why"), map(_stack_row, overview["stacks"])
         )
     sources: dict[str, list[str]] = {}
-    for each in overview["regions"]:
-        point = " (point)" if each["kind"] == "landmark" else ""
-        sources.setdefault(each["source"], []).append(each["label"] + point)
+    for region in overview["regions"]:
+        point = " (point)" if region["kind"] == "landmark" else ""
+        sources.setdefault(region["source"], []).append(region["label"] + point)
     for source, labels in sources.items():
         say(f"Regions in {source}: {', '.join(labels)}")
     skipped(overview["skipped"])
@@ -158,10 +173,10 @@ def _stack_row(stack: Mapping[str, Any]) -> list[str]:
 
 
 def skipped(entries: Iterable[Mapping[str, Any]]) -> None:
-    """Each reason once, with the first few names that it applies to."""
+    """Print each reason for skipping once, with the first few files that it applies to."""
     groups: dict[str, list[str]] = {}
-    for each in entries:
-        stack = f" [stack {each['parts'][0]}]" if each["parts"] else ""
-        groups.setdefault(each["why"], []).append(each["name"] + stack)
+    for entry in entries:
+        stack = f" [stack {entry['parts'][0]}]" if entry["parts"] else ""
+        groups.setdefault(entry["why"], []).append(entry["name"] + stack)
     for why, names in groups.items():
         say(f"Skipped {some(names, 5)}: {why}", "dim")

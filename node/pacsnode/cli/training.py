@@ -68,9 +68,9 @@ def train(
     encoding = options.table_encoding(encoding, node)
     tables = {path: read_clinical(path, encoding) for path in (clinical, outcomes) if path}
     out.parent.mkdir(parents=True, exist_ok=True)
-    shelf = features or out.parent / "pacsnode-features"
+    cache = features or out.parent / "pacsnode-features"
     rows = tables[clinical] if clinical else [], tables[outcomes] if outcomes else []
-    members = _gather(node, profile, paths, *rows, shelf, encoding)
+    members = _gather(node, profile, paths, *rows, cache, encoding)
     values = {path: _assign(path, rows, members) for path, rows in tables.items()}
     if clinical:
         members = [
@@ -103,7 +103,7 @@ def _gather(
     paths: list[Path] | None,
     clinical: list["Row"],
     outcomes: list["Row"],
-    shelf: Path,
+    cache: Path,
     encoding: str | None,
 ) -> list["Member"]:
     from pacsnode.child_process import scratch_folder
@@ -131,10 +131,10 @@ def _gather(
             members = list(
                 cohorts.members_of_node(stack.enter_context(Store.of(node.node)), profile)
             )
-        members = cohorts.with_stored(members, shelf)
+        members = cohorts.with_stored(members, cache)
         reused = sum(member.folder is not None for member in members)
         pool = stack.enter_context(ThreadPoolExecutor(os.cpu_count()))
-        measuring = pool.map(partial(cohorts.measure, site, profile, shelf), members)
+        measuring = pool.map(partial(cohorts.measure, site, profile, cache), members)
         members = list(show.track(measuring, "Measuring", len(members)))
     for cause in dict.fromkeys(member.left_out for member in members if member.left_out):
         names = ", ".join(member.visit.name for member in members if member.left_out == cause)
@@ -147,7 +147,7 @@ def _gather(
 
 
 def _without_counters(members: list["Member"], table: list["Row"]) -> list["Member"]:
-    """A counter shows in the whole table, even if the cohort has too few of its rows to tell."""
+    """Drop the columns that count rows. The whole table shows them better than the cohort."""
     from pacsnode.learning.covariates import columns_of, is_counter
 
     rows = [row.values for row in table]
@@ -206,6 +206,7 @@ def validate(
 
 @contextmanager
 def _showing_progress(job: str) -> Iterator["Listener"]:
+    """Give a listener that draws bars on a terminal, and otherwise prints lines."""
     from rich.console import Console
     from rich.progress import Progress, TaskID
 
@@ -229,7 +230,7 @@ def _showing_progress(job: str) -> Iterator["Listener"]:
 
 
 def _progress_lines() -> "Listener":
-    """One at the start of each kind of step, and then no more than one a minute."""
+    """Print a line at the start of each kind of step, and then at most one a minute."""
     printed: dict[str, float] = {}
 
     def note(step: "Step") -> None:

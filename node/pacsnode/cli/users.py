@@ -24,7 +24,8 @@ def _users(context: typer.Context, config: options.ConfigFile = options.DEFAULT_
 
     with options.opened(config, create=True) as (_, store):
         rows = [
-            (each.login, each.name, each.role, each.tokens) for each in accounts.everyone(store)
+            (user.login, user.name, user.role, user.tokens)
+            for user in accounts.list_accounts(store)
         ]
     show.table(("Login", "Name", "Role", "Tokens"), rows)
 

@@ -24,6 +24,8 @@ __all__ = [
 
 
 class Config(Table):
+    """This model holds the whole configuration file."""
+
     node: NodeSettings = NodeSettings()
     console: ConsoleSettings = ConsoleSettings()
     peers: dict[str, Peer] = Field(default_factory=dict)

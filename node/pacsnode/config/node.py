@@ -11,6 +11,8 @@ from pacsnode.config.validation import AeTitle, CodePage, Location, Port, Table,
 
 
 class NodeSettings(Table):
+    """This model holds the [node] table."""
+
     ae_title: AeTitle = "PACSNODE"
     host: str = Field("127.0.0.1", min_length=1)
     port: Port = 11112
@@ -31,7 +33,7 @@ class NodeSettings(Table):
 
     @model_validator(mode="after")
     def _database_fits(self) -> Self:
-        """Not a check of the field, whose message would quote a password in it."""
+        """Check the database settings together. A field's own error would quote the password."""
         if self.database_url is None:
             if self.database_password_file:
                 raise ValueError("database_password_file needs a database_url")
@@ -45,6 +47,7 @@ class NodeSettings(Table):
         return self
 
     def database_password(self) -> str | None:
+        """Read the database's password from its file, if there is one."""
         path = self.database_password_file
         return read_secret(path, "node.database_password_file") if path else None
 
@@ -64,6 +67,8 @@ def _is_postgres_url(text: str) -> bool:
 
 
 class ConsoleSettings(Table):
+    """This model holds the [console] table."""
+
     enabled: bool = True
     host: str = Field("127.0.0.1", min_length=1)
     port: Port = 8080
@@ -88,11 +93,12 @@ class ConsoleSettings(Table):
 
     @property
     def is_encrypted(self) -> bool:
+        """Tell whether browsers reach the console over HTTPS."""
         return bool(self.certificate or self.public_url)
 
 
 class Retention(Table):
-    """With neither limit, nothing is ever removed."""
+    """This model holds the [retention] table. With neither limit, nothing is ever removed."""
 
     max_age_days: float | None = Field(None, gt=0)
     max_size_gb: float | None = Field(None, gt=0)

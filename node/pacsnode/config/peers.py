@@ -22,7 +22,7 @@ _KIND_NAMES = {"dicom": "an ae_title and host", "web": "a url", "folder": "a fol
 
 
 class Tls(Table):
-    """How the node listens for DICOM over TLS."""
+    """This table says how the node listens for DICOM over TLS."""
 
     certificate: Location
     key: Location
@@ -33,7 +33,7 @@ class Tls(Table):
 
 
 class Remote(Table):
-    """What the node needs to call another system."""
+    """This base holds what the node needs to call any other system."""
 
     timeout_seconds: float = Field(60, gt=0, le=86_400)
     ca: Location | None = None
@@ -46,11 +46,12 @@ class Remote(Table):
     def _check_trust(self, is_encrypted: bool, fix: str) -> None:
         if (self.certificate is None) != (self.key is None):
             raise ValueError("certificate and key come together")
-        if not is_encrypted and (idle := self.model_fields_set & {*_TRUST, "server_name"}):
+        idle = self.model_fields_set & {*_TRUST, "server_name"}
+        if not is_encrypted and idle:
             raise ValueError(f"{min(idle)} has no effect without TLS; {fix}")
 
     def _check_web(self, url: str) -> None:
-        """Not a check of the fields, whose message would quote a password in one."""
+        """Check the url and the proxy. A field's own error would quote a password in them."""
         for key, value in (("url", url), ("proxy", self.proxy)):
             if value is None:
                 continue
@@ -65,6 +66,8 @@ class Remote(Table):
 
 
 class Webhook(Remote):
+    """This model holds the [webhook] table."""
+
     url: str = Field(repr=False)
     timeout_seconds: float = Field(10, gt=0, le=86_400)
     secret_file: Location | None = None
@@ -79,7 +82,7 @@ class Webhook(Remote):
 
 
 class Peer(Remote):
-    """A DICOM application entity, a DICOMweb service or a folder."""
+    """A peer's table describes a DICOM application entity, a DICOMweb service or a folder."""
 
     ae_title: AeTitle = ""
     host: str = ""
@@ -101,14 +104,17 @@ class Peer(Remote):
 
     @property
     def kind(self) -> Kind:
+        """Say which of the three kinds of peer this is."""
         return "folder" if self.folder else "dicom" if self.url is None else "web"
 
     @property
     def can_receive(self) -> bool:
+        """Tell whether results can be sent to the peer."""
         return self.kind != "dicom" or self.port is not None
 
     @property
     def can_answer_queries(self) -> bool:
+        """Tell whether studies can be found on the peer and retrieved from it."""
         return self.kind == "web" or self.retrieve is not None
 
     @model_validator(mode="after")
@@ -143,7 +149,7 @@ class Peer(Remote):
 
 
 def read_secret(path: Path, key: str) -> str:
-    """Read at each use, so that a secret can be changed while the node runs."""
+    """Read a secret from its file. Call this at each use, so that the secret can be changed."""
     try:
         secret = path.read_text(encoding="utf-8-sig", errors="replace").strip()
     except OSError as error:

@@ -27,7 +27,7 @@ _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 
 class State(StrEnum):
-    """What makes a stored study worth another look."""
+    """This enum lists the reasons for which a stored study may be analysed again."""
 
     STALE = "stale"
     FAILED = "failed"
@@ -36,7 +36,7 @@ class State(StrEnum):
 
 
 def _day(value: object) -> object:
-    """pydantic would take 20240131 for a count of seconds."""
+    """Read a date. pydantic would take 20240131 for a count of seconds."""
     try:
         return date.fromisoformat(str(value).strip())
     except ValueError:
@@ -47,7 +47,7 @@ Day = Annotated[date, BeforeValidator(_day)]
 
 
 class Dates(Table):
-    """Bounds on the study date, both included."""
+    """This table bounds the study date. Both bounds are included."""
 
     since: Day | None = None
     until: Day | None = None
@@ -62,10 +62,13 @@ class Dates(Table):
         return self
 
     def first_day(self, today: date) -> date | None:
+        """Return the earliest study date, or None if there is no bound."""
         return self.since if self.last_days is None else today - timedelta(self.last_days)
 
 
 class Pull(Table):
+    """A pull says which studies to retrieve from a source, and how fast."""
+
     source: str | None = None
     modality: str = Field("", pattern=r"^[A-Z0-9_]{0,16}$")
     description: str = Field("", pattern=r"^[^\\\p{Cc}]{0,62}$")
@@ -74,6 +77,8 @@ class Pull(Table):
 
 
 class Schedule(Dates):
+    """This model holds a [schedules.NAME] table."""
+
     cron: str
     time_zone: ZoneInfo | None = None
     window: str | None = None
@@ -108,9 +113,11 @@ class Schedule(Dates):
         return self
 
     def next_time(self, after: float) -> float:
+        """Return the first firing after a time, in seconds since the epoch."""
         return next_firing(self.cron, self.time_zone, after)
 
     def is_open(self, moment: float) -> bool:
+        """Tell whether a time lies within the schedule's window."""
         if self.window is None:
             return True
         start, end = self.window.split("-")
@@ -119,7 +126,7 @@ class Schedule(Dates):
 
 
 def source_named(peers: Mapping[str, Peer], name: str | None) -> str:
-    """The peer to pull from: the one named, or the only one that answers queries."""
+    """Return the peer to pull from: the one named, or the only one that answers queries."""
     sources = [key for key, peer in peers.items() if peer.can_answer_queries]
     if not sources:
         raise ValueError('no peer is a source; give one a url, or retrieve = "get" or "move"')
@@ -133,6 +140,7 @@ def source_named(peers: Mapping[str, Peer], name: str | None) -> str:
 def check_references(
     schedules: Mapping[str, Schedule], peers: Mapping[str, Peer], profiles: Mapping[str, object]
 ) -> None:
+    """Raise `ValueError` if a schedule names a profile or a source that is not configured."""
     for name, schedule in schedules.items():
         for profile in schedule.profiles or []:
             if profile not in profiles:
@@ -147,19 +155,21 @@ def check_references(
 
 
 def next_firing(line: str, zone: tzinfo | None, after: float) -> float:
-    """The first time after another, in seconds since the epoch. No zone is the machine's.
+    """Find a crontab line's next firing in local time, so that 02:00 stays 02:00 in summer.
 
-    The search is on the clock's face. So a time that comes twice as summer time ends is due once,
-    and one that is skipped as it begins is due an hour later.
+    Times are seconds since the epoch, and no `zone` means the machine's. A time that comes twice as
+    summer time ends fires once. One that is skipped as it begins fires an hour later.
     """
-    face = datetime.fromtimestamp(after, zone).replace(tzinfo=UTC, microsecond=0, fold=0)
+    clock = datetime.fromtimestamp(after, zone).replace(tzinfo=UTC, microsecond=0, fold=0)
     while True:
-        face = _next_on_face(line, face + timedelta(seconds=1))
-        if (moment := face.replace(tzinfo=zone).timestamp()) > after:
+        clock = _next_on_clock(line, clock + timedelta(seconds=1))
+        moment = clock.replace(tzinfo=zone).timestamp()
+        if moment > after:
             return moment
 
 
-def _next_on_face(line: str, start: datetime) -> datetime:
+def _next_on_clock(line: str, start: datetime) -> datetime:
+    """Find the next firing with APScheduler, giving the line the meaning of crontab(5)."""
     from apscheduler.triggers.cron import CronTrigger  # most commands have no use for it
 
     fields = _SHORTHANDS.get(line.strip(), line).split()
@@ -170,14 +180,14 @@ def _next_on_face(line: str, start: datetime) -> datetime:
     if not (day.startswith("*") or weekday.startswith("*")):  # crontab(5): then either will do
         days = [{key: value} for key, value in days[0].items()]
     triggers = (CronTrigger(minute=minute, hour=hour, month=month, timezone=UTC, **d) for d in days)
-    times: list[datetime] = [t for each in triggers if (t := each.get_next_fire_time(None, start))]
+    times: list[datetime] = [*filter(None, (t.get_next_fire_time(None, start) for t in triggers))]
     if not times:
         raise ValueError("that day never comes")
     return min(times)
 
 
 def _weekday_names(field: str) -> str:
-    """APScheduler 3 counts from Monday, crontab from Sunday."""
+    """Write weekdays as names, since APScheduler 3 counts from Monday and crontab from Sunday."""
     names: list[str] = []
     for part in field.lower().split(","):
         found = re.fullmatch(r"(\w+)(?:-(\w+))?(?:/([1-7]))?", part.replace("*", "0-6"))
@@ -185,7 +195,7 @@ def _weekday_names(field: str) -> str:
             raise ValueError(f"{part!r} is no weekday or range of weekdays")
         first, last = _weekday(found[1]), _weekday(found[2] or ("7" if found[3] else found[1]))
         days = range(first, last + (8 if last < first else 1), int(found[3] or 1))
-        names += (_WEEKDAYS[each % 7] for each in days)
+        names += (_WEEKDAYS[number % 7] for number in days)
     return ",".join(dict.fromkeys(names))
 
 

@@ -17,12 +17,13 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class Table(BaseModel):
-    """A TOML table in which an unknown key is an error."""
+    """This is the base of every TOML table. An unknown key in one is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 def read_table(path: Path) -> dict[str, Any]:
+    """Read a TOML file, or raise `UsageError` with what is wrong in it."""
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
@@ -68,7 +69,7 @@ def _explain(model: type[BaseModel], error: ErrorDetails, prefix: str) -> str:
 
 
 def _keys(model: type[BaseModel], error: ErrorDetails) -> list[str]:
-    """The keys of the table in which an error was found."""
+    """List the keys of the table in which an error was found."""
     for step in error["loc"][:-1]:
         if field := model.model_fields.get(str(step)):
             kinds = (field.annotation, *get_args(field.annotation))
@@ -78,7 +79,7 @@ def _keys(model: type[BaseModel], error: ErrorDetails) -> list[str]:
 
 
 def suggest(given: str, known: list[str]) -> str:
-    """A sentence that points from a wrong name to the right ones."""
+    """Write a sentence that points from a wrong name to the right ones."""
     if close := difflib.get_close_matches(given.lower(), known, n=1):
         return f"Did you mean {close[0]}?"
     return f"Choose from: {', '.join(known)}." if known else "There are none."
@@ -116,6 +117,7 @@ Location = Annotated[Path, AfterValidator(_located)]
 
 
 def is_loopback(host: str) -> bool:
+    """Tell whether only this machine can reach the host."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

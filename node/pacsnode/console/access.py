@@ -1,4 +1,4 @@
-"""Who is asking, and whether they may. Every route names a role, or says that it is open."""
+"""Authentication and roles. Every route names a role, or says that it is open."""
 
 import base64
 import hmac
@@ -19,13 +19,13 @@ _SAFE_METHODS = ("GET", "HEAD")
 
 
 def routes(role: Role | None, prefix: str = "", **options: Any) -> APIRouter:
-    """Routes that need a role, or with None no login."""
+    """Make a router whose routes need a role. With None they need no login."""
     guarded = type("Route", (Guarded,), {"role": role})
     return APIRouter(prefix=prefix, route_class=guarded, **options)
 
 
 class Guarded(APIRoute):
-    """A dependency would run only after FastAPI had read a stranger's request body."""
+    """This route checks the caller before the body is read, which a dependency cannot do."""
 
     role: ClassVar[Role | None]
 
@@ -36,6 +36,7 @@ class Guarded(APIRoute):
         super().__init__(*arguments, **options)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        """Wrap the handler in the checks of origin and role."""
         handle = super().get_route_handler()
 
         async def guard(request: Request) -> Response:
@@ -52,9 +53,9 @@ class Guarded(APIRoute):
 def _admitted(request: Request, role: Role) -> Account:
     store, token = _context(request).store, _token(request)
     if token is not None:
-        person = accounts.holder(store, "token", token)
+        person = accounts.authenticate(store, "token", token)
     else:
-        person = accounts.holder(store, "session", request.cookies.get(COOKIE, ""))
+        person = accounts.authenticate(store, "session", request.cookies.get(COOKIE, ""))
     if person is None:
         raise HTTPException(401, "Log in, or give a token.", {"WWW-Authenticate": "Bearer"})
     if token is None and request.method not in _SAFE_METHODS:
@@ -67,7 +68,7 @@ def _admitted(request: Request, role: Role) -> Account:
 
 
 def _token(request: Request) -> str | None:
-    """Many PACS can send only a user name and password, so the token may be the password."""
+    """Return the request's token. Many PACS can send it only as a password."""
     scheme, _, value = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "basic" and request.url.path.startswith("/dicom-web/"):
         with suppress(ValueError):
@@ -76,6 +77,7 @@ def _token(request: Request) -> str | None:
 
 
 def csrf_token(request: Request) -> str:
+    """Derive the session's token against cross-site request forgery."""
     return hmac.new(request.cookies.get(COOKIE, "").encode(), b"csrf", "sha256").hexdigest()
 
 

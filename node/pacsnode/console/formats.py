@@ -6,27 +6,33 @@ from typing import Any
 
 
 def day(date: str) -> str:
+    """Write a DICOM date as YYYY-MM-DD."""
     return f"{date[:4]}-{date[4:6]}-{date[6:]}" if len(date) == 8 else date
 
 
 def minute(moment: str | None) -> str:
+    """Write an ISO time to the minute."""
     return (moment or "")[:16].replace("T", " ")
 
 
 def patient(name: str) -> str:
+    """Write a DICOM person name as "Family, Given"."""
     family, *others = name.split("=")[0].split("^")
     return ", ".join(filter(None, (family, " ".join(filter(None, others))))) or "No name"
 
 
 def words(label: str) -> str:
-    return " ".join(each.upper() if each in ("lv", "rv") else each for each in label.split("_"))
+    """Write a label such as `lv_centre` as words."""
+    return " ".join(word.upper() if word in ("lv", "rv") else word for word in label.split("_"))
 
 
 def size(count: int) -> str:
+    """Write a number of bytes in GiB."""
     return f"{count / 2**30:,.1f} GiB"
 
 
 def tally(deliveries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Count the deliveries that have the same destination, state and detail."""
     keys = "destination", "state", "commitment", "detail"
-    counts = Counter(tuple(each[key] for key in keys) for each in deliveries)
+    counts = Counter(tuple(delivery[key] for key in keys) for delivery in deliveries)
     return [dict(zip(keys, alike, strict=True), count=count) for alike, count in counts.items()]

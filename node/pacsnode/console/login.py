@@ -30,7 +30,8 @@ _MOST = {"pair": 5, "address": 25, "login": 25}
 async def _form(request: Request) -> dict[str, str]:
     body = b""
     async for chunk in request.stream():
-        if len(body := body + chunk) > _MOST_FORM_BYTES:
+        body += chunk
+        if len(body) > _MOST_FORM_BYTES:
             raise HTTPException(413, "The form is too large.")
     return dict(parse_qsl(body.decode(errors="replace")))
 
@@ -40,7 +41,7 @@ Form = Annotated[dict[str, str], Depends(_form)]
 
 @entering.get("/login")
 def login_page(request: Request, node: Node, setup: str = "") -> Response:
-    """With the secret of the set-up link, it asks for the first administrator instead."""
+    """Show the login form. A set-up link asks for the first administrator instead."""
     if setup and not accounts.is_setup_secret(node.store, setup):
         return render(request, "login", 403, error="This set-up link is used or out of date.")
     return render(request, "login", setup=setup)
@@ -48,6 +49,7 @@ def login_page(request: Request, node: Node, setup: str = "") -> Response:
 
 @entering.post("/login")
 def log_in(request: Request, node: Node, form: Form, setup: str = "", to: str = "/") -> Response:
+    """Check the password, or make the first administrator, and then open a session."""
     login, name, password = (form.get(key, "") for key in ("login", "name", "password"))
     typed = {"login": login, "name": name, "setup": setup}
     try:
@@ -69,17 +71,19 @@ def log_in(request: Request, node: Node, form: Form, setup: str = "", to: str = 
 
 @leaving.post("/logout")
 def log_out(request: Request, response: Response, node: Node) -> Done:
+    """End the caller's session."""
     accounts.close_session(node.store, request.cookies.get(COOKIE, ""))
     response.delete_cookie(COOKIE)
     return Done(message="You are logged out.", next="/login")
 
 
 def check_password(request: Request, store: Store, login: str, password: str) -> None:
-    attempt = request.client.host if request.client else "", accounts.folded(login)
+    """Raise `HTTPException` if the password is wrong, or too many were wrong lately."""
+    attempt = request.client.host if request.client else "", accounts.normalise_login(login)
     if not request.app.state.throttle.admits(*attempt):
         raise HTTPException(429, "Too many wrong passwords. Try again in five minutes.")
     with request.app.state.hashing:
-        is_right = accounts.is_password(store, login, password)
+        is_right = accounts.verify_password(store, login, password)
     if not is_right:
         log.warning("login_refused address=%r", attempt[0])  # the login may be a password
         raise HTTPException(403, "The login or the password is wrong.")
@@ -87,19 +91,23 @@ def check_password(request: Request, store: Store, login: str, password: str) ->
 
 
 class Throttle:
+    """The throttle limits wrong passwords by address, by login and by both together."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock, self._lock = clock, threading.Lock()
         self._attempts: list[tuple[float, str, str]] = []
 
     def admits(self, address: str, login: str) -> bool:
-        """An attempt counts from its start, or many at once would all get in."""
+        """Count an attempt unless it is over a limit. Counting it later would let many in."""
         with self._lock:
             now = self._clock()
-            recent = self._attempts = [e for e in self._attempts if now - e[0] < _WINDOW_S]
+            recent = self._attempts = [
+                attempt for attempt in self._attempts if now - attempt[0] < _WINDOW_S
+            ]
             counts = {
-                "pair": sum(each[1:] == (address, login) for each in recent),
-                "address": sum(each[1] == address for each in recent),
-                "login": sum(each[2] == login for each in recent),
+                "pair": sum(attempt[1:] == (address, login) for attempt in recent),
+                "address": sum(attempt[1] == address for attempt in recent),
+                "login": sum(attempt[2] == login for attempt in recent),
             }
             if any(counts[key] >= most for key, most in _MOST.items()):
                 return False
@@ -107,5 +115,8 @@ class Throttle:
             return True
 
     def forgive(self, address: str, login: str) -> None:
+        """Forget the attempts of a login from an address, after a right password."""
         with self._lock:
-            self._attempts = [each for each in self._attempts if each[1:] != (address, login)]
+            self._attempts = [
+                attempt for attempt in self._attempts if attempt[1:] != (address, login)
+            ]

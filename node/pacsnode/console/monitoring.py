@@ -23,7 +23,7 @@ scraping = routes("viewer", tags=["Operations"])
 
 @probing.get("/healthz")
 def get_health(node: Node) -> JSONResponse:
-    """200 while the node can take instances, else 503 with the cause."""
+    """Answer 200 while the node can take instances, and otherwise 503 with the cause."""
     status = "ok"
     try:
         with node.store.reading() as session:
@@ -40,6 +40,7 @@ def get_health(node: Node) -> JSONResponse:
 
 @scraping.get("/metrics", response_class=Response)
 def get_metrics(node: Node) -> Response:
+    """Get the node's metrics in Prometheus' text format."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_Index(node.store))

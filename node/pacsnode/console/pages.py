@@ -23,6 +23,7 @@ _QUEUE = 200
 
 @assets.get("/static/{name}")
 def asset(name: Literal["console.css", "console.js", "viewer.js", "icon.svg"]) -> Response:
+    """Serve one of the console's static files."""
     content = (files(__package__) / "static" / name).read_bytes()
     return Response(
         content, media_type=guess_type(name)[0], headers={"Cache-Control": "max-age=60"}
@@ -33,17 +34,20 @@ def asset(name: Literal["console.css", "console.js", "viewer.js", "icon.svg"]) -
 def studies_page(
     request: Request, node: Node, wanted: Annotated[studies.Search, Query()]
 ) -> Response:
+    """Show the list of studies."""
     found = studies.list_studies(node, wanted)
     return render(request, "studies", wanted=wanted, states=get_args(search.State), **found)
 
 
 @reading.get("/studies/{study_id}")
 def study_page(request: Request, node: Node, study_id: Number) -> Response:
+    """Show one study, with its runs and what they wait for."""
     return render(request, "study", study=studies.get_study(node, study_id), roles=list(Role))
 
 
 @reading.get("/studies/{study_id}/stacks/{stack_id}")
 def stack_page(request: Request, node: Node, study_id: Number, stack_id: str) -> Response:
+    """Show one stack in the viewer."""
     study = studies.get_study(node, study_id)
     stack = next((s for s in study["overview"].get("stacks", []) if s["id"] == stack_id), None)
     if stack is None:
@@ -60,30 +64,37 @@ def stack_page(request: Request, node: Node, study_id: Number, stack_id: str) ->
 
 @reading.get("/runs/{run_id}")
 def run_page(request: Request, node: Node, run_id: Number) -> Response:
+    """Show one run and its result."""
     return render(request, "run", run=runs.get_run(node, run_id))
 
 
 @reading.get("/review")
 def review_page(request: Request, node: Node) -> Response:
+    """Show the results that are held for review."""
     return render(request, "review", most=_QUEUE, **runs.list_runs(node, Status.HELD, None, _QUEUE))
 
 
 @reading.get("/operations")
 def operations_page(request: Request, node: Node) -> Response:
+    """Show the queue, the peers, the disk and the schedules."""
     return render(request, "operations", **operations.get_operations(node))
 
 
 @reading.get("/models")
 def models_page(request: Request, node: Node) -> Response:
+    """Show the models, with the drift of the active ones."""
     found = models.list_models(node)
     drift = {
-        e["id"]: models.get_drift(node, e["id"])["series"] for e in found["models"] if e["active"]
+        model["id"]: models.get_drift(node, model["id"])["series"]
+        for model in found["models"]
+        if model["active"]
     }
     return render(request, "models", drift=drift, **found)
 
 
 @reading.get("/account")
 def account_page(request: Request) -> Response:
+    """Show the form for changing one's own password."""
     return render(request, "account")
 
 
@@ -91,10 +102,12 @@ def account_page(request: Request) -> Response:
 def audit_page(
     request: Request, node: Node, wanted: Annotated[operations.AuditSearch, Query()]
 ) -> Response:
+    """Show the audit trail."""
     found = operations.list_audit(node, wanted)
     return render(request, "audit", wanted=wanted, most=operations.AUDIT_PAGE, **found)
 
 
 @managing.get("/users")
 def users_page(request: Request, node: Node) -> Response:
+    """Show the users."""
     return render(request, "users", roles=accounts.ROLES, **users.list_users(node))

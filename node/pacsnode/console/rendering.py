@@ -27,6 +27,7 @@ _TEMPLATES.filters |= {
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
+    """Fill a template with the values, and with those that every page needs."""
     common = {
         "who": getattr(request.state, "person", None),
         "csrf": csrf_token(request),

@@ -51,7 +51,8 @@ _FOR_PROGRAMS = "/api/", "/dicom-web/", "/metrics"
 def serving(context: Context) -> Iterator[str | None]:
     """Serve for the length of the block, whose value is the console's URL if there is one."""
     settings = context.config.console
-    if not settings.enabled or (listener := _listen(context)) is None:
+    listener = _listen(context) if settings.enabled else None
+    if listener is None:
         yield None
         return
     config = uvicorn.Config(
@@ -118,6 +119,7 @@ class _App(FastAPI):
 
 
 def make_app(context: Context) -> FastAPI:
+    """Build the web application for a node."""
     app = _App(title="pacsnode", version=__version__, docs_url=None, redoc_url=None)
     app.state.context, app.state.throttle = context, Throttle()
     app.state.hashing = BoundedSemaphore(2)  # each check of a password takes 64 MB
@@ -162,7 +164,7 @@ def _explain(error: Exception) -> tuple[int, Reason]:
         case HTTPException():
             return error.status_code, Reason(f"http_{error.status_code}", error.detail)
         case RequestValidationError():
-            faults = (f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
+            faults = (f"{fault['loc'][-1]}: {fault['msg']}." for fault in error.errors())
             return 422, Reason("bad_request", " ".join(faults))
         case ClientDisconnect():
             return 400, Reason("cut_short", "The request was cut short.")

@@ -82,7 +82,7 @@ def _uids(data: bytes) -> list[str]:
 
 
 def _keep(intake: Intake, data: bytes, sender: str) -> int | None:
-    """The failure reason, if there is one."""
+    """Store an instance, and return the DICOM failure reason if there is one."""
     try:
         return _CANNOT_UNDERSTAND if intake.add(data, sender).reason else None
     except Failed as failure:

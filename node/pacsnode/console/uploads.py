@@ -29,7 +29,8 @@ async def _received(request: Request, node: Node) -> AsyncIterator[Path]:
 
     check(int(declared))
     with node.store.workspace() as folder:
-        with (path := folder / "upload").open("wb") as file:
+        path = folder / "upload"
+        with path.open("wb") as file:
             async for chunk in request.stream():
                 check(file.tell() + len(chunk))
                 await run_in_threadpool(file.write, chunk)
@@ -42,7 +43,7 @@ Upload = Annotated[Path, Depends(_received)]
 
 @contextmanager
 def known_as(file: Path, name: str) -> Iterator[Path]:
-    """The file with the ending of `name`, which readers go by. Their errors then give `name`."""
+    """Give the file the ending of `name`, which readers go by, and put `name` in their errors."""
     ending = re.search(r"\.[a-z]{3,4}$", name.lower())
     path = file.rename(file.with_suffix(ending[0] if ending else ""))
     try:

@@ -30,7 +30,7 @@ def associated(
     handlers: Sequence[EventHandlerType] = (),
     roles: Sequence[SCP_SCU_RoleSelectionNegotiation] = (),
 ) -> Iterator[Association]:
-    """An established association, called from AE `title`. Raises `Failed` if there is none."""
+    """Open an association from the AE `title` for a block. Raise `Failed` if that fails."""
     entity = AE(title)
     entity.connection_timeout = min(CONNECT_S, peer.timeout_seconds)
     entity.acse_timeout = entity.dimse_timeout = entity.network_timeout = peer.timeout_seconds
@@ -73,7 +73,7 @@ def associated(
 
 
 def _note_rejection(event: Event, rejections: list[str]) -> None:
-    """pynetdicom takes a rejection that comes quickly enough for a failure to connect."""
+    """Record a rejection, since pynetdicom takes a quick one for a failure to connect."""
     if isinstance(event.pdu, A_ASSOCIATE_RJ):
         reason = "for an unknown reason"
         with suppress(ValueError):
@@ -102,7 +102,7 @@ def _set_tcp_option(event: Event, option: int) -> None:
 
 
 def without_delays() -> list[EventHandlerType]:
-    """Otherwise each instance waits 40 ms for a delayed acknowledgement."""
+    """Return handlers that spare each instance a wait of 40 ms for a delayed acknowledgement."""
     handlers: list[EventHandlerType] = [(evt.EVT_CONN_OPEN, _set_tcp_option, [socket.TCP_NODELAY])]
     if hasattr(socket, "TCP_QUICKACK"):  # Linux, which forgets the option whenever it sends
         handlers.append((evt.EVT_DATA_SENT, _set_tcp_option, [socket.TCP_QUICKACK]))
@@ -110,7 +110,7 @@ def without_delays() -> list[EventHandlerType]:
 
 
 def limit_stalls(event: Event, seconds: float) -> None:
-    """pynetdicom's own time-outs do not reach a peer that stalls in the middle of a PDU."""
+    """Set a socket time-out, since pynetdicom's own miss a peer that stalls within a PDU."""
     transport = event.assoc.dul.socket
     if transport and transport.socket:
         transport.socket.settimeout(seconds)

@@ -37,6 +37,8 @@ _FAILURES = {
 
 @dataclass(frozen=True)
 class CommitmentReport:
+    """A report says which instances a peer has committed to keep, and which it has not."""
+
     transaction_uid: str
     committed: Collection[str]
     failed: Mapping[str, str]
@@ -55,9 +57,10 @@ def request(
     take: TakeReport,
     is_over: Callable[[], bool],
 ) -> None:
-    """Ask for instances, whose `classes` are given by UID. Raises `Failed` unless the peer agrees.
+    """Ask a peer to commit to instances, or raise `Failed`. `classes` has their SOP classes.
 
-    A report on the same association goes to `take`; one on a new association, to the listener.
+    A report on the same association goes to `take`. One on a new association goes to the storage
+    SCP.
     """
     information = item(
         TransactionUID=transaction_uid,
@@ -100,18 +103,18 @@ def request(
 
 
 def on_report(event: Event, take: TakeReport) -> tuple[int, None]:
-    """The handler of N-EVENT-REPORT."""
+    """Handle an N-EVENT-REPORT, and return the status of the answer."""
     try:
         information = event.event_information
         report = CommitmentReport(
             str(information.TransactionUID),
             {
-                each.ReferencedSOPInstanceUID
-                for each in information.get("ReferencedSOPSequence", [])
+                reference.ReferencedSOPInstanceUID
+                for reference in information.get("ReferencedSOPSequence", [])
             },
             {
-                each.ReferencedSOPInstanceUID: _in_words(each.get("FailureReason"))
-                for each in information.get("FailedSOPSequence", [])
+                reference.ReferencedSOPInstanceUID: _in_words(reference.get("FailureReason"))
+                for reference in information.get("FailedSOPSequence", [])
             },
         )
     except (AttributeError, TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""Finding out what a peer would do, without sending it an object or asking about a patient."""
+"""Testing a peer, as C-ECHO does, without sending it an object or asking about a patient."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ _NO_SEARCH = (405, 501)
 
 @dataclass(frozen=True)
 class Probe:
+    """A probe says whether a peer answered, and what it accepts."""
+
     has_answered: bool
     message: str
     accepted: tuple[str, ...] | None = None
@@ -31,11 +33,13 @@ class Probe:
 
     @property
     def refused(self) -> tuple[str, ...]:
+        """List the result classes that the peer does not accept."""
         accepted = RESULT_CLASSES if self.accepted is None else self.accepted
         return tuple(name for name in RESULT_CLASSES if name not in accepted)
 
 
 def probe(title: str, peer: Peer) -> Probe:
+    """Test a peer by a C-ECHO, an empty QIDO-RS search, or a file written to its folder."""
     try:
         if peer.folder:
             return _folder(peer.folder)
@@ -73,8 +77,8 @@ def _web(peer: Peer, url: str) -> Probe:
 def _dicom(title: str, peer: Peer) -> Probe:
     services = _services(peer)
     classes = VERIFICATION, *RESULT_CLASSES.values(), *services.values()
-    with associated(title, peer, [build_context(each, [*SYNTAXES]) for each in classes]) as link:
-        taken = {each.abstract_syntax for each in link.accepted_contexts}
+    with associated(title, peer, [build_context(uid, [*SYNTAXES]) for uid in classes]) as link:
+        taken = {context.abstract_syntax for context in link.accepted_contexts}
         try:
             code = link.send_c_echo().get("Status") if VERIFICATION in taken else status.SUCCESS
         except RuntimeError:  # the association has ended
@@ -87,8 +91,8 @@ def _dicom(title: str, peer: Peer) -> Probe:
     return Probe(
         True,
         f"{peer.ae_title} {what}{' over TLS' if peer.tls else ''}.",
-        tuple(name for name, each in RESULT_CLASSES.items() if each in taken),
-        tuple(name for name, each in services.items() if each not in taken),
+        tuple(name for name, uid in RESULT_CLASSES.items() if uid in taken),
+        tuple(name for name, uid in services.items() if uid not in taken),
     )
 
 

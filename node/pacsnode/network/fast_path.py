@@ -1,9 +1,10 @@
-"""All that reaches below pynetdicom's public API, which is why its version is pinned.
+"""The fast path for C-STORE, and all else that reaches below pynetdicom's public API.
 
 Most of it is a quicker way for the C-STORE requests of an accepted association. pynetdicom reads
 4 kB at a time, hands each message between two threads that poll, and builds several data sets for
 it. Here a plain request is answered in the thread that reads it. Negotiation, the state machine,
-time-outs and every other message, odd requests included, stay with pynetdicom.
+time-outs and every other message, odd requests included, stay with pynetdicom. This module is
+the reason why its version is pinned.
 """
 
 import logging
@@ -39,7 +40,7 @@ _MESSAGE_WAIT_S = 0.1
 
 
 def install(association: Association, keep: Keep) -> None:
-    """Call it on EVT_CONN_OPEN, before the association's threads start."""
+    """Put the fast path in place. Call this on EVT_CONN_OPEN, before the threads start."""
     association.dimse = messages = _Messages(association, keep)
     association.bind(evt.EVT_FSM_TRANSITION, messages.wake_unless_transferring)
     association.dul.socket.__class__ = _Socket
@@ -48,7 +49,7 @@ def install(association: Association, keep: Keep) -> None:
 
 
 def keep_answers_for_caller(association: Association) -> None:
-    """For an association that the node has requested.
+    """Keep pynetdicom from dropping answers on an association that the node requested.
 
     pynetdicom may take its idle thread for paused when it is not. That thread then drops a quick
     answer as unexpected, and the caller waits out its time-out. The requests that may come, C-STORE
@@ -63,7 +64,7 @@ class _Answers(DIMSEServiceProvider):
 
 
 class _Socket(AssociationSocket):
-    """Reads ahead, as every call to the system also hands the interpreter to another thread."""
+    """This socket reads ahead, as each system call hands the interpreter to another thread."""
 
     _unread = memoryview(b"")
 
@@ -80,7 +81,7 @@ class _Socket(AssociationSocket):
             return super().ready
 
     def peek(self, count: int) -> memoryview:
-        """Fewer if the connection ends first."""
+        """Return the next bytes without using them up, or fewer if the connection ends first."""
         chunks: list[bytes | memoryview] = [self._unread] if self._unread else []
         missing = count - len(self._unread)
         if missing > 0:
@@ -113,20 +114,20 @@ class _Messages(DIMSEServiceProvider):
         return {uid for uid, (service, _) in negotiated if service == StorageServiceClass.uid}
 
     def get_msg(self, block: bool = False) -> Any:
-        """The association's other thread would ask a thousand times a second."""
+        """Wait for a message. The other thread would otherwise ask a thousand times a second."""
         try:
             return self.msg_queue.get(timeout=self.dimse_timeout if block else _MESSAGE_WAIT_S)
         except queue.Empty:
             return None, None
 
     def wake_unless_transferring(self, event: Event) -> None:
-        """That thread also sees to a release or an abort."""
+        """Wake the association's other thread, which handles a release or an abort."""
         if event.next_state != "Sta6":
             self._request, self._pieces = None, []
             self.msg_queue.put((None, None))
 
     def read_pdus(self) -> None:
-        """In place of pynetdicom's reading of one PDU, to which it leaves all but sound data."""
+        """Read sound data PDUs, and leave any other PDU to pynetdicom."""
         dul, socket = self.dul, cast(_Socket, self.dul.socket)
         try:
             while fragments := self._take_data(socket):
@@ -144,14 +145,16 @@ class _Messages(DIMSEServiceProvider):
         head = socket.peek(pdus.HEAD_BYTES)
         if len(head) < pdus.HEAD_BYTES or head[0] not in pdus.PDU_TYPES:
             return []
-        if (length := int.from_bytes(head[2:])) > MOST_PDU_BYTES:  # pynetdicom would read 4 GB
+        length = int.from_bytes(head[2:])
+        if length > MOST_PDU_BYTES:  # pynetdicom would read 4 GB
             address = self.assoc.requestor.address
             log.warning("connection_closed reason=pdu_too_large address=%s", address)
             raise ConnectionAbortedError
         is_transferring = self.dul.state_machine.current_state == "Sta6"
         if head[0] != pdus.DATA_PDU or not is_transferring or self.dul.event_queue.qsize():
             return []
-        pdu = socket.peek(size := pdus.HEAD_BYTES + length)
+        size = pdus.HEAD_BYTES + length
+        pdu = socket.peek(size)
         fragments = pdus.fragments(pdu) if len(pdu) == size else []
         socket.skip(size if fragments else 0)
         return fragments
@@ -173,14 +176,14 @@ class _Messages(DIMSEServiceProvider):
 
     def _plain_request(self, context_id: int, fragment: bytes) -> pdus.StoreRequest | None:
         if (
-            not self.message
-            and context_id in self.assoc._accepted_cx
-            and not 0 < self.maximum_pdu_size < pdus.MOST_ANSWER_BYTES
-            and (request := pdus.StoreRequest.read(context_id, fragment))
-            and request.sop_class.decode("latin-1") in self._storage_classes
+            self.message
+            or context_id not in self.assoc._accepted_cx
+            or 0 < self.maximum_pdu_size < pdus.MOST_ANSWER_BYTES
         ):
-            return request
-        return None
+            return None
+        request = pdus.StoreRequest.read(context_id, fragment)
+        is_storage = request and request.sop_class.decode("latin-1") in self._storage_classes
+        return request if is_storage else None
 
     def _continue(self, request: pdus.StoreRequest, fragment: memoryview) -> None:
         if not fragment or fragment[0] & pdus.IS_COMMAND:  # no data, where only data may come

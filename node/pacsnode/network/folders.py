@@ -15,6 +15,7 @@ _FSTAB = Path("/etc/fstab")
 
 
 def send(folder: Path, instances: Sequence[OutgoingInstance]) -> Iterator[StoreResult]:
+    """Copy instances into a folder, and yield a result for each."""
     for instance in instances:
         try:
             data = instance.path.read_bytes()
@@ -32,14 +33,14 @@ def send(folder: Path, instances: Sequence[OutgoingInstance]) -> Iterator[StoreR
 
 
 def check(folder: Path) -> None:
-    """Raises `Failed` unless a file can be written there."""
+    """Raise `Failed` unless a file can be written to the folder."""
     with _staged(folder, b"\0"):
         pass
 
 
 @contextmanager
 def _staged(folder: Path, data: bytes) -> Iterator[Path]:
-    """The bytes on the disk, under a name that a program watching the folder passes over."""
+    """Write the bytes to the disk, under a name that a program watching the folder ignores."""
     path = folder / f".{uuid4().hex}.part"
     try:
         _check_is_there(folder)
@@ -67,7 +68,7 @@ def _check_is_there(folder: Path) -> None:
 
 
 def _is_mounted(point: Path) -> bool:
-    """`is_mount` misses a bind mount within one file system."""
+    """Tell whether a path is a mount point. `is_mount` misses some bind mounts."""
     return point.is_mount() or point in _mount_points(Path("/proc/self/mounts"))
 
 

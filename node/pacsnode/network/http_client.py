@@ -18,7 +18,7 @@ logging.getLogger("urllib3").setLevel(logging.CRITICAL)  # it logs addresses, wh
 
 
 class _Adapter(HTTPAdapter):
-    """Gives HTTP the same TLS as DICOM."""
+    """This adapter gives HTTP the same TLS as DICOM."""
 
     def __init__(self, context: ssl.SSLContext) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class _Adapter(HTTPAdapter):
 
 @contextmanager
 def session(remote: Remote, url: str) -> Iterator[requests.Session]:
-    """A session with the login and trust of `remote`.
+    """Open a session with the login and the trusted certificates of `remote`.
 
     An error of requests that leaves the block becomes `Failed`, without the address that it quotes.
     """
@@ -56,10 +56,12 @@ def session(remote: Remote, url: str) -> Iterator[requests.Session]:
 
 
 def timeout(remote: Remote) -> tuple[float, float]:
+    """Return the seconds to wait for a connection, and for each read."""
     return min(CONNECT_S, remote.timeout_seconds), remote.timeout_seconds
 
 
 def explain(error: requests.RequestException) -> Failed:
+    """Turn an error of requests into a `Failed` that quotes no address."""
     if isinstance(error, requests.TooManyRedirects):
         return Failed("redirected", "The server redirects elsewhere.", "Give the final url.")
     if isinstance(error, requests.HTTPError) and error.response is not None:

@@ -22,15 +22,18 @@ _PLAIN_UID = re.compile(rb"[\d.]{1,64}")
 
 
 def fragments(pdu: memoryview) -> list[tuple[int, memoryview]]:
-    """Those of a P-DATA-TF (PS3.8 9.3.5) with their contexts, or none if it is malformed."""
+    """Split a P-DATA-TF (PS3.8 9.3.5) into contexts and fragments. A malformed one has none."""
     found, at = [], HEAD_BYTES
     while at + 6 <= len(pdu) and (length := int.from_bytes(pdu[at : at + 4])) >= 2:
-        found.append((pdu[at + 4], pdu[at + 5 : (at := at + 4 + length)]))
+        found.append((pdu[at + 4], pdu[at + 5 : at + 4 + length]))
+        at += 4 + length
     return found if at == len(pdu) else []
 
 
 @dataclass(frozen=True)
 class StoreRequest:
+    """A request holds the fields of a C-STORE-RQ that its response needs."""
+
     context_id: int
     message_id: bytes
     sop_class: bytes
@@ -38,7 +41,7 @@ class StoreRequest:
 
     @classmethod
     def read(cls, context_id: int, fragment: bytes) -> Self | None:
-        """None unless the fragment is a whole, regular C-STORE-RQ (PS3.7 9.3.1.1)."""
+        """Read a whole, regular C-STORE-RQ (PS3.7 9.3.1.1). Return None for anything else."""
         command = _decode(fragment[1:]) if fragment[:1] == _LAST_COMMAND else {}
         sop_class = command.get(_SOP_CLASS, b"").rstrip(b"\0")
         sop_instance = command.get(_SOP_INSTANCE, b"").rstrip(b"\0")
@@ -53,13 +56,14 @@ class StoreRequest:
 
 
 def _decode(command: bytes) -> dict[int, bytes]:
-    """Values by element number, or none if the command set is malformed."""
+    """Return a command set's values by element number. A malformed one has none."""
     values, at = {}, 0
     while at + 8 <= len(command):
         group, element, length = struct.unpack_from("<HHI", command, at)
         if group:
             return {}
-        values[element] = command[at + 8 : (at := at + 8 + length)]
+        values[element] = command[at + 8 : at + 8 + length]
+        at += 8 + length
     return values if at == len(command) else {}
 
 
@@ -68,7 +72,7 @@ def _even(value: bytes, padding: bytes = b"\0") -> bytes:
 
 
 def file_header(request: StoreRequest, syntax: bytes) -> bytes:
-    """PS3.10 7.1, byte for byte as pynetdicom writes it."""
+    """Write the file meta information (PS3.10 7.1), byte for byte as pynetdicom does."""
     meta = struct.pack("<HH2sHI2s", 2, 0x01, b"OB", 0, 2, b"\0\1") + b"".join(
         struct.pack("<HH2sH", 2, element, vr, len(value)) + value
         for element, vr, value in (
@@ -83,7 +87,7 @@ def file_header(request: StoreRequest, syntax: bytes) -> bytes:
 
 
 def answer(request: StoreRequest, status: int, comment: str) -> bytes:
-    """A C-STORE-RSP (PS3.7 9.3.1.2) in one P-DATA-TF PDU (PS3.8 9.3.5)."""
+    """Write a C-STORE-RSP (PS3.7 9.3.1.2) in one P-DATA-TF PDU (PS3.8 9.3.5)."""
     elements = b"".join(
         struct.pack("<HHI", 0, element, len(value)) + value
         for element, value in (

@@ -27,7 +27,7 @@ _WHOLE_DAY = (0, 24 * 3600)
 
 @dataclass(frozen=True)
 class FoundStudy:
-    """A study as a source describes it. All but the UID may be missing."""
+    """A match describes a study as a source does. All but the UID may be missing."""
 
     uid: str
     accession: str = ""
@@ -41,13 +41,13 @@ class FoundStudy:
 
     @classmethod
     def read(cls, answer: Dataset) -> Self | None:
-        """None if there is no UID by which to ask for this one study and no other."""
+        """Read a match. Return None if it has no UID that names this one study alone."""
         uid, accession, patient, day, time, description, modalities, classes, count = (
             _text(answer, keyword) for keyword in RETURN_KEYS
         )
         if not re.fullmatch(r"\w[\w.-]*", uid, re.ASCII):
             return None
-        lists = (tuple(filter(None, each.split("\\"))) for each in (modalities, classes))
+        lists = (tuple(filter(None, text.split("\\"))) for text in (modalities, classes))
         number = int(count) if re.fullmatch(r"\d{1,9}", count) else None
         return cls(
             *(uid, accession, patient, _day(day), _second(time), description),
@@ -59,6 +59,8 @@ class FoundStudy:
 
 @dataclass(frozen=True)
 class Query:
+    """A query selects studies at a source. An empty field selects all."""
+
     since: date | None = None
     until: date | None = None
     uid: str = ""
@@ -70,7 +72,7 @@ class Query:
     seconds: tuple[int, int] = _WHOLE_DAY
 
     def keys(self) -> dict[str, str]:
-        """The matching keys (PS3.4 C.2.2.2), which may match more than `accepts` does."""
+        """Return the matching keys (PS3.4 C.2.2.2), which may match more than `accepts` does."""
         first, last = (
             d.isoformat().replace("-", "") if d else "" for d in (self.since, self.until)
         )
@@ -86,7 +88,10 @@ class Query:
         return {keyword: value for keyword, value in keys.items() if value}
 
     def accepts(self, study: FoundStudy) -> bool:
-        """A source may ignore a key, or case. Only dates and modalities may go unstated."""
+        """Tell whether a study fits the query, since a source may ignore a key or case.
+
+        Only dates and modalities may go unstated.
+        """
         day, text = study.day, study.description.casefold()
         return (
             self.uid in ("", study.uid)
@@ -98,10 +103,12 @@ class Query:
         )
 
     def to_json(self) -> dict[str, Any]:
+        """Write the query as the index stores it."""
         return dict(_QUERY.dump_python(self, mode="json", exclude_defaults=True))
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Query":
+        """Read a query as the index stores it."""
         return _QUERY.validate_python(data)
 
 
@@ -110,6 +117,8 @@ _QUERY = TypeAdapter(Query)
 
 @dataclass(frozen=True)
 class QueryResult:
+    """A result holds the studies that a source found, and whether it left some out."""
+
     studies: list[FoundStudy]
     is_cut_short: bool = False
 
@@ -120,21 +129,24 @@ Receive = Callable[[bytes], object]
 
 @dataclass(frozen=True)
 class Transfer:
-    """What a source says of the instances of one study."""
+    """A transfer counts a study's instances that a source says it sent, or failed to send."""
 
     sent: int
     failed: int = 0
 
 
 class QuerySource(Protocol):
-    """Both raise `Failed` if the source does not answer, refuses or breaks off."""
+    """A source finds and retrieves studies. It raises `Failed` if the peer is silent or refuses."""
 
-    def find(self, query: Query) -> QueryResult: ...
-    def retrieve(self, study: FoundStudy, receive: Receive) -> Transfer: ...
+    def find(self, query: Query) -> QueryResult:
+        """Ask once for the studies that match."""
+
+    def retrieve(self, study: FoundStudy, receive: Receive) -> Transfer:
+        """Have the study sent. `receive` gets the instances that come on this connection."""
 
 
 def _literal(text: str) -> str:
-    """DICOM has no escape. So ask for any one character there, and let `accepts` sort it out."""
+    """Put a one-character wildcard for each special character, since DICOM has no escape."""
     return re.sub(r"[*,\\]", "?", text)  # QIDO servers may take a comma for a list
 
 
@@ -144,7 +156,7 @@ def _text(answer: Dataset, keyword: str) -> str:
     except (ValueError, OverflowError):  # such as a count that is no number
         return ""
     values = value if isinstance(value, MultiValue) else [] if value is None else [value]
-    return "\\".join(str(each).strip() for each in values)
+    return "\\".join(str(part).strip() for part in values)
 
 
 def _day(text: str) -> date | None:
@@ -180,32 +192,32 @@ def search(find: Callable[[Query], QueryResult], query: Query) -> QueryResult:
     while pending:
         part, in_parent = pending.pop()
         answer = find(part)
-        uids = {each.uid for each in answer.studies}
+        uids = {study.uid for study in answer.studies}
         has_limit |= in_parent is not None and not uids <= in_parent
-        found |= {each.uid: each for each in answer.studies}
+        found |= {study.uid: study for study in answer.studies}
         largest = max(largest, len(uids))
         if answer.is_cut_short or len(uids) == largest:
             narrower = _narrower(part, answer.studies)
-            pending += ((each, uids) for each in narrower)
+            pending += ((narrow, uids) for narrow in narrower)
             if not narrower:
                 is_cut_short |= answer.is_cut_short
                 unchecked.append(len(uids))
-    studies = sorted(found.values(), key=lambda each: (each.day or date.min, each.second or 0))
+    studies = sorted(found.values(), key=lambda study: (study.day or date.min, study.second or 0))
     is_cut_short |= has_limit and largest in unchecked
-    return QueryResult([each for each in studies if query.accepts(each)], is_cut_short)
+    return QueryResult([study for study in studies if query.accepts(study)], is_cut_short)
 
 
 def _narrower(query: Query, studies: Sequence[FoundStudy]) -> list[Query]:
-    """Parts that cover the query and divide its answer; none if that cannot be done."""
+    """Split a query into parts that cover it and divide its result. There may be none."""
     if query.since and query.since == query.until:
         start, end = query.seconds
-        inside = [s for each in studies if (s := each.second) and start < s < end]
+        inside = [study.second for study in studies if study.second and start < study.second < end]
         if not inside:
             return []
         middle = median_low(inside)  # in both parts, since times have fractions
         return [replace(query, seconds=(start, middle)), replace(query, seconds=(middle, end))]
     first, last = query.since or date.min, query.until or date.max
-    days = [day for each in studies if (day := each.day) and first <= day <= last]
+    days = [study.day for study in studies if study.day and first <= study.day <= last]
     if not days:
         return []
     day = median_low(days)

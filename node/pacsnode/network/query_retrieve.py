@@ -1,4 +1,4 @@
-"""A source that answers Study Root C-FIND, and C-GET or C-MOVE (PS3.4 C.4)."""
+"""The query/retrieve SCU: Study Root C-FIND, C-GET and C-MOVE (PS3.4 C.4)."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from pynetdicom.presentation import PresentationContext
 
 from pacsnode.config import Peer
 from pacsnode.network import status
-from pacsnode.network.associations import associated
+from pacsnode.network.associations import SYNTAXES, associated
 from pacsnode.network.query import RETURN_KEYS, FoundStudy, Query, QueryResult, Receive, Transfer
 from pacsnode.problems import Failed
 
@@ -23,7 +23,6 @@ GET = uid.UID("1.2.840.10008.5.1.4.1.2.2.3")
 _PENDING = (0xFF00, 0xFF01)
 _UNKNOWN_DESTINATION = 0xA801
 _MOST_CONTEXTS = 128
-_PLAIN = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
 _COMPRESSED = (
     uid.JPEGLosslessSV1,
     uid.JPEG2000Lossless,
@@ -37,16 +36,20 @@ _LIKELY = (uid.CTImageStorage, uid.MRImageStorage, uid.PositronEmissionTomograph
 
 @dataclass(frozen=True)
 class DimseSource:
+    """This source finds studies by C-FIND, and retrieves them by C-GET or C-MOVE."""
+
     title: str
     peer: Peer
 
     def find(self, query: Query) -> QueryResult:
+        """Search for studies by C-FIND."""
         identifier = _identifier(dict.fromkeys(RETURN_KEYS, "") | query.keys())
         studies, code = [], None
         with associated(self.title, self.peer, [build_context(FIND)]) as link, self._in_use():
-            for response, each in link.send_c_find(identifier, FIND):
+            for response, match in link.send_c_find(identifier, FIND):
                 code = response.get("Status")
-                if code in _PENDING and each and (study := FoundStudy.read(each)):
+                study = FoundStudy.read(match) if code in _PENDING and match else None
+                if study:
                     studies.append(study)
         if code is None:
             raise self._broke_off()
@@ -57,14 +60,15 @@ class DimseSource:
         return QueryResult(studies, is_cut_short=code != status.SUCCESS)
 
     def retrieve(self, study: FoundStudy, receive: Receive) -> Transfer:
+        """Retrieve a study. With C-MOVE it goes to the storage SCP, and not to `receive`."""
         identifier = _identifier({"StudyInstanceUID": study.uid})
         if self.peer.retrieve == "move":
             with associated(self.title, self.peer, [build_context(MOVE)]) as link, self._in_use():
                 *_, (final, _) = link.send_c_move(identifier, self.title, MOVE)
             return self._transfer(final)
         storage, failures = _storage_contexts(study), list[Failed]()
-        classes = dict.fromkeys(str(each.abstract_syntax) for each in storage)
-        roles = [build_role(each, scp_role=True) for each in classes]
+        classes = dict.fromkeys(str(context.abstract_syntax) for context in storage)
+        roles = [build_role(sop_class, scp_role=True) for sop_class in classes]
         contexts = [build_context(GET), *storage]
         handlers = [(evt.EVT_C_STORE, _on_store, [receive, failures])]
         with associated(self.title, self.peer, contexts, handlers, roles) as link, self._in_use():
@@ -122,11 +126,13 @@ def _identifier(keys: dict[str, str]) -> Dataset:
 
 
 def _storage_contexts(study: FoundStudy) -> list[PresentationContext]:
-    """C-GET must name every class beforehand. Compressed syntaxes get what room is left."""
-    named = [each for each in study.sop_classes if uid.RE_VALID_UID.match(each) and len(each) <= 64]
-    classes = named or [str(each.abstract_syntax) for each in StoragePresentationContexts]
-    contexts = [build_context(each, [*_PLAIN]) for each in classes]
-    contexts += [build_context(each, syntax) for syntax in _COMPRESSED for each in named or _LIKELY]
+    """List the contexts that C-GET must offer. Compressed syntaxes get what room is left."""
+    named = [text for text in study.sop_classes if uid.RE_VALID_UID.match(text) and len(text) <= 64]
+    classes = named or [str(context.abstract_syntax) for context in StoragePresentationContexts]
+    contexts = [build_context(sop_class, [*SYNTAXES]) for sop_class in classes]
+    contexts += [
+        build_context(sop_class, syntax) for syntax in _COMPRESSED for sop_class in named or _LIKELY
+    ]
     return contexts[: _MOST_CONTEXTS - 1]
 
 

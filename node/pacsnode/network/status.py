@@ -11,9 +11,10 @@ UNEXPECTED_FAULT = 0xC211
 
 
 def is_stored(status: int) -> bool:
-    """Success, or a warning that the receiver changed or doubted something."""
+    """Tell whether a status is success, or a warning about an instance that was stored."""
     return status in (SUCCESS, 0x0001, 0x0107, 0x0116) or status >> 12 == 0xB
 
 
 def is_temporary(status: int) -> bool:
+    """Tell whether a status means that the receiver is out of resources for now."""
     return status >> 8 == OUT_OF_RESOURCES >> 8

@@ -48,7 +48,7 @@ def listening(
     receive: Receive,
     take_report: commitment.TakeReport | None = None,
 ) -> Iterator[int]:
-    """Listen for the length of the block, whose value is node.port. None allows any sender."""
+    """Listen for the length of the block, and give the port. With no `allowed`, any may send."""
     entity = AE(settings.ae_title)
     entity.add_supported_context(Verification)
     entity.maximum_associations = settings.max_associations
@@ -86,7 +86,8 @@ def _let_finish(entity: AE) -> None:
 
 def _on_request(event: Event, allowed: Sequence[Peer] | None, avoids_tls: bool) -> None:
     association, requestor = event.assoc, event.assoc.requestor
-    if allowed is not None and (reason := _objection(event, allowed, avoids_tls)):
+    reason = None if allowed is None else _objection(event, allowed, avoids_tls)
+    if reason:
         association.acse.send_reject(0x01, 0x01, 0x03)  # permanent: calling AE not recognised
         _log_refusal(event, reason)
         association.kill()
@@ -104,7 +105,7 @@ def _on_request(event: Event, allowed: Sequence[Peer] | None, avoids_tls: bool) 
 
 @lru_cache(maxsize=1024)  # senders offer the same hundred each time, and each is slow to build
 def _context(sop_class: UID, *syntaxes: UID) -> PresentationContext:
-    """The sender's order stands, as its first choice is usually how it holds the file."""
+    """Accept syntaxes in the sender's order, as its first is usually how it holds the file."""
     return build_context(sop_class, [*sorted(dict.fromkeys(syntaxes), key=_reluctance)])
 
 
@@ -113,7 +114,7 @@ def _reluctance(syntax: UID) -> tuple[bool, bool]:
 
 
 def _is_storage(sop_class: UID) -> bool:
-    """Private classes, and those newer than pynetdicom, can only be taken for storage."""
+    """Tell whether a class is for storage. Private and unknown classes are taken to be."""
     return uid_to_service_class(sop_class) in (StorageServiceClass, ServiceClass) or (
         "Storage" in sop_class.name and "Commitment" not in sop_class.name
     )
@@ -137,9 +138,11 @@ def _title(event: Event) -> str:
 
 def _objection(event: Event, allowed: Sequence[Peer], avoids_tls: bool) -> str | None:
     address = event.assoc.requestor.address
-    if not (named := [peer for peer in allowed if peer.ae_title == _title(event)]):
+    named = [peer for peer in allowed if peer.ae_title == _title(event)]
+    if not named:
         return "ae_title_not_allowed"
-    if not (named := [peer for peer in named if not (peer.tls and avoids_tls)]):
+    named = [peer for peer in named if not (peer.tls and avoids_tls)]
+    if not named:
         return "tls_required"
     for peer in named:
         with suppress(OSError, UnicodeError):
@@ -159,7 +162,7 @@ def _on_connection(event: Event, receive: Receive) -> None:
 
 
 def _on_store(event: Event, receive: Receive) -> Dataset:
-    """For the requests that the shortcut leaves to pynetdicom."""
+    """Answer a C-STORE request that the fast path leaves to pynetdicom."""
     code, comment = _keep(event.encoded_dataset(), _title(event), receive)
     return item(Status=code, ErrorComment=comment) if comment else item(Status=code)
 
@@ -177,7 +180,7 @@ def _keep(data: bytes, title: str, receive: Receive) -> tuple[int, str]:
 
 
 class _Server(ThreadedAssociationServer):
-    """pynetdicom shakes hands in the thread that accepts, where one silent caller stops all."""
+    """This server does each TLS handshake in a thread, so that no silent caller stops others."""
 
     request_queue_size = socket.SOMAXCONN  # socketserver's 5 would drop a burst of senders
     daemon_threads = True
@@ -207,7 +210,7 @@ def _accepting(
     tls_context: ssl.SSLContext | None,
     handlers: Sequence[EventHandlerType],
 ) -> Iterator[int]:
-    """The block's value is the port, whose setting is named `key`."""
+    """Accept connections for a block, and give the port. `key` names its setting for errors."""
     try:
         server = entity.make_server(address, evt_handlers=list(handlers), server_class=_Server)
     except OSError as error:

@@ -28,7 +28,7 @@ RESULT_CLASSES = {
 
 @dataclass(frozen=True)
 class OutgoingInstance:
-    """An uncompressed DICOM file that the node wrote."""
+    """This record names an uncompressed DICOM file that the node wrote and is to send."""
 
     sop_class: str
     sop_uid: str
@@ -37,6 +37,8 @@ class OutgoingInstance:
 
 @dataclass(frozen=True)
 class StoreResult:
+    """A result says what became of one instance at a destination of any kind."""
+
     kind: Literal["stored", "unavailable", "failed", "unsupported"]
     """`unavailable` says nothing against the object; `failed` may; `unsupported` does."""
     detail: str = ""
@@ -45,10 +47,12 @@ class StoreResult:
 
     @classmethod
     def outage(cls, problem: Problem) -> Self:
+        """Make the result for a destination that cannot be reached."""
         return cls("unavailable", str(problem).rstrip("."), problem.reason.code)
 
     @classmethod
     def unreadable(cls, error: OSError) -> Self:
+        """Make the result for a file that the node cannot read."""
         return cls("failed", f"the stored file cannot be read ({error.strerror})", "unreadable")
 
 
@@ -56,15 +60,16 @@ _ABORTED = StoreResult("failed", "the peer broke off the association at this obj
 
 
 def send(title: str, peer: Peer, objects: Sequence[tuple[str, Path]]) -> Iterator[StoreResult]:
-    """Send uncompressed files, given with their SOP class."""
+    """Send uncompressed files, given with their SOP classes, and yield a result for each."""
     remaining = list(objects)
     while remaining:
         classes = dict.fromkeys(sop_class for sop_class, _ in remaining)
-        contexts = [build_context(each, [*SYNTAXES]) for each in classes]
+        contexts = [build_context(sop_class, [*SYNTAXES]) for sop_class in classes]
         try:
             with associated(title, peer, contexts) as association:
                 while remaining:
-                    yield (answer := _store(association, peer, *remaining.pop(0)))
+                    answer = _store(association, peer, *remaining.pop(0))
+                    yield answer
                     if answer is _ABORTED:  # the others get an association of their own
                         break
         except Failed as failure:
@@ -80,7 +85,7 @@ def _unsupported(peer: Peer, sop_class: str) -> StoreResult:
 
 
 def _store(association: Association, peer: Peer, sop_class: str, path: Path) -> StoreResult:
-    if any(each.abstract_syntax == sop_class for each in association.rejected_contexts):
+    if any(context.abstract_syntax == sop_class for context in association.rejected_contexts):
         return _unsupported(peer, sop_class)
     silent = StoreResult("unavailable", f"no answer from {peer.host}:{peer.port}", "no_answer")
     try:

@@ -39,13 +39,14 @@ class _RememberingSocket(ssl.SSLSocket):
 
 
 class ClientContext(ssl.SSLContext):
-    """Keeps the error that ended its connection, which pynetdicom only logs."""
+    """This context keeps the error that ended its connection, which pynetdicom only logs."""
 
     sslsocket_class = _RememberingSocket
     failure: OSError | None = None
 
 
 def as_client(remote: Remote) -> ClientContext:
+    """Make the TLS context for calling another system."""
     context = ClientContext(ssl.PROTOCOL_TLS_CLIENT)
     _load(context, "", remote.certificate, remote.key, remote.ca)
     if remote.ca is None:
@@ -54,6 +55,7 @@ def as_client(remote: Remote) -> ClientContext:
 
 
 def as_server(settings: Tls) -> ssl.SSLContext:
+    """Make the TLS context for the storage SCP."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     _load(context, "node.tls.", settings.certificate, settings.key, settings.ca)
     context.verify_mode = ssl.CERT_REQUIRED if settings.ca else ssl.CERT_NONE
@@ -62,15 +64,17 @@ def as_server(settings: Tls) -> ssl.SSLContext:
 
 
 def explain(error: OSError) -> str:
+    """Say in a few words why a TLS connection failed."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted: {error.verify_message.rstrip('.')}"
     return (getattr(error, "reason", None) or "connection closed").lower().replace("_", " ")
 
 
 def expiry(certificate: Path) -> datetime | None:
-    """Of the first certificate in a file. The ssl module parses only those of a peer."""
+    """Return when a file's first certificate expires. The ssl module parses only a peer's."""
     pem = _PEM.search(certificate.read_text(errors="replace"))
-    if not (found := pem and _VALIDITY.search(ssl.PEM_cert_to_DER_cert(pem[0]))):
+    found = pem and _VALIDITY.search(ssl.PEM_cert_to_DER_cert(pem[0]))
+    if not found:
         return None
     digits = found[1].decode()
     century = "" if len(digits) == 14 else "20" if digits < "50" else "19"

@@ -36,51 +36,60 @@ _HASHER = PasswordHasher()
 
 @dataclass(frozen=True)
 class Account:
+    """An account describes a user of the console or the API."""
+
     login: str
     name: str
     role: str
     tokens: int = 0
 
     def may(self, role: Role) -> bool:
+        """Tell whether the user's role includes this one."""
         return role in _INCLUDES[self.role]
 
 
-def everyone(store: Store) -> list[Account]:
+def list_accounts(store: Store) -> list[Account]:
+    """List all users by login."""
     with store.reading() as session:
         return [
-            Account(each.login, each.name, each.role, sum(k.kind == "token" for k in each.keys))
-            for each in session.scalars(select(User).order_by(User.login))
+            Account(user.login, user.name, user.role, sum(k.kind == "token" for k in user.keys))
+            for user in session.scalars(select(User).order_by(User.login))
         ]
 
 
 def add(store: Store, person: Account, password: str | None, by: str) -> None:
+    """Add a user. One with no password can use only tokens."""
     user = _new_user(person, password)
     with store.writing() as session:
         _add(session, user, by)
 
 
 def setup_secret(store: Store) -> str | None:
-    """A new secret for making the first administrator, unless there is one."""
+    """Issue a secret for making the first administrator, unless there is one already."""
     with store.writing() as session:
         session.execute(delete(Key).filter_by(kind="setup"))
         return None if _administrators(session) else _issue(session, "setup", None)
 
 
 def is_setup_secret(store: Store, secret: str) -> bool:
+    """Tell whether a secret can still make the first administrator."""
     with store.reading() as session:
         return _key(session, "setup", secret) is not None and not _administrators(session)
 
 
 def set_up(store: Store, secret: str, login: str, name: str, password: str) -> None:
+    """Make the first administrator, which uses up the set-up secret."""
     user = _new_user(Account(login, name, "administrator"), password)
     with store.writing() as session:
-        if (key := _key(session, "setup", secret)) is None or _administrators(session):
+        key = _key(session, "setup", secret)
+        if key is None or _administrators(session):
             raise UsageError("no_such_link", "This set-up link is used or out of date.")
         session.delete(key)
         _add(session, user, user.login)
 
 
 def remove(store: Store, login: str, by: str) -> None:
+    """Remove a user, unless that is the only administrator."""
     with store.writing() as session:
         user = _user(session, login)
         _check_is_spare(session, user)
@@ -89,7 +98,7 @@ def remove(store: Store, login: str, by: str) -> None:
 
 
 def set_role(store: Store, login: str, role: str, by: str) -> None:
-    """It holds at once, for the user's sessions and tokens too."""
+    """Change a user's role. It holds at once, for their sessions and tokens too."""
     _check_role(role)
     with store.writing() as session:
         user = _user(session, login)
@@ -100,7 +109,7 @@ def set_role(store: Store, login: str, role: str, by: str) -> None:
 
 
 def set_password(store: Store, login: str, password: str, by: str) -> None:
-    """It also ends the user's sessions."""
+    """Set a user's password, and end their sessions."""
     hashed = _hash(password)
     with store.writing() as session:
         user = _user(session, login)
@@ -110,6 +119,7 @@ def set_password(store: Store, login: str, password: str, by: str) -> None:
 
 
 def new_token(store: Store, login: str, by: str) -> str:
+    """Issue an API token. Only its hash is stored."""
     with store.writing() as session:
         user = _user(session, login)
         audit.record(session, "token_issued", by, login=user.login)
@@ -117,22 +127,24 @@ def new_token(store: Store, login: str, by: str) -> str:
 
 
 def revoke_tokens(store: Store, login: str, by: str) -> None:
+    """End all of a user's tokens."""
     with store.writing() as session:
         user = _user(session, login)
         session.execute(delete(Key).filter_by(user_id=user.id, kind="token"))
         audit.record(session, "tokens_revoked", by, login=user.login)
 
 
-def is_password(store: Store, login: str, password: str) -> bool:
-    """It takes as long for a login that does not exist."""
+def verify_password(store: Store, login: str, password: str) -> bool:
+    """Check a user's password. This takes as long for a login that does not exist."""
     with store.reading() as session:
-        hashed = session.scalar(select(User.password_hash).filter_by(login=folded(login)))
+        hashed = session.scalar(select(User.password_hash).filter_by(login=normalise_login(login)))
     with suppress(VerificationError):
         return _HASHER.verify(hashed or _decoy(), password) and hashed is not None
     return False
 
 
 def open_session(store: Store, login: str) -> str:
+    """Start a session for a user, and return its secret."""
     with store.writing() as session:
         session.execute(delete(Key).where(Key.expires_at < time.time()))
         user = _user(session, login)
@@ -141,22 +153,25 @@ def open_session(store: Store, login: str) -> str:
 
 
 def close_session(store: Store, secret: str) -> None:
+    """End the session that has this secret."""
     with store.writing() as session:
         session.execute(delete(Key).filter_by(digest=_digest(secret), kind="session"))
 
 
-def holder(store: Store, kind: Kind, secret: str) -> Account | None:
+def authenticate(store: Store, kind: Kind, secret: str) -> Account | None:
+    """Return the user whose session or token this is, if it is still valid."""
     with store.reading() as session:
         key = _key(session, kind, secret)
         return Account(key.user.login, key.user.name, key.user.role) if key and key.user else None
 
 
-def folded(login: str) -> str:
+def normalise_login(login: str) -> str:
+    """Write a login as it is stored, in lower case and without hidden characters."""
     return "".join(filter(str.isprintable, login)).strip().lower()
 
 
 def _new_user(person: Account, password: str | None) -> User:
-    login, name = folded(person.login), person.name.strip()
+    login, name = normalise_login(person.login), person.name.strip()
     if not re.fullmatch(r"\w[\w.@-]{0,63}", login):
         raise UsageError("bad_name", "A login has up to 64 letters, digits and . @ - _.")
     if not any(map(str.isalpha, name)) or not name.isprintable() or len(name) > 60:
@@ -184,7 +199,7 @@ def _add(session: Session, user: User, by: str) -> None:
 
 
 def _user(session: Session, login: str) -> User:
-    if user := session.scalar(select(User).filter_by(login=folded(login))):
+    if user := session.scalar(select(User).filter_by(login=normalise_login(login))):
         return user
     raise UsageError("no_such_user", f"There is no user {login}.")
 

@@ -30,10 +30,10 @@ _DAY_S = 24 * 3600
 
 
 class Store:
-    """One data directory and its index, which several processes may have open."""
+    """A store is one data directory with its index. Several processes may have it open."""
 
     def __init__(self, root: Path, shared: Database | None = None, repairs: bool = False) -> None:
-        """Only a command that `repairs` the store may start a new index beside stored images."""
+        """Open or create the store. Only one that `repairs` may start a new index by old images."""
         self.root, self.is_shared = root, shared is not None
         try:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -58,6 +58,7 @@ class Store:
 
     @classmethod
     def of(cls, settings: NodeSettings, repairs: bool = False) -> Self:
+        """Open the store that the [node] table names, on SQLite or PostgreSQL."""
         if settings.database_url is None:
             return cls(settings.data_dir, None, repairs)
         from pacsnode.store.index.postgres import Postgres  # one machine need not import psycopg
@@ -72,16 +73,17 @@ class Store:
 
     @staticmethod
     def image_path(digest: str) -> str:
+        """Return the path of the instance with this SHA-256, from the data directory."""
         return f"images/{digest[:2]}/{digest}.dcm"
 
     @property
     def scratch(self) -> Path:
-        """For files on their way in. It is on the same disk, so moving them is atomic."""
+        """Return the folder for incoming files. It is on the same disk, so a move is atomic."""
         return self.root / "scratch"
 
     @property
     def sending_paused(self) -> Path:
-        """While this file exists, nothing is delivered."""
+        """Return the file that stops all deliveries while it exists."""
         return self.root / "sending-paused"
 
     @property
@@ -90,7 +92,7 @@ class Store:
         return (self.root / DAMAGE_MARK).exists()
 
     def exclusively(self, name: str) -> AbstractContextManager[bool]:
-        """Whether this is the only holder of the name, on any machine. It does not wait.
+        """Try to lock a name on all machines for a block, and give whether that worked.
 
         On PostgreSQL a holder that freezes, or whose database restarts, loses the name. For the
         rest of the block, `writing` on its thread then raises `Failed` and commits nothing.
@@ -115,11 +117,12 @@ class Store:
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
+        """Open a session for reading the index."""
         with Session(self.database.engine) as session:
             yield session
 
     def writing(self) -> AbstractContextManager[Session]:
-        """A transaction that no other writer overlaps, on the disk when the block ends."""
+        """Open a transaction that no other writer overlaps. It is durable when the block ends."""
         return self.database.writing()
 
     @contextmanager
@@ -135,7 +138,7 @@ class Store:
         raise Failed("already_serving", f"Another node is serving {self.root}.", "Stop it first.")
 
     def is_served(self) -> bool:
-        """Whether a node is running on this store, on any machine."""
+        """Tell whether a node is running on this store, on any machine."""
         return self._has_alive("node") if self.is_shared else self.database.is_held("serve")
 
     def clear_scratch(self) -> None:
@@ -146,7 +149,7 @@ class Store:
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     def make_image_folders(self) -> None:
-        """Beforehand, so that no sender waits for one, or finds one that is not yet on the disk."""
+        """Create all image folders durably beforehand, so that no sender waits for one."""
         for number in range(256):
             (self.root / self.image_path(f"{number:02x}")).parent.mkdir(exist_ok=True)
         files.sync(self.root / "images")
@@ -178,17 +181,23 @@ class Store:
                 f"{self.root} has stored images, but its index is empty or missing.",
                 "Run `pacsnode restore BACKUP`, or without a backup `pacsnode reindex`.",
             )
-        if found and found > tables.REVISION:
-            raise Failed(
-                "newer_index",
-                f"{self.root} was written by a newer pacsnode (index revision {found}).",
-                "Upgrade pacsnode.",
-            )
+        if found:
+            check_revision(found, self.root)
         from pacsnode.store.index import migrations  # Alembic is slow to import and seldom needed
 
         queues.install(engine)
         with self.writing() as session:
             migrations.upgrade(session.connection())
+
+
+def check_revision(revision: str, folder: Path) -> None:
+    """Raise `Failed` if the index of a store or a backup is newer than this pacsnode."""
+    if revision > tables.REVISION:
+        raise Failed(
+            "newer_index",
+            f"{folder} was written by a newer pacsnode (index revision {revision}).",
+            "Upgrade pacsnode.",
+        )
 
 
 def _check_is_ours(root: Path) -> None:
@@ -199,7 +208,8 @@ def _check_is_ours(root: Path) -> None:
             f"node.data_dir: {root} holds other files, and is no data directory of pacsnode.",
             "Name a new or empty folder.",
         )
-    if (owner := root.stat().st_uid) != os.geteuid():
+    owner = root.stat().st_uid
+    if owner != os.geteuid():
         # What another user wrote there, root included, the node could not read.
         raise UsageError(
             "other_user",
@@ -209,7 +219,7 @@ def _check_is_ours(root: Path) -> None:
 
 
 def _check_has_one_index(root: Path, is_shared: bool) -> None:
-    """A second, empty index would know none of the files."""
+    """Refuse to start a second, empty index, which would know none of the files."""
     if is_shared and (root / "index.sqlite").exists():
         raise UsageError(
             "bad_config",

@@ -21,6 +21,8 @@ _LONG_LABEL = 32
 
 @dataclass(frozen=True)
 class ExportRow:
+    """A row holds one value of one run, or the reason why there is none."""
+
     patient: str
     study: str
     profile: str
@@ -38,7 +40,10 @@ class ExportRow:
 
 
 def lines(store: Store, profile: str | None, superseded: bool, by: str) -> Iterator[ExportRow]:
-    """The export is recorded before its first line, since one that breaks off has shown some."""
+    """Yield a row for each value of each run, under pseudonyms.
+
+    The export is recorded before its first line, since one that breaks off has shown some.
+    """
     with store.writing() as session:
         audit.record(session, "exported", by, profile=profile, superseded=superseded)
     key = _pseudonym_key(store)
@@ -52,9 +57,9 @@ def lines(store: Store, profile: str | None, superseded: bool, by: str) -> Itera
                 pseudonym("P", f"{study.issuer}\\{study.patient_id or study.uid}"),
                 pseudonym("S", study.uid),
             )
-            for each in study.overview.get("profiles", []):
-                if each["status"] == "no_run" and profile in (None, each["profile"]):
-                    yield ExportRow(*who, each["profile"], reason=each["reason"]["code"])
+            for entry in study.overview.get("profiles", []):
+                if entry["status"] == "no_run" and profile in (None, entry["profile"]):
+                    yield ExportRow(*who, entry["profile"], reason=entry["reason"]["code"])
             for slot in study.slots:
                 for run in slot.runs:
                     if profile in (None, slot.profile) and (run.is_current or superseded):
@@ -71,18 +76,18 @@ def _values(store: Store, run: Run, line: ExportRow) -> Iterator[ExportRow]:
         yield replace(line, reason="file_damaged")
         return
     line = replace(line, analysis_version=result["analysis"]["version"], model=result["model"])
-    if any(each.startswith("No score") for each in result["warnings"]):
+    if any(warning.startswith("No score") for warning in result["warnings"]):
         line = replace(line, reason=line.reason or "no_score")
     # A mask's label is its file's name, which is often the patient's.
     drawings = (run.job or {})["binding"]["regions"].values()
-    private = [each["label"] for found in drawings for each in found if each["file_name"]]
-    for each in result["measurements"] or [{}]:
-        values = {key: each.get(key) for key in ("modality", "name", "value", "unit")}
-        yield replace(line, **values, region=_public(each.get("region"), private))
+    private = [drawing["label"] for found in drawings for drawing in found if drawing["file_name"]]
+    for measurement in result["measurements"] or [{}]:
+        values = {key: measurement.get(key) for key in ("modality", "name", "value", "unit")}
+        yield replace(line, **values, region=_public(measurement.get("region"), private))
 
 
 def _public(region: str | None, private: list[str]) -> str | None:
-    """Plugins name a part of a region after it, with a long label cut short."""
+    """Replace a private label in a region's name. Plugins may have cut a long label short."""
     for label in sorted(private, key=len, reverse=True):
         shared = os.path.commonprefix([region or "", label])  # noqa: RUF071 - not paths
         if region and len(shared) >= min(len(label), _LONG_LABEL):
@@ -99,10 +104,11 @@ def _pseudonym_key(store: Store) -> bytes:
 
 
 def write_csv(path: Path, table: Iterable[ExportRow]) -> int:
+    """Write the rows as CSV, and return how many there were."""
     count = 0
     with path.open("w", newline="", encoding="utf-8-sig") as file:  # Excel needs the mark
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(each.name for each in fields(ExportRow))
+        writer.writerow(column.name for column in fields(ExportRow))
         for line in table:
             writer.writerow(map(inert, astuple(line)))
             count += 1
@@ -110,12 +116,13 @@ def write_csv(path: Path, table: Iterable[ExportRow]) -> int:
 
 
 def inert(cell: object) -> object:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe precedes it."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula else cell
 
 
 def write_parquet(path: Path, table: Iterable[ExportRow]) -> int:
+    """Write the rows as Parquet, and return how many there were."""
     import pyarrow
     from pyarrow import parquet
 

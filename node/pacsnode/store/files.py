@@ -8,14 +8,14 @@ from uuid import uuid4
 
 
 def write_temporary(folder: Path, data: bytes) -> Path:
-    """The bytes in a new file, on the disk. `put` then gives the file its name."""
+    """Write bytes durably to a new file. `put` then gives the file its name."""
     with writing_temporary(folder, data) as path:
         return path
 
 
 @contextmanager
 def writing_temporary(folder: Path, data: bytes) -> Iterator[Path]:
-    """Likewise, but the block can read the file while the disk is still at work on it."""
+    """Write bytes to a new file, which the block can read while the disk is still at work."""
     path = folder / uuid4().hex
     try:
         with path.open("xb") as file:
@@ -40,6 +40,7 @@ def put(source: Path, target: Path) -> None:
 
 
 def put_folder(source: Path, target: Path) -> None:
+    """Flush a folder with all its files, and then move it to its place."""
     for path in source.rglob("*"):
         sync(path)
     sync(source)
@@ -47,6 +48,7 @@ def put_folder(source: Path, target: Path) -> None:
 
 
 def sync(path: Path) -> None:
+    """Flush a file or a folder to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

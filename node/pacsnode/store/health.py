@@ -28,25 +28,26 @@ _MOST_FAILING = 50
 
 
 def runs_by_state(session: Session) -> list[tuple[str, str, int]]:
-    """Profile, state and count, of the runs that are in use."""
+    """Count the current runs by profile and state."""
     query = select(Slot.profile, Run.status, func.count()).join(Run).filter_by(is_current=True)
     return [(p, s, n) for p, s, n in session.execute(query.group_by(Slot.profile, Run.status))]
 
 
 def deliveries_by_state(session: Session) -> list[tuple[str, str, int]]:
-    """Destination, state and count."""
+    """Count the deliveries by destination and state."""
     query = select(Delivery.destination, Delivery.state, func.count())
     grouped = query.group_by(Delivery.state, Delivery.destination)
     return [(to, state, count) for to, state, count in session.execute(grouped)]
 
 
 def studies_settling(session: Session) -> int:
+    """Count the studies that are still to be matched."""
     rows = queues.unfinished(session, Workflow.SETTLE, Workflow.MATCH)
     return len({queues.subject_of(row.workflow_uuid) for row in rows})
 
 
 def failing_deliveries(session: Session) -> list[dict[str, Any]]:
-    """By run, the latest first."""
+    """List the deliveries that were tried and have not gone, by run, the latest first."""
     columns = Release.run_id, Delivery.destination, Delivery.state, Delivery.detail
     counts = func.count().label("objects"), func.max(Delivery.attempts).label("attempts")
     query = select(*columns, *counts).select_from(Delivery).join(ResultObject).join(Release)
@@ -60,12 +61,13 @@ def failing_deliveries(session: Session) -> list[dict[str, Any]]:
 
 
 def disk(store: Store) -> dict[str, int]:
+    """Return the size and the free space of the data directory's disk."""
     usage = shutil.disk_usage(store.root)
     return {"total_bytes": usage.total, "free_bytes": usage.free}
 
 
 def live_workers(store: Store) -> list[dict[str, Any]]:
-    """Each node and worker, oldest first. `differs` names the profiles that it leaves alone."""
+    """List the nodes and workers, oldest first. `differs` names the profiles that one leaves."""
     if not (store.is_shared or store.is_served()):
         return []
     with store.reading() as session:
@@ -74,19 +76,19 @@ def live_workers(store: Store) -> list[dict[str, Any]]:
         node = newest_node(session)
         return [
             {
-                "name": each.name,
-                "kind": each.kind,
-                "since": iso(each.started_at),
-                "last_seen": iso(each.seen_at),
-                "capacity": each.capacity,
-                "runs": list(session.scalars(running.filter_by(worker=each.name))),
-                "differs": sorted(node.differences(each.profiles)) if node else [],
+                "name": worker.name,
+                "kind": worker.kind,
+                "since": iso(worker.started_at),
+                "last_seen": iso(worker.seen_at),
+                "capacity": worker.capacity,
+                "runs": list(session.scalars(running.filter_by(worker=worker.name))),
+                "differs": sorted(node.differences(worker.profiles)) if node else [],
             }
-            for each in session.scalars(query).all()
+            for worker in session.scalars(query).all()
         ]
 
 
 def newest_node(session: Session) -> Worker | None:
-    """The node whose profiles count, so that an upgrade takes effect when its node starts."""
+    """Return the node whose profiles count, so that an upgrade takes effect when it starts."""
     query = select(Worker).filter_by(kind="node").order_by(Worker.started_at.desc())
     return session.scalar(query.limit(1))

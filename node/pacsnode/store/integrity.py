@@ -155,8 +155,8 @@ def reason(damaged: Collection[str]) -> Reason:
     """Say which files are damaged, and how they can be mended."""
     first, *others = paths = sorted(damaged)
     more = f" and {len(others):,} more are" if others else " is"
-    shelves = (path.partition("/")[0] for path in paths)
-    ways = dict.fromkeys(_HOW_TO_MEND.get(shelf, "Retry the run") for shelf in shelves)
+    folders = (path.partition("/")[0] for path in paths)
+    ways = dict.fromkeys(_HOW_TO_MEND.get(folder, "Retry the run") for folder in folders)
     return Reason(
         DAMAGED,
         f"The stored file {first}{more} missing or damaged.",
@@ -165,6 +165,7 @@ def reason(damaged: Collection[str]) -> Reason:
 
 
 def known_damaged(session: Session) -> list[str]:
+    """List the files that were damaged when they were last checked."""
     query = select(StoredFile.path).where(StoredFile.damaged_at.is_not(None))
     return sorted(session.scalars(query))
 

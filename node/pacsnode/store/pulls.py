@@ -8,17 +8,17 @@ from pacsnode.store.index.tables.batches import Batch, Item, Stage
 
 
 def began_with_pull(session: Session, study: Study) -> bool:
-    """Whether a batch that sends nothing brought the study."""
+    """Tell whether a batch that sends nothing brought the study."""
     return _has_any(session, _unsent_pulls(study))
 
 
 def is_only_pulled(session: Session, study: Study) -> bool:
-    """Likewise, and no sender has come since."""
+    """Tell whether such a batch brought the study, and no sender has sent it since."""
     return _has_any(session, _unsent_pulls(study).where(Item.received_at == study.received_at))
 
 
 def overtook_sender(session: Session, study: Study) -> bool:
-    """Whether a known image that comes now is a sender's first, and no part of a fetch."""
+    """Tell whether a known image that comes now is a sender's first, and no part of a fetch."""
     if study.images_removed_at or not is_only_pulled(session, study):
         return False
     items = select(Item.id).filter_by(study_uid=study.uid)

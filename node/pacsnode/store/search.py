@@ -19,7 +19,7 @@ State = Literal["waiting", "working", "held", "complete", "rejected", "refused",
 def studies(
     store: Store, text: str = "", day: date | None = None, state: State | None = None, page: int = 1
 ) -> dict[str, Any]:
-    """A page of studies, the last received first."""
+    """Return a page of the studies that match, the last received first."""
     query = select(Study.id).order_by(Study.received_at.desc(), Study.id.desc())
     if text := "".join(filter(str.isprintable, text)).strip():
         query = query.where(*_matching(text))
@@ -30,8 +30,8 @@ def studies(
     with store.reading() as session:
         ids = session.scalars(query.offset((page - 1) * PAGE).limit(PAGE + 1)).all()
         whole = select(Study).options(selectinload(Study.slots).selectinload(Slot.runs))
-        found = {each.id: each for each in session.scalars(whole.where(Study.id.in_(ids)))}
-        rows = [_row(found[each]) for each in ids[:PAGE] if each in found]
+        found = {study.id: study for study in session.scalars(whole.where(Study.id.in_(ids)))}
+        rows = [_row(found[study_id]) for study_id in ids[:PAGE] if study_id in found]
     return {"studies": rows, "page": page, "has_more": len(ids) > PAGE}
 
 
@@ -43,14 +43,14 @@ def _matching(text: str) -> list[ColumnElement[bool]]:
     names = Study.accession + " " + Study.patient_id + " " + Study.patient_name
     merged = Study.id.in_(select(Instance.study_id).filter_by(other_accession=text))
     return [
-        or_(*(names.icontains(each, autoescape=True) for each in _spellings(word)), merged)
+        or_(*(names.icontains(spelling, autoescape=True) for spelling in _spellings(word)), merged)
         for word in re.split(r"[\s,^]+", text)[:6]
         if word
     ]
 
 
 def _spellings(word: str) -> set[str]:
-    """SQLite ignores the case of ASCII letters only."""
+    """Return a word in each case, since SQLite ignores the case of ASCII letters only."""
     return {word} if word.isascii() else {word, word.lower(), word.upper(), word.title()}
 
 
@@ -68,7 +68,7 @@ def _in_state(state: State) -> ColumnElement[bool]:
 
 
 def _row(study: Study) -> dict[str, Any]:
-    runs = (run for slot in study.slots if (run := slot.current))
+    runs = filter(None, (slot.current for slot in study.slots))
     return {
         "id": study.id,
         **identity(study),

@@ -1,4 +1,4 @@
-"""What people add to a study: region files, matrices and clinical values."""
+"""Storing what people add to a study: region files, matrices and clinical values."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -66,7 +66,7 @@ def add_matrices(store: Store, study_id: int, matrices: Mapping[str, Rows], by: 
 
 
 def add_clinical(store: Store, rows: Sequence[Row], by: str) -> list[Row]:
-    """Keep the rows and have their studies matched again. Returns those with no study yet."""
+    """Keep the rows and have their studies matched again. Return those with no study yet."""
     unmatched, reached = [], set[Visit]()
     priority = queues.Priority.BULK if len(rows) > 1 else queues.Priority.LIVE
     with store.writing() as session:
@@ -94,12 +94,13 @@ def add_clinical(store: Store, rows: Sequence[Row], by: str) -> list[Row]:
 
 
 def without_study(store: Store, rows: Sequence[Row]) -> list[Row]:
+    """Return the rows that fit no single stored study."""
     with store.reading() as session:
         return [row for row in rows if assign([row], list(_studies_like(session, row.visit)))[1]]
 
 
 def clinical_values(session: Session, study: Study) -> Values:
-    """A study's values. Of two rows that give the same one, the later import counts."""
+    """Return a study's values. Of two rows that give the same one, the later import counts."""
     visit = visit_of(study)
     columns = ClinicalRow.study_uid, ClinicalRow.accession, ClinicalRow.patient_id
     query = select(ClinicalRow).where(_any_of(visit, columns)).order_by(ClinicalRow.id)
@@ -111,6 +112,7 @@ def clinical_values(session: Session, study: Study) -> Values:
 
 
 def visit_of(study: Study) -> Visit:
+    """Return the keys by which a clinical row can name the study."""
     return Visit(study.accession, study.uid, study.patient_id, study.date)
 
 

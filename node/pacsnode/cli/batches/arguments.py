@@ -48,12 +48,14 @@ NoWait = Annotated[bool, typer.Option("--no-wait", help="Leave it to the node, a
 
 
 def validated(model: type[T], **given: Any) -> T:
+    """Check the options that were given against a table of the configuration."""
     from pacsnode.config import validate
 
     return validate(model, {k: v for k, v in given.items() if v is not None}, "Bad option")
 
 
 def days(since: str | None, until: str | None, last: int | None) -> tuple[date | None, date | None]:
+    """Return the first and the last study date that the options allow."""
     from pacsnode.config.schedules import Dates
 
     dates = validated(Dates, since=since, until=until, last_days=last)
@@ -61,6 +63,7 @@ def days(since: str | None, until: str | None, last: int | None) -> tuple[date |
 
 
 def source(config: "Config", name: str | None) -> str:
+    """Return the name of the peer to retrieve from."""
     from pacsnode.config.schedules import source_named
 
     try:
@@ -72,12 +75,13 @@ def source(config: "Config", name: str | None) -> str:
 def profiles(
     config: "Config", known: Mapping[str, "Profile"], names: list[str] | None, send: bool
 ) -> list["Profile"]:
+    """Return the named profiles, or all of them, and warn of those that are broken."""
     for name in names or []:
         options.check_is_on(name, known)
     chosen = [known[name] for name in dict.fromkeys(names or known)]
-    for each in chosen:
-        if each.problem:
-            show.warn(f"{each.name}: {each.problem}")
-    if send and not any(config.destinations(each.name) for each in chosen):
+    for profile in chosen:
+        if profile.problem:
+            show.warn(f"{profile.name}: {profile.problem}")
+    if send and not any(config.destinations(profile.name) for profile in chosen):
         raise UsageError("bad_option", "--send has nowhere to send.", "Give the profile a send_to.")
     return chosen

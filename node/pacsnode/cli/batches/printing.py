@@ -24,6 +24,7 @@ def plan(
     send: bool,
     json: bool,
 ) -> None:
+    """Print which studies `reprocess` would analyse again, and why."""
     if json:
         show.as_json({"send": send, "studies": list(studies)})
         return
@@ -32,59 +33,79 @@ def plan(
         show.say("--state takes stale, failed, never (analysed) and unsent.", "dim")
         return
     rows = (
-        (_name(e), day(e["date"]), profile, why + "; needs fetching" * e["needs_fetching"])
-        for e in islice(studies, ROWS)
-        for profile, why in e["profiles"].items()
+        (
+            _name(study),
+            day(study["date"]),
+            profile,
+            why + "; needs fetching" * study["needs_fetching"],
+        )
+        for study in islice(studies, ROWS)
+        for profile, why in study["profiles"].items()
     )
     show.table(("Study", "Date", "Profile", "Why"), rows)
     _say_more(len(causes) - ROWS, "study", "studies")
     show.say()
-    counts = Counter(pair for each in causes.values() for pair in each.items())
+    counts = Counter(pair for by_profile in causes.values() for pair in by_profile.items())
     for (profile, why), number in sorted(counts.items()):
         show.say(f"{profile}: {show.count(number, 'study', 'studies')}: {why}")
     sent = "The new results would be sent." if send else "Nothing would be sent without --send."
     show.say(f"{show.count(len(causes), 'study', 'studies')} would be reprocessed. {sent}")
 
 
-def offer(found: Row, json: bool) -> None:
+def candidates(found: Row, json: bool) -> None:
+    """Print which studies `retrieve` would fetch. Exit with 1 if a query failed."""
     studies = found["studies"]
     if json:
         show.as_json(found)
     else:
         rows = [
-            (_name(e), e["date"] or "", e["description"], e["instances"] or "", e["skip"] or "")
-            for e in studies[:ROWS]
+            (
+                _name(study),
+                study["date"] or "",
+                study["description"],
+                study["instances"] or "",
+                study["skip"] or "",
+            )
+            for study in studies[:ROWS]
         ]
         if rows:
             show.table(("Study", "Date", "Description", "Instances", "Skipped"), rows)
         _say_more(len(studies) - ROWS, "study", "studies")
         _stopped(found["stopped"])
-        wanted = sum(not each["skip"] for each in studies)
+        wanted = sum(not study["skip"] for study in studies)
         show.say(f"{show.count(wanted, 'study', 'studies')} would be fetched.")
     if found["stopped"]:
         raise typer.Exit(1)
 
 
 def listing(schedules: Sequence[Row], batches: Sequence[Row], json: bool) -> None:
+    """Print the schedules and the latest batches."""
     if json:
         show.as_json({"schedules": schedules, "batches": batches})
         return
     if schedules:
         keys = ("name", "cron", "window", "next", "last")
-        rows = ([each[key] or "" for key in keys] for each in schedules)
+        rows = ([schedule[key] or "" for key in keys] for schedule in schedules)
         show.table(("Schedule", "Cron", "Window", "Next", "Last"), rows)
         show.say()
     if not batches:
         show.say("There are no batches. `reprocess`, `retrieve` and schedules make them.")
         return
     rows = (
-        [e["id"], minute(e["created"]), e["by"], minute(e["finished"]), e["outcome"]]
-        for e in batches
+        [
+            batch["id"],
+            minute(batch["created"]),
+            batch["by"],
+            minute(batch["finished"]),
+            batch["outcome"],
+        ]
+        for batch in batches
     )
     show.table(("Batch", "Created", "By", "Finished", "Outcome"), rows)
 
 
 def report(batch: Row, json: bool) -> None:
+    """Print a batch's runs, and the values that they moved."""
     if json:
         show.as_json(batch)
         return
@@ -120,12 +141,12 @@ def _run_row(run: Row) -> tuple[object, ...]:
 
 def _change_rows(run: Row) -> Iterator[tuple[object, ...]]:
     changes = run["changes"] or []
-    for each in changes[:_CHANGES_OF_A_RUN]:
-        unit, percent = unit_name(each["unit"]), each["percent"]
+    for change in changes[:_CHANGES_OF_A_RUN]:
+        unit, percent = unit_name(change["unit"]), change["percent"]
         yield (
-            *(_name(run), run["new_run"], f"{each['region']} {each['modality']}".strip()),
-            f"{each['name']} ({unit})" if unit else each["name"],
-            *("none" if each[side] is None else f"{each[side]:.6g}" for side in ("old", "new")),
+            *(_name(run), run["new_run"], f"{change['region']} {change['modality']}".strip()),
+            f"{change['name']} ({unit})" if unit else change["name"],
+            *("none" if change[side] is None else f"{change[side]:.6g}" for side in ("old", "new")),
             "" if percent is None else f"{percent:+.3g}%",
         )
     if rest := len(changes[_CHANGES_OF_A_RUN:]):
@@ -134,8 +155,8 @@ def _change_rows(run: Row) -> Iterator[tuple[object, ...]]:
 
 def _stopped(entries: Iterable[Row]) -> None:
     groups: dict[str, list[str]] = {}
-    for each in entries:
-        groups.setdefault(each["reason"], []).append(_name(each) or "The query")
+    for entry in entries:
+        groups.setdefault(entry["reason"], []).append(_name(entry) or "The query")
     for reason, names in groups.items():
         show.say(f"{show.some(names, ROWS)}: {reason}", "yellow")
 

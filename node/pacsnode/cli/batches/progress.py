@@ -48,7 +48,7 @@ def batches(
                 printing.report(outcomes.report(store, session, batch), json)
 
 
-def follow(
+def wait_and_report(
     config: "Config",
     profiles: Mapping[str, "Profile"],
     store: "Store",
@@ -56,6 +56,7 @@ def follow(
     wait: bool,
     json: bool,
 ) -> None:
+    """Wait for a batch if asked to, print its report, and exit with a code that fits it."""
     from pacsnode.batches import create, outcomes
 
     is_finished = wait and _wait(config, profiles, store, batch)
@@ -95,6 +96,6 @@ def _wait(
 
 
 def _moves(config: "Config", batch: "Batch") -> bool:
-    """Whether the source would send on a connection of its own, for which one must listen."""
+    """Tell whether the source uses C-MOVE, for which the storage SCP must listen."""
     peers = [peer for name, peer in config.peers.items() if batch.source in (None, name)]
     return any(peer.retrieve == "move" for peer in peers)

@@ -42,10 +42,10 @@ def reprocess(
     from pacsnode.store.queries import find_studies
     from pacsnode.tables.accession_lists import read_accessions
 
-    for each in state or []:
-        if each not in list(State):
-            raise UsageError("bad_option", f"{each} is not a state.", suggest(each, [*State]))
-    states = [State(each) for each in state or [State.STALE]]
+    for text in state or []:
+        if text not in list(State):
+            raise UsageError("bad_option", f"{text} is not a state.", suggest(text, [*State]))
+    states = [State(text) for text in state or [State.STALE]]
     if State.UNSENT in states and not (send or dry_run):
         raise UsageError("bad_option", "--state unsent has no effect without --send.")
     days, pull = (
@@ -74,4 +74,4 @@ def reprocess(
         )
         with store.writing() as session:
             batch = create.create(session, request, causes)
-        progress.follow(settings, profiles, store, batch, not no_wait, json)
+        progress.wait_and_report(settings, profiles, store, batch, not no_wait, json)

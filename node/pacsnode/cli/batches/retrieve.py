@@ -58,10 +58,10 @@ def retrieve(
     )
     patient = "" if patient_id is None else checked(patient_id, "--patient-id")
     common = Query(*days, patient_id=patient, modality=pull.modality, description=pull.description)
-    listed = [checked(each, "The accession number") for each in numbers or []]
+    listed = [checked(number, "The accession number") for number in numbers or []]
     listed += read_accessions(accessions, encoding) if accessions else []
-    queries = [replace(common, accession=each) for each in dict.fromkeys(listed)]
-    queries += [replace(common, uid=checked_uid(each)) for each in uid or []]
+    queries = [replace(common, accession=number) for number in dict.fromkeys(listed)]
+    queries += [replace(common, uid=checked_uid(text)) for text in uid or []]
     if not (queries or patient or common.since):
         action = (
             "Give accession numbers, --accessions, --uid, --patient-id, --since or --last-days."
@@ -71,7 +71,7 @@ def retrieve(
         from pacsnode.batches.retrieval import preview
 
         with options.opened(config, create=True) as (settings, store):
-            printing.offer(preview(settings, store, source, queries or [common]), json)
+            printing.candidates(preview(settings, store, source, queries or [common]), json)
         return
     settings, profiles = options.load_profiles(config)
 
@@ -88,4 +88,4 @@ def retrieve(
     with options.opened(config, create=True) as (_, store):
         with store.writing() as session:
             batch = create.create(session, request, {}, queries or [common])
-        progress.follow(settings, profiles, store, batch, not no_wait, json)
+        progress.wait_and_report(settings, profiles, store, batch, not no_wait, json)

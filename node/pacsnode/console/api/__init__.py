@@ -12,10 +12,14 @@ FileName = Annotated[
 
 
 class Body(BaseModel):
+    """This is the base of every request body. It refuses unknown keys and long text."""
+
     model_config = ConfigDict(extra="forbid", str_max_length=500)
 
 
 class Done(BaseModel):
+    """This answer tells the caller that a change was made."""
+
     message: str
     next: str | None = None
     """The page to go to."""

@@ -20,7 +20,7 @@ reading = routes("viewer", "/api", tags=["Images"])
 
 @reading.get("/studies/{study_id}/stacks/{stack}")
 def get_stack(node: Node, study_id: Number, stack: str) -> dict[str, Any]:
-    """The stack, with the outlines of the marks that were placed on it."""
+    """Describe a stack, with the outlines of the marks that were placed on it."""
     site, bound = releases.site_of(node.config), _of_study(node, study_id, stack)
     with node.store.reading() as session:
         files = session.scalars(select(tables.RegionFile.path).filter_by(study_id=study_id)).all()
@@ -29,13 +29,13 @@ def get_stack(node: Node, study_id: Number, stack: str) -> dict[str, Any]:
 
 @reading.get("/studies/{study_id}/stacks/{stack}/{time}/{index}", response_class=Response)
 def get_slice(node: Node, study_id: Number, stack: str, time: Number, index: Number) -> Response:
-    """One slice as little-endian float32, row by row, in the stack's unit. Counts are from 0."""
+    """Get a slice as little-endian float32, row by row, in the stack's unit. Count from 0."""
     return _slice(node, _of_study(node, study_id, stack), time, index)
 
 
 @reading.get("/runs/{run_id}/inputs/{name}")
 def get_input(node: Node, run_id: Number, name: str) -> dict[str, Any]:
-    """The stack as the analysis got it, with the outlines of its segments and landmarks."""
+    """Describe a stack as the analysis got it, with outlines of its segments and landmarks."""
     with node.store.reading() as session:
         run = queries.find_run(session, run_id)
         stack = viewing.stack_of_run(run, name)
@@ -48,6 +48,7 @@ def get_input(node: Node, run_id: Number, name: str) -> dict[str, Any]:
 
 @reading.get("/runs/{run_id}/inputs/{name}/{time}/{index}", response_class=Response)
 def get_input_slice(node: Node, run_id: Number, name: str, time: Number, index: Number) -> Response:
+    """Get a slice of a run's input, in the same form as a slice of a study's stack."""
     with node.store.reading() as session:
         stack = viewing.stack_of_run(queries.find_run(session, run_id), name)
     return _slice(node, stack, time, index)
@@ -57,10 +58,10 @@ def _landmarks_on(node: Node, run: tables.Run, name: str) -> list[BoundDrawing]:
     profile = node.profiles.get(run.slot.profile)
     bound = Job.from_json(run.job).binding.landmarks if run.job else {}
     return [
-        each
+        landmark
         for key, spec in (profile.inputs.items() if profile else ())
         if isinstance(spec, LandmarkInput) and spec.on == name
-        for each in bound.get(key, [])
+        for landmark in bound.get(key, [])
     ]
 
 

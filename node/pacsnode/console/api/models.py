@@ -21,26 +21,29 @@ _SANDBOX = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline
 
 
 class ModelChoice(Body):
+    """This body names the model that a profile is to use."""
+
     model: str | None = None
     """None for no model."""
 
 
 @reading.get("/models")
 def list_models(node: Node) -> dict[str, Any]:
+    """List the models, the profiles that could use each, and the history of changes."""
     with node.store.reading() as session:
         described = models.describe(session)
-    for each in described["models"]:
-        each["profiles"] = [
+    for model in described["models"]:
+        model["profiles"] = [
             name
             for name, profile in node.profiles.items()
-            if profile.analysis and profile.analysis.name == each["card"]["analysis"]
+            if profile.analysis and profile.analysis.name == model["card"]["analysis"]
         ]
     return described
 
 
 @reading.get("/models/{model}/drift")
 def get_drift(node: Node, model: str) -> dict[str, Any]:
-    """Recent inputs and scores, with the cohort's 5th, 25th, 50th, 75th and 95th centile."""
+    """Get recent inputs and scores, with the cohort's 5th, 25th, 50th, 75th and 95th centile."""
     with node.store.reading() as session:
         return {
             "series": model_drift.series(node.store, session, models.find_model(session, model))
@@ -49,6 +52,7 @@ def get_drift(node: Node, model: str) -> dict[str, Any]:
 
 @reading.get("/models/{model}/report", response_class=HTMLResponse)
 def get_report(node: Node, model: str) -> HTMLResponse:
+    """Get a model's training report as HTML."""
     with node.store.reading() as session:
         path = node.store.root / models.find_model(session, model).path
     return HTMLResponse(read_report(path), headers={"Content-Security-Policy": _SANDBOX})

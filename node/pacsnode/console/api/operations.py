@@ -19,6 +19,8 @@ AUDIT_PAGE = 100
 
 
 class AuditSearch(Body):
+    """This query selects entries of the audit trail."""
+
     action: str = ""
     actor: str = ""
     study: int | None = Field(None, ge=0, lt=2**31)
@@ -27,6 +29,7 @@ class AuditSearch(Body):
 
 @reading.get("/operations")
 def get_operations(node: Node) -> dict[str, Any]:
+    """Describe the runs, workers, peers, deliveries, disk and schedules."""
     with node.store.reading() as session:
         runs: dict[str, dict[str, int]] = {name: {} for name in node.profiles}
         for profile, status, count in health.runs_by_state(session):
@@ -64,6 +67,7 @@ def echo(node: Node, name: str) -> dict[str, Any]:
 
 @managing.get("/audit")
 def list_audit(node: Node, wanted: Annotated[AuditSearch, Query()]) -> dict[str, Any]:
+    """List a page of the audit trail, the latest entry first."""
     entries = audit.entries(
         node.store,
         action=wanted.action or None,

@@ -30,6 +30,8 @@ _AGAIN = "The study will be matched again."
 
 
 class Search(Body):
+    """This query selects a page of studies."""
+
     q: str = Field("", description="Parts of an accession number, patient ID or name; or a UID.")
     day: date | Literal[""] = ""
     state: search.State | Literal[""] = ""
@@ -37,6 +39,8 @@ class Search(Body):
 
 
 class Choice(Body):
+    """This body holds a person's choices among a study's series."""
+
     roles: dict[str, str] = Field({}, description="By stack.")
     uses: dict[str, str] = Field({}, description="Stacks, by PROFILE.INPUT.")
     ignore: list[str] = Field([], description="Series Instance UIDs.")
@@ -44,6 +48,8 @@ class Choice(Body):
 
 
 class NewMark(Body):
+    """This body describes a point or a box to place on a stack."""
+
     stack: str
     label: str = Field(pattern=r"^[\w -]{1,40}$")
     voxels: list[Voxel] = Field(min_length=1, max_length=2)
@@ -51,12 +57,15 @@ class NewMark(Body):
 
 
 class Value(Body):
+    """This body holds one clinical value."""
+
     name: str = Field(min_length=1)
     value: str | float
 
 
 @reading.get("/studies")
 def list_studies(node: Node, wanted: Annotated[Search, Query()]) -> dict[str, Any]:
+    """List a page of studies, the last received first."""
     return search.studies(
         node.store, wanted.q, wanted.day or None, wanted.state or None, wanted.page
     )
@@ -64,7 +73,7 @@ def list_studies(node: Node, wanted: Annotated[Search, Query()]) -> dict[str, An
 
 @reading.get("/studies/{study_id}")
 def get_study(node: Node, study_id: Number) -> dict[str, Any]:
-    """What `pacsnode why --json` gives, with what each profile can be given."""
+    """Describe a study as `pacsnode why --json` does, with what each profile can be given."""
     with node.store.reading() as session:
         study = queries.get_study(session, study_id)
         files = select(tables.RegionFile).filter_by(study_id=study_id)
@@ -111,6 +120,7 @@ def upload_region(node: Node, who: Who, study_id: Number, name: FileName, file: 
 
 @changing.delete("/studies/{study_id}/regions/{file_id}")
 def remove_region(node: Node, who: Who, study_id: Number, file_id: Number) -> Done:
+    """Stop using a region file."""
     supplied.remove_region_file(node.store, study_id, file_id, who.login)
     return Done(message=f"It is no longer used. {_AGAIN}")
 
@@ -126,6 +136,7 @@ def place_mark(node: Node, who: Who, study_id: Number, mark: NewMark) -> Done:
 def upload_matrix(
     node: Node, who: Who, study_id: Number, matrix: str, name: FileName, file: Upload
 ) -> Done:
+    """Attach a CSV, XLSX or NPY matrix to a study, for the input of that name."""
     _uid(node, study_id)
     encoding = node.config.node.table_encoding
     with known_as(file, name) as path:

@@ -1,4 +1,4 @@
-"""A source that answers QIDO-RS and WADO-RS (PS3.18 10.6 and 10.4).
+"""The client of QIDO-RS and WADO-RS (PS3.18 10.6 and 10.4).
 
 dicomweb-client is not used: it escapes wildcards, gives no instance's own bytes, and takes a part
 that was cut off for a whole one.
@@ -28,9 +28,12 @@ _AS_STORED = {"Accept": 'multipart/related; type="application/dicom"; transfer-s
 
 @dataclass(frozen=True)
 class DicomWebSource:
+    """This source finds studies by QIDO-RS and retrieves them by WADO-RS."""
+
     peer: Peer
 
     def find(self, query: Query) -> QueryResult:
+        """Search for studies by QIDO-RS."""
         keys = query.keys()
         studies = self._search(keys)
         # Orthanc 1.10 decodes no %-escape in a query, so try once more with wildcards for them.
@@ -38,7 +41,7 @@ class DicomWebSource:
         return QueryResult(studies or (self._search(plain) if plain != keys else []))
 
     def _search(self, keys: dict[str, str]) -> list[FoundStudy]:
-        """Pages until one adds nothing, since a server may make them shorter than was asked."""
+        """Read pages until one adds nothing, since a server may make them shorter than asked."""
         url, offset = self._url("studies"), 0
         studies: dict[str, FoundStudy] = {}
         with http_client.session(self.peer, url) as http:
@@ -51,8 +54,8 @@ class DicomWebSource:
                 reply.raise_for_status()
                 with _understood():
                     page = json.loads(reply.content or "[]")
-                    found = [FoundStudy.read(Dataset.from_json(each)) for each in page]
-                new = {each.uid: each for each in found if each and each.uid not in studies}
+                    found = [FoundStudy.read(Dataset.from_json(entry)) for entry in page]
+                new = {study.uid: study for study in found if study and study.uid not in studies}
                 studies |= new
                 offset += len(page)
                 if not new or "StudyInstanceUID" in keys:
@@ -62,6 +65,7 @@ class DicomWebSource:
         return f"{str(self.peer.url).rstrip('/')}/{path}"
 
     def retrieve(self, study: FoundStudy, receive: Receive) -> Transfer:
+        """Retrieve a study by WADO-RS, with each instance as the server stores it."""
         url, sent = self._url(f"studies/{study.uid}"), 0
         with (
             http_client.session(self.peer, url) as http,

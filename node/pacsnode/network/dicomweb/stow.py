@@ -26,6 +26,7 @@ Items = list[dict[str, str]]
 
 
 def send(peer: Peer, instances: Sequence[OutgoingInstance]) -> Iterator[StoreResult]:
+    """Send instances by STOW-RS, and yield a result for each."""
     assert peer.url is not None
     remaining = list(instances)
     try:
@@ -75,7 +76,7 @@ def _answer(response: requests.Response, instance: OutgoingInstance) -> StoreRes
         return StoreResult("unavailable" if status.is_temporary(reason) else "failed", *detail)
     if not response.ok:
         return StoreResult("failed", f"HTTP {code}", f"http_{code}")
-    is_named = any(each.get(_SOP_UID) == instance.sop_uid for each in stored)
+    is_named = any(item.get(_SOP_UID) == instance.sop_uid for item in stored)
     if is_named or (code == 200 and not response.content):
         return StoreResult("stored", f"stored with warning 0x{warning:04X}" if warning else "")
     # A gateway's login page comes with a 200 too.
@@ -83,15 +84,19 @@ def _answer(response: requests.Response, instance: OutgoingInstance) -> StoreRes
 
 
 def _items(response: requests.Response, tag: str) -> Items:
-    """The first value of each attribute, in each item of a sequence."""
+    """Return the first value of each attribute, for each item of a sequence in the answer."""
     if "xml" in response.headers.get("Content-Type", ""):
         path = f"{{*}}DicomAttribute[@tag='{tag}']/{{*}}Item"
         return [
-            {each.attrib["tag"]: value for each in item if (value := each.findtext("{*}Value"))}
+            {
+                element.attrib["tag"]: value
+                for element in item
+                if (value := element.findtext("{*}Value"))
+            }
             for item in ElementTree.fromstring(response.content).iterfind(path)
         ]
     items: list[dict[str, Any]] = response.json().get(tag, {}).get("Value", [])
     return [
-        {key: str(each["Value"][0]) for key, each in item.items() if each.get("Value")}
+        {key: str(element["Value"][0]) for key, element in item.items() if element.get("Value")}
         for item in items
     ]

@@ -26,6 +26,8 @@ Track = Callable[[Iterable[Any]], Iterable[Any]]
 
 @dataclass
 class CopyCounts:
+    """This record counts the files of a backup or a restore."""
+
     files: int = 0
     copied: int = 0
     lacking: list[str] = field(default_factory=list)
@@ -78,7 +80,7 @@ def _write(store: Store, backup: BackupFolder, draft: Path, track: Track) -> Cop
 
 
 def _check_continues(backup: BackupFolder, earlier: Connection, index: Connection) -> None:
-    """A scheduled backup of a node that has lost its data must not wipe out the good one."""
+    """Refuse to replace a good backup by that of a node that has lost its data."""
     entries = select(AuditEntry.id, AuditEntry.at)
     last = earlier.execute(entries.order_by(AuditEntry.id.desc()).limit(1)).first()
     if last and index.execute(entries.filter_by(id=last.id)).first() != last:
@@ -91,15 +93,17 @@ def _check_continues(backup: BackupFolder, earlier: Connection, index: Connectio
 
 def _paths(store: Store, index: Connection, earlier: Connection | None) -> Iterator[str]:
     root = store.root
-    yield from (each.name for each in root.glob("*.key"))
-    yield from (StoredModel(digest=each).path for each in index.scalars(select(StoredModel.digest)))
+    yield from (key.name for key in root.glob("*.key"))
+    yield from (
+        StoredModel(digest=digest).path for digest in index.scalars(select(StoredModel.digest))
+    )
     yield from map(
         store.image_path, index.scalars(select(Instance.digest).filter_by(is_removed=False))
     )
     named = union(*(select(column).where(column.is_not(None)) for column in PATH_COLUMNS))
     for path in index.scalars(named):
         inside = {
-            str(each.relative_to(root)) for each in (root / path).rglob("*") if each.is_file()
+            str(file.relative_to(root)) for file in (root / path).rglob("*") if file.is_file()
         }
         if earlier:  # a result's folder never changes, so what it had, it should have
             within = CONTENTS.c.path.between(f"{path}/", f"{path}0")  # 0 follows /
@@ -108,11 +112,12 @@ def _paths(store: Store, index: Connection, earlier: Connection | None) -> Itera
 
 
 def _entry(backup: BackupFolder, earlier: Connection | None, path: str) -> dict[str, Any] | None:
-    """What the earlier backup has of a file, if its copy is still there."""
+    """Return the earlier backup's entry for a file, if its copy is still there."""
     row = earlier.execute(select(CONTENTS).filter_by(path=path)).first() if earlier else None
-    if row and (copy := backup.file(row.sha256)).is_file() and copy.stat().st_size == row.size:
-        return row._asdict()
-    return None
+    if row is None:
+        return None
+    copy = backup.file(row.sha256)
+    return row._asdict() if copy.is_file() and copy.stat().st_size == row.size else None
 
 
 def _kept(
@@ -153,8 +158,8 @@ def _is_sound_after_all(store: Store, path: str, sha256: str, wanted: str) -> bo
 
 
 def _prune(backup: BackupFolder, latest: Path) -> None:
-    for each in set(backup.indexes()) - {latest}:
-        each.unlink()
+    for older in set(backup.indexes()) - {latest}:
+        older.unlink()
     files.sync(backup.root)
     with connected(latest, read_only=True) as index:
         for path in backup.root.glob("files/*/*"):
@@ -168,7 +173,7 @@ def damaged(folder: Path, track: Track = iter) -> list[Path]:
     with backup.reading(), connected(backup.latest_index(), read_only=True) as index:
         copies = map(backup.file, index.scalars(select(CONTENTS.c.sha256).distinct()))
         return [
-            each
-            for each in track(copies)
-            if not each.is_file() or sha256_of(each, True) != each.name
+            copy
+            for copy in track(copies)
+            if not copy.is_file() or sha256_of(copy, True) != copy.name
         ]

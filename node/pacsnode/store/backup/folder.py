@@ -35,31 +35,37 @@ _BLOCK = 2**20
 
 @dataclass(frozen=True)
 class BackupFolder:
+    """This class names the files of one backup, and locks it."""
+
     root: Path
 
     @property
     def incoming(self) -> Path:
+        """Return the folder for files that are still being written."""
         return self.root / "incoming"
 
     def file(self, sha256: str) -> Path:
+        """Return the path of the copy that has this hash."""
         return self.root / "files" / sha256[:2] / sha256
 
     def indexes(self) -> list[Path]:
-        """Oldest first. There are two only if a backup was cut short in its last moment."""
+        """List the indexes, oldest first. Only a backup cut short at its end leaves two."""
         return sorted(self.root.glob("index-*-*.sqlite"))
 
     def add_index(self, path: Path) -> Path:
+        """Give a new index its name, which completes the backup."""
         files.sync(path)
         moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        files.put(
-            path, target := self.root / f"index-{moment}-{sha256_of(path, from_medium=True)}.sqlite"
-        )
+        target = self.root / f"index-{moment}-{sha256_of(path, from_medium=True)}.sqlite"
+        files.put(path, target)
         return target
 
     def sound_indexes(self) -> list[Path]:
-        return [each for each in self.indexes() if each.stem.endswith(sha256_of(each, True))]
+        """List the indexes that match the hash in their names."""
+        return [path for path in self.indexes() if path.stem.endswith(sha256_of(path, True))]
 
     def latest_index(self) -> Path:
+        """Return the newest sound index, or raise `Failed`."""
         if sound := self.sound_indexes():
             return sound[-1]
         if found := self.indexes():
@@ -68,6 +74,7 @@ class BackupFolder:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
+        """Keep writers out of an existing backup for the length of the block."""
         if not (self.root / _MARK).is_file():
             raise UsageError(
                 "no_backup", f"{self.root} holds no backup.", "Name a folder that `backup` wrote."
@@ -77,8 +84,9 @@ class BackupFolder:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """Create the folder if it is new, and keep all others out for the block."""
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not ((self.root / _MARK).is_file() or is_vacant(self.root)):
+        if not ((self.root / _MARK).is_file() or _is_vacant(self.root)):
             raise UsageError(
                 "bad_option",
                 f"{self.root} holds other files.",
@@ -103,13 +111,14 @@ class BackupFolder:
             yield
 
 
-def is_vacant(folder: Path) -> bool:
-    return all(each.name.startswith(".") or each.name == "lost+found" for each in folder.iterdir())
+def _is_vacant(folder: Path) -> bool:
+    """Tell whether a folder holds nothing but hidden files and lost+found."""
+    return all(path.name.startswith(".") or path.name == "lost+found" for path in folder.iterdir())
 
 
 @contextmanager
 def connected(path: Path, read_only: bool = False) -> Iterator[Connection]:
-    """Without a write-ahead log, which network shares and read-only media cannot have."""
+    """Open an SQLite file with no write-ahead log, which shares and read-only media lack."""
     query = {"uri": "true"} | ({"immutable": "1"} if read_only else {})
     url = URL.create("sqlite", database=path.resolve().as_uri(), query=query)
     with create_engine(url, poolclass=NullPool, hide_parameters=True).begin() as connection:
@@ -117,7 +126,7 @@ def connected(path: Path, read_only: bool = False) -> Iterator[Connection]:
 
 
 def copy_into(folder: Path, source: Path) -> tuple[Path, str]:
-    """A new file that is on the disk, and the SHA-256 of what was read."""
+    """Copy a file durably into a folder. Return the copy and the SHA-256 of what was read."""
     path, digest = folder / uuid4().hex, hashlib.sha256()
     with source.open("rb") as reading, path.open("xb") as writing:
         while block := reading.read(_BLOCK):

@@ -11,11 +11,11 @@ from pacsnode.store.index.tables.workers import Worker
 
 _BATCH = 1000
 # Workers stay behind: they are processes of the other store.
-_TABLES = [each for each in Base.metadata.sorted_tables if each.name != Worker.__tablename__]
+_TABLES = [table for table in Base.metadata.sorted_tables if table.name != Worker.__tablename__]
 
 
 def frozen(session: Session) -> Connection:
-    """A new session's connection, made to see one moment of the index and to hold up no writer."""
+    """Make a new session see one moment of the index, without holding up any writer."""
     if session.get_bind().dialect.name != "sqlite":
         return session.connection(execution_options={"isolation_level": "REPEATABLE READ"})
     session.execute(text("BEGIN"))  # the driver begins only before a write
@@ -23,13 +23,15 @@ def frozen(session: Session) -> Connection:
 
 
 def is_empty(connection: Connection) -> bool:
+    """Tell whether an index has no rows."""
     return not any(connection.scalar(select(table.c.id).limit(1)) for table in _TABLES)
 
 
 def copy_index(source: Connection, target: Connection) -> None:
+    """Copy all rows to an empty index, and let its new IDs continue after the source's."""
     for table in _TABLES:
         # As text, since SQL's NULL and JSON's null would both come out as None.
-        documents = [each.name for each in table.c if isinstance(each.type, JSON)]
+        documents = [column.name for column in table.c if isinstance(column.type, JSON)]
         columns = (cast(c, Text).label(c.name) if c.name in documents else c for c in table.c)
         query = select(*columns).order_by(table.c.id).execution_options(yield_per=_BATCH)
         for rows in source.execute(query).mappings().partitions(_BATCH):
@@ -44,7 +46,7 @@ def _parsed(document: str | None) -> Any:
 
 
 def _last_id(connection: Connection, table: Table) -> int | None:
-    """The highest ever given. Its row may have been purged, and the audit trail still name it."""
+    """Return the highest ID ever given. The audit trail may name it after its row is purged."""
     query = {
         "sqlite": "SELECT seq FROM sqlite_sequence WHERE name = :name",
         "postgresql": "SELECT pg_sequence_last_value(pg_get_serial_sequence(:name, 'id'))",

@@ -5,14 +5,15 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, select, text
+from sqlalchemy import Row, func, select, text
 
 from pacsnode.problems import Failed, UsageError
 from pacsnode.store import Store, audit, files, integrity, queues
 from pacsnode.store.backup import index_copy
 from pacsnode.store.backup.create import CopyCounts, Track
 from pacsnode.store.backup.folder import CONTENTS, BackupFolder, connected, copy_into
-from pacsnode.store.index import migrations, tables
+from pacsnode.store.directory import check_revision
+from pacsnode.store.index import migrations
 from pacsnode.store.index.tables import Delivery, DeliveryState
 
 UNFINISHED = "restoring"
@@ -20,13 +21,17 @@ UNFINISHED = "restoring"
 
 
 def restore(store: Store, folder: Path, by: str, track: Track = iter) -> CopyCounts:
-    """The index comes last and at once, so a restore that was cut short can be run again."""
+    """Fill an empty store from a backup, and pause sending.
+
+    The index comes last and at once, so a restore that was cut short can be run again.
+    """
     backup, counts, unfinished = BackupFolder(folder), CopyCounts(), store.root / UNFINISHED
     with backup.reading(), store.serving(), store.workspace() as workspace:
         _check_is_empty(store, may_have_files=unfinished.exists())
         latest = backup.latest_index()
         with connected(copy_into(workspace, latest)[0]) as index:
-            _bring_up_to_date(index, folder)
+            check_revision(index.scalar(text("SELECT version_num FROM alembic_version")), folder)
+            migrations.upgrade(index)
             for flag in (store.sending_paused, unfinished):
                 files.put(files.write_temporary(workspace, b""), flag)
             for entry in track(index.execute(select(CONTENTS))):
@@ -67,8 +72,8 @@ def mend(store: Store, folder: Path, damaged: Iterable[str]) -> None:
 def _check_is_empty(store: Store, may_have_files: bool) -> None:
     with store.reading() as session:
         has_rows = not index_copy.is_empty(session.connection())
-    stored = (each for each in store.root.glob("*/**/*") if each.is_file())
-    kept = (each for each in stored if not each.is_relative_to(store.scratch))
+    stored = (path for path in store.root.glob("*/**/*") if path.is_file())
+    kept = (path for path in stored if not path.is_relative_to(store.scratch))
     if has_rows or (not may_have_files and any(kept)):
         raise UsageError(
             "not_empty",
@@ -77,28 +82,18 @@ def _check_is_empty(store: Store, may_have_files: bool) -> None:
         )
 
 
-def _bring_up_to_date(index: Connection, folder: Path) -> None:
-    revision = index.scalar(text("SELECT version_num FROM alembic_version"))
-    if revision > tables.REVISION:
-        raise Failed(
-            "newer_index",
-            f"{folder} was written by a newer pacsnode (index revision {revision}).",
-            "Upgrade pacsnode.",
-        )
-    migrations.upgrade(index)
-
-
 def _put_back(store: Store, backup: BackupFolder, entry: Row[Any], workspace: Path) -> bool:
     name = PurePosixPath(entry.path)
     if name.is_absolute() or ".." in name.parts:
         raise Failed("bad_backup", f"The backup names {name}, outside the data directory.")
-    if not (source := backup.file(entry.sha256)).is_file():
+    source = backup.file(entry.sha256)
+    if not source.is_file():
         return False
     copy, sha256 = copy_into(workspace, source)
     if sha256 != entry.sha256:
         return False
     os.utime(copy, ns=(entry.mtime_ns, entry.mtime_ns))  # `reindex` orders versions by it
-    for parent in (store.root / each for each in reversed(name.parents)):
+    for parent in (store.root / folder for folder in reversed(name.parents)):
         if not parent.is_dir():
             parent.mkdir()
             files.sync(parent.parent)
@@ -107,13 +102,14 @@ def _put_back(store: Store, backup: BackupFolder, entry: Row[Any], workspace: Pa
 
 
 def pending_deliveries(store: Store) -> dict[str, int]:
+    """Count the unsent objects for each destination."""
     query = select(Delivery.destination, func.count()).filter_by(state=DeliveryState.PENDING)
     with store.reading() as session:
         return dict(session.execute(query.group_by(Delivery.destination)).all())
 
 
 def resume_sending(store: Store, by: str) -> bool:
-    """Returns whether sending was paused."""
+    """Let the node send again, and return whether sending was paused."""
     with store.writing() as session:
         if was_paused := store.sending_paused.exists():
             store.sending_paused.unlink()

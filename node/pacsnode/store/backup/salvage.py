@@ -62,7 +62,8 @@ def salvage(damaged: Path) -> list[str]:
         return sorted(tables.Base.metadata.tables)
     with connected(draft) as index:
         migrations.upgrade(index, revision)
-        (schema := MetaData()).reflect(index)
+        schema = MetaData()
+        schema.reflect(index)
     with closing(sqlite3.connect(draft)) as connection:
         connection.execute("PRAGMA foreign_keys = ON")  # a table goes with one that it refers to
         connection.execute(_READ_CUT_FILES)
@@ -87,7 +88,7 @@ def _copy(connection: sqlite3.Connection, table: str) -> bool:
 
 
 def _keep_last_ids(connection: sqlite3.Connection) -> None:
-    """The audit trail names rows by their IDs, so a lost row's ID must not be given again."""
+    """Keep a lost row's ID from being given again, since the audit trail names rows by ID."""
     with suppress(sqlite3.DatabaseError), connection:
         last = connection.execute("SELECT name, seq FROM damaged.sqlite_sequence").fetchall()
         connection.execute("DELETE FROM main.sqlite_sequence")

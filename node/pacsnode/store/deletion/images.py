@@ -1,4 +1,4 @@
-"""Taking a study's images away, and noticing that they are back."""
+"""Deleting a study's image instances, and noticing that they are back."""
 
 import time
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ REMOVABLE = Instance.is_image & ~Instance.is_removed
 
 
 def remove_images(session: Session, study: Study, fingerprints: Mapping[str, str], why: str) -> int:
-    """Returns the bytes that are freed once the discards are carried out."""
+    """Mark a study's images for deletion, and return the bytes that this will free."""
     rows = session.scalars(select(Instance).filter_by(study_id=study.id).where(REMOVABLE)).all()
     for row in rows:
         row.is_removed, row.fingerprint = True, fingerprints.get(row.digest)
@@ -25,7 +25,7 @@ def remove_images(session: Session, study: Study, fingerprints: Mapping[str, str
 
 
 def clear_if_whole(store: Store, session: Session, study: Study, quiet_s: float = 0) -> None:
-    """Lift the mark once every instance that matching would read is there."""
+    """Stop marking a study as removed once every instance that matching reads is back."""
     if study.images_removed_at is None:
         return
     used = select(Instance.digest).filter_by(study_id=study.id, is_current=True)

@@ -32,11 +32,14 @@ _ISSUER = Tag("IssuerOfPatientID")
 
 @dataclass(frozen=True)
 class Patient:
+    """This key identifies a patient by ID and issuer."""
+
     id: str
     issuer: str
 
 
 def find(store: Store, patient: Patient, study_uids: Sequence[str]) -> list[str]:
+    """List the files outside the index whose content names the patient or one of the studies."""
     choices = b"|".join(re.escape(uid.encode()) for uid in study_uids)
     uids = re.compile(rb"(?<![\d.])(%b)(?!\.?\d)" % choices) if choices else None
 
@@ -60,12 +63,12 @@ def _candidates(store: Store) -> Iterator[Path]:
     with store.reading() as session:
         named = {path for column in PATH_COLUMNS for path in session.scalars(select(column))}
     for pattern in ("regions/*", "runs/*/*", "releases/*/*"):
-        yield from (each for each in root.glob(pattern) if str(each.relative_to(root)) not in named)
+        yield from (path for path in root.glob(pattern) if str(path.relative_to(root)) not in named)
     for folder in root.glob("images/*"):
         in_folder = Instance.digest.between(folder.name, f"{folder.name}g")  # digests are hex
         with store.reading() as session:
             digests = set(session.scalars(select(Instance.digest).where(in_folder)))
-        yield from (each for each in folder.glob("*") if each.stem not in digests)
+        yield from (path for path in folder.glob("*") if path.stem not in digests)
 
 
 def _patient_in(head: bytes) -> Patient | None:

@@ -21,6 +21,8 @@ _CHUNK = 5000
 
 @dataclass(frozen=True)
 class PatientData:
+    """This record lists the rows and files that the node holds about one patient."""
+
     patient: Patient
     studies: list[dict[str, str]]
     """For a person to check."""
@@ -36,18 +38,20 @@ class PatientData:
 
     @property
     def is_empty(self) -> bool:
+        """Tell whether the node holds nothing about the patient."""
         return not (self.paths or any(self.rows.values()))
 
 
 def find(store: Store, patient_id: str, issuer: str | None = None) -> PatientData:
-    """`issuer` may be left out if the ID has only one."""
-    if not (patient_id := patient_id.strip()):
+    """Find a patient's rows and files. `issuer` may be left out if the ID has only one."""
+    patient_id = patient_id.strip()
+    if not patient_id:
         raise UsageError("bad_option", "The patient ID is empty.")
     with store.reading() as session:
         if issuer is None:
             issuer = _only_issuer(session, patient_id)
         patient = Patient(patient_id, issuer.strip())
-        uids = [each["uid"] for each in in_index(session, patient).studies]
+        uids = [study["uid"] for study in in_index(session, patient).studies]
     unindexed = orphans.find(store, patient, uids)
     with store.reading() as session:
         return in_index(session, patient, unindexed)
@@ -68,19 +72,20 @@ def _only_issuer(session: Session, patient_id: str) -> str:
 
 
 def in_index(session: Session, patient: Patient, unindexed: Collection[str] = ()) -> PatientData:
+    """Find a patient's rows and the files that they name, and add the `unindexed` files."""
     rows = {name: set[int]() for name in Base.metadata.tables}
     own = select(Study).filter_by(patient_id=patient.id, issuer=patient.issuer)
-    studies = {each.id: each for each in session.scalars(own)}
+    studies = {study.id: study for study in session.scalars(own)}
     # An instance that names no issuer has that of its study, if their IDs agree.
     elsewhere = select(Instance).filter_by(patient_id=patient.id, issuer=patient.issuer).join(Study)
     elsewhere = elsewhere.where((Study.patient_id != patient.id) | (Instance.issuer != ""))
     misfiled = session.scalars(elsewhere.where(Study.id.not_in(studies))).all()
-    studies |= {each.study_id: each.study for each in misfiled if each.is_current}
-    visits = [supplied.visit_of(each) for each in studies.values()]
-    uids = [each.study_uid for each in visits]
+    studies |= {instance.study_id: instance.study for instance in misfiled if instance.is_current}
+    visits = [supplied.visit_of(study) for study in studies.values()]
+    uids = [visit.study_uid for visit in visits]
 
     rows["studies"] = set(studies)
-    rows["instances"] = {each.id for each in misfiled}
+    rows["instances"] = {instance.id for instance in misfiled}
     rows["runs"] = _runs_on(session, misfiled)
     is_theirs = SetAside.study_uid.in_(uids) | SetAside.path.in_(unindexed)
     rows["set_aside"] = set(session.scalars(select(SetAside.id).where(is_theirs)))
@@ -95,7 +100,7 @@ def in_index(session: Session, patient: Patient, unindexed: Collection[str] = ()
     columns = "uid", "accession", "patient_name", "date", "description"
     return PatientData(
         patient,
-        [{name: getattr(each, name) for name in columns} for each in studies.values()],
+        [{name: getattr(study, name) for name in columns} for study in studies.values()],
         sorted(session.scalars(shared.where(another).distinct())),
         rows,
         {*unindexed, *_paths(session, rows)},
@@ -105,23 +110,28 @@ def in_index(session: Session, patient: Patient, unindexed: Collection[str] = ()
 
 
 def _runs_on(session: Session, instances: Sequence[Instance]) -> set[int]:
-    """What was computed before a study was corrected to another patient names this one."""
+    """Find the runs that used these instances before their study moved to another patient."""
     runs = select(Run.id, Run.job).join(Slot)
-    runs = runs.where(Slot.study_id.in_({each.study_id for each in instances}))
+    runs = runs.where(Slot.study_id.in_({instance.study_id for instance in instances}))
     jobs = {run_id: json.dumps(job) for run_id, job in session.execute(runs)}
-    return {run for run, job in jobs.items() if any(each.digest in job for each in instances)}
+    return {
+        run for run, job in jobs.items() if any(instance.digest in job for instance in instances)
+    }
 
 
 def _clinical_rows(
     session: Session, patient: Patient, visits: Sequence[Visit]
 ) -> tuple[set[int], int]:
-    """Rows name no issuer, and accession numbers are not unique between issuers either."""
-    uids = {each.study_uid for each in visits}
-    accessions = {each.accession for each in visits} - {""}
+    """Return the IDs of the patient's clinical rows, and count the doubtful ones.
+
+    Rows name no issuer, and accession numbers are not unique between issuers either.
+    """
+    uids = {visit.study_uid for visit in visits}
+    accessions = {visit.accession for visit in visits} - {""}
     alike = (Study.patient_id == patient.id) | Study.accession.in_(accessions)
     others = session.scalars(select(Study).where(alike, Study.uid.not_in(uids)))
-    staying = [supplied.visit_of(each) for each in others]
-    has_namesake = any(each.patient_id == patient.id for each in staying)
+    staying = [supplied.visit_of(study) for study in others]
+    has_namesake = any(visit.patient_id == patient.id for visit in staying)
     query = select(ClinicalRow).where(
         ClinicalRow.study_uid.in_(uids)
         | (ClinicalRow.patient_id == patient.id)
@@ -141,10 +151,10 @@ def _clinical_rows(
 
 
 def _searches(session: Session, patient: Patient, visits: Sequence[Visit]) -> set[int]:
-    """Items of batches that name the patient or a study, and are not linked to one."""
-    uids = {each.study_uid for each in visits}
+    """Find the batch items that name the patient or a study, and are not linked to a study."""
+    uids = {visit.study_uid for visit in visits}
     others = select(Instance.other_accession).join(Study).where(Study.uid.in_(uids))
-    accessions = {*(each.accession for each in visits), *session.scalars(others)} - {"", None}
+    accessions = {*(visit.accession for visit in visits), *session.scalars(others)} - {"", None}
 
     def is_theirs(item: Item) -> bool:
         if item.query.get("patient_id") == patient.id:
@@ -154,7 +164,7 @@ def _searches(session: Session, patient: Patient, visits: Sequence[Visit]) -> se
         return (item.accession or item.query.get("accession")) in accessions
 
     unlinked = session.scalars(select(Item).filter_by(study_id=None))
-    return {each.id for each in unlinked if is_theirs(each)}
+    return {item.id for item in unlinked if is_theirs(item)}
 
 
 def _add_dependents(session: Session, rows: dict[str, set[int]]) -> None:
@@ -177,6 +187,6 @@ def _paths(session: Session, rows: dict[str, set[int]]) -> Iterator[str]:
 
 
 def in_chunks(ids: Collection[int]) -> Iterator[list[int]]:
-    """A statement can have only so many parameters."""
+    """Split IDs into lists that fit the parameters of one statement."""
     ordered = sorted(ids, reverse=True)
     return (ordered[start : start + _CHUNK] for start in range(0, len(ordered), _CHUNK))

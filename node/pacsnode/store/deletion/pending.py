@@ -1,6 +1,6 @@
 """Deleting files that the index has let go of.
 
-A path is entered in the transaction that lets go of it, and deleted after that has committed. So a
+A path is noted in the transaction that lets go of it, and deleted after that has committed. So a
 crash can leave a file too many, which the next round deletes, but never one too few.
 """
 
@@ -23,11 +23,13 @@ _PATIENCE_S = 10
 
 
 def add(session: Session, paths: Iterable[str]) -> None:
+    """Note files or folders to delete once this transaction has committed."""
     session.add_all(Discard(path=path) for path in paths)
 
 
 @contextmanager
 def lock(store: Store) -> Iterator[None]:
+    """Hold the right to delete files for a block. Wait a little for it, then raise `Failed`."""
     deadline = time.monotonic() + _PATIENCE_S
     while time.monotonic() < deadline:
         with store.exclusively(LOCK) as is_mine:
@@ -41,7 +43,7 @@ def lock(store: Store) -> Iterator[None]:
 
 
 def delete_files(store: Store) -> None:
-    """The caller holds the lock."""
+    """Delete all noted files that the index no longer names. The caller holds the lock."""
     while _delete_some(store) == _BATCH:
         pass
 
@@ -59,6 +61,6 @@ def _delete_some(store: Store) -> int:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
         for folder in {path.parent for path in paths if path.parent.is_dir()}:
             files.sync(folder)
-        for each in due:
-            session.delete(each)
+        for row in due:
+            session.delete(row)
     return len(due)

@@ -29,6 +29,7 @@ def purge(store: Store, shown: PatientData, by: str, mixed: bool = False) -> Pat
 
 
 def check_is_unshared(found: PatientData, mixed: bool) -> None:
+    """Raise `UsageError` if a study also holds another patient, unless `mixed` allows it."""
     if found.shared and not mixed:
         raise UsageError(
             "mixed_patients",
@@ -57,6 +58,7 @@ def _delete_rows(session: Session, found: PatientData) -> None:
 
 
 def is_unfinished(store: Store) -> bool:
+    """Tell whether a purge has committed and has not yet deleted all its files."""
     with store.reading() as session:
         started, finished = (
             session.scalar(select(func.max(AuditEntry.id)).filter_by(action=action)) or 0
@@ -66,7 +68,7 @@ def is_unfinished(store: Store) -> bool:
 
 
 def finish(store: Store) -> None:
-    """Do what is left to do after a purge's commit. The caller holds `discards.LOCK`."""
+    """Do what is left to do after a purge's commit. The caller holds `pending.LOCK`."""
     if is_unfinished(store):
         pending.delete_files(store)
         _scrub(store)
@@ -77,7 +79,7 @@ def finish(store: Store) -> None:
 
 
 def _scrub(store: Store) -> None:
-    """SQLite keeps deleted rows in free pages, in the slack of used ones, and in its log."""
+    """Rewrite SQLite's file, which keeps deleted rows in free space and in its log."""
     with store.reading() as session:
         if session.get_bind().dialect.name != "sqlite":
             return

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 
 def now(session: Session) -> float:
-    """Seconds since the epoch, on the machine that has the index."""
+    """Return the seconds since the epoch on the machine that has the index."""
     if session.get_bind().dialect.name == "sqlite":
         return time.time()
     query = text("SELECT extract(epoch FROM clock_timestamp())")

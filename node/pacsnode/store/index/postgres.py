@@ -53,6 +53,8 @@ class _Held(threading.local):
 
 
 class Postgres:
+    """This database keeps the index in PostgreSQL, where several machines can share it."""
+
     def __init__(self, settings: NodeSettings) -> None:
         self._url, self._timeout_s = _database_url(settings), settings.worker_timeout_seconds
         self._writer = threading.Lock()  # so that waiting threads take no connections
@@ -65,6 +67,7 @@ class Postgres:
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
+        """Open a transaction under the writer's lock. Commit only if no other lock was lost."""
         with self._writer, Session(self.engine, expire_on_commit=False) as session:
             self._become_writer(session)
             self._check_held(session)
@@ -95,6 +98,7 @@ class Postgres:
 
     @contextmanager
     def exclusively(self, name: str) -> Iterator[bool]:
+        """Try to take an advisory lock for a block, and give whether that worked."""
         keys = f"{_SPACE}, {_key(name)}"
         attempt = text(f"SELECT pg_try_advisory_lock({keys}), pg_backend_pid()")
         with self._locks.connect() as connection:
@@ -115,16 +119,19 @@ class Postgres:
                         connection.invalidate()
 
     def is_held(self, name: str) -> bool:
+        """Tell whether any session holds the advisory lock on a name."""
         with self.engine.connect() as connection:
             return connection.scalar(text(_HOLDER), {"key": _key(name)}) is not None
 
     def check(self) -> None:
-        """The server checks its own pages."""
+        """Do nothing, since the server checks its own pages."""
 
     def workflow_engine(self) -> Engine:
+        """Make an engine for DBOS, whose transactions the server ends if they stall."""
         return _engine(self._url, self._timeout_s, "idle_in_transaction_session_timeout")
 
     def unusable(self, cause: object) -> Failed:
+        """Make the error for a database that cannot be reached or opened."""
         return Failed(
             "no_database",
             f"The database of node.database_url cannot be used ({cause}).",
@@ -133,6 +140,7 @@ class Postgres:
         )
 
     def close(self) -> None:
+        """Close all connections."""
         self.engine.dispose()
         self._locks.dispose()
 
@@ -161,7 +169,7 @@ def _kept_awake(connection: Connection, pause_s: float) -> Iterator[None]:
 
 
 def _database_url(settings: NodeSettings) -> URL:
-    """With its password, which `str` hides. Without one, libpq looks for PGPASSWORD."""
+    """Return the URL with its password, which `str` hides. Without one, libpq uses PGPASSWORD."""
     assert settings.database_url is not None
     url = make_url(settings.database_url.get_secret_value()).set(drivername="postgresql+psycopg")
     password = settings.database_password() or url.password or url.query.get("password")
@@ -171,7 +179,10 @@ def _database_url(settings: NodeSettings) -> URL:
 
 
 def _engine(url: URL, timeout_s: float, ends_when: str = "", **options: Any) -> Engine:
-    """`ends_when` names a setting by which the server ends a session that is idle for so long."""
+    """Make an engine whose connections notice a lost peer and keep patients out of errors.
+
+    `ends_when` names a setting by which the server ends a session that is idle for `timeout_s`.
+    """
     timeout_ms = round(timeout_s * 1000)
     client = {
         "application_name": "pacsnode",
@@ -218,11 +229,11 @@ def _check_server(info: psycopg.ConnectionInfo) -> None:
 
 
 def _replace_nul(statement: str, parameters: Any, **_: object) -> tuple[str, Any]:
-    """Headers can hold NUL, and PostgreSQL's text cannot. Dropping it could make two IDs one."""
+    """Replace NUL, which PostgreSQL's text cannot hold. Dropping it could make two IDs one."""
 
     def clean(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: clean(each) for key, each in value.items()}
+            return {key: clean(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return type(value)(map(clean, value))
         return value.replace("\0", "\ufffd") if isinstance(value, str) and "\0" in value else value
@@ -231,18 +242,18 @@ def _replace_nul(statement: str, parameters: Any, **_: object) -> tuple[str, Any
 
 
 def _to_json(value: object) -> str:
-    """Python and SQLite take NaN and the infinities as JSON, and PostgreSQL does not."""
+    """Write JSON with NaN and the infinities as objects, since PostgreSQL refuses them."""
     return json.dumps(json.loads(json.dumps(value), parse_constant=lambda name: {_FLOAT: name}))
 
 
 def _from_json(text: str | bytes) -> Any:
     return json.loads(
-        text, object_hook=lambda each: float(each[_FLOAT]) if _FLOAT in each else each
+        text, object_hook=lambda table: float(table[_FLOAT]) if _FLOAT in table else table
     )
 
 
 def _drop_detail(context: ExceptionContext) -> None:
-    """An error's DETAIL and CONTEXT quote the row."""
+    """Remove an error's DETAIL and CONTEXT, which quote the row."""
     cause = context.original_exception
     if isinstance(cause, psycopg.Error):
         cause.args = (cause.diag.message_primary or str(cause).partition("\n")[0],)

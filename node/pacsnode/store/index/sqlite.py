@@ -20,6 +20,8 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class Sqlite:
+    """This database keeps the index in one file of the data directory."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
         self._writer = threading.Lock()  # SQLite's own wait for a lock is a sleep loop
@@ -29,6 +31,7 @@ class Sqlite:
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
+        """Open a transaction that no other writer overlaps."""
         with self._writer, Session(self.engine, expire_on_commit=False) as session:
             session.execute(text("BEGIN IMMEDIATE"))
             yield session
@@ -36,7 +39,7 @@ class Sqlite:
 
     @contextmanager
     def writing_directly(self) -> Iterator[sqlite3.Connection]:
-        """Likewise, on the driver's own connection."""
+        """Open such a transaction on the driver's own connection, without SQLAlchemy."""
         with self._writer:
             self._direct = self._direct or self.engine.raw_connection()
             connection = self._direct.driver_connection
@@ -71,6 +74,7 @@ class Sqlite:
         )
 
     def check(self) -> None:
+        """Read the whole index, and raise `Failed` if it is damaged."""
         with self.engine.connect() as connection:
             connection.exec_driver_sql("PRAGMA shrink_memory")  # drops its cache of pages
             if connection.scalar(text("PRAGMA integrity_check(1)")) != "ok":
@@ -79,6 +83,7 @@ class Sqlite:
 
     @contextmanager
     def exclusively(self, name: str, mode: int = fcntl.LOCK_EX) -> Iterator[bool]:
+        """Try to lock a file of this name for a block, and give whether that worked."""
         with (self._root / f"{name}.lock").open("w") as lock:
             try:
                 fcntl.flock(lock, mode | fcntl.LOCK_NB)
@@ -89,14 +94,17 @@ class Sqlite:
             yield is_mine
 
     def is_held(self, name: str) -> bool:
+        """Tell whether any process holds the lock on a name."""
         with self.exclusively(name, fcntl.LOCK_SH) as is_free:
             return not is_free
 
     def workflow_engine(self) -> Engine:
+        """Make an engine for DBOS, which does not flush at each commit."""
         # A power cut may lose the record of a step, which then runs again. That needs no flush.
         return _engine(self._root / "index.sqlite", synchronous="NORMAL")
 
     def unusable(self, cause: object) -> Failed:
+        """Make the error for an index that cannot be opened."""
         return Failed(
             "bad_index",
             f"{self._root / 'index.sqlite'} cannot be opened ({cause}).",
@@ -104,6 +112,7 @@ class Sqlite:
         )
 
     def close(self) -> None:
+        """Close all connections."""
         with self._writer:
             if self._direct:
                 self._direct.close()

@@ -18,13 +18,14 @@ STUDY_COLUMNS = {
 def index_instance(
     session: Session, instance: Instance, sender: str, is_current: bool
 ) -> list[tables.Study]:
-    """Index a stored file. Returns the studies that it changes: its own, and any that it left."""
+    """Index a stored file. Return the studies that it changes: its own, and any that it left."""
     tags, digest = instance.tags, instance.path.stem
     study = session.scalar(select(tables.Study).filter_by(uid=instance.study_uid))
     if study is None:
-        session.add(study := tables.Study(uid=instance.study_uid, revision=0))
+        study = tables.Study(uid=instance.study_uid, revision=0)
+        session.add(study)
     others = list(session.scalars(select(tables.Instance).filter_by(sop_uid=instance.uid)))
-    row = next((each for each in others if each.digest == digest), None)
+    row = next((version for version in others if version.digest == digest), None)
     if row is None:
         row = tables.Instance(**instance_columns(instance, sender), study=study, is_current=False)
         session.add(row)
@@ -32,23 +33,24 @@ def index_instance(
     if not is_current:
         study.resent_at = row.received_at
         return []
-    changed = [study, *(each.study for each in others if each.is_current)]
-    for each in (*others, row):
-        each.is_current = each is row
+    changed = [study, *(version.study for version in others if version.is_current)]
+    for version in (*others, row):
+        version.is_current = version is row
     study.received_at, study.resent_at = row.received_at, None
     study.patient_id, study.patient_name = tags.text("PatientID"), tags.text("PatientName")
     # A study's objects can disagree. The first to say counts, until a correction comes.
     for column, keyword in STUDY_COLUMNS.items():
         if tags.text(keyword) and (others or not getattr(study, column)):
             setattr(study, column, tags.text(keyword))
-    if (accession := tags.text("AccessionNumber")) not in ("", study.accession):
+    accession = tags.text("AccessionNumber")
+    if accession not in ("", study.accession):
         row.other_accession = accession
     session.flush()
     return list(dict.fromkeys(changed))
 
 
 def instance_columns(instance: Instance, sender: str) -> dict[str, object]:
-    """What a stored file's row says of it, whatever else the index holds."""
+    """Return the columns of a stored file's row that depend on no other row."""
     stat = instance.path.stat()
     return {
         "digest": instance.path.stem,

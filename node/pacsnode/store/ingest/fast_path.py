@@ -57,6 +57,8 @@ class _Ticket(Generic[T]):
 
 
 class GroupCommit(Generic[T]):
+    """A group commit lets the threads that wait for one flush share the next."""
+
     def __init__(self, commit: Callable[[Sequence[T]], Sequence[bool]]) -> None:
         """`commit` says of each item whether it is now on the disk."""
         self._commit = commit
@@ -65,9 +67,10 @@ class GroupCommit(Generic[T]):
         self._is_busy = False
 
     def submit(self, item: T) -> bool:
-        """Whether it was committed. An error reaches only the thread that did the work."""
+        """Return whether the item was committed. Only the thread at work sees an error."""
         with self._changed:
-            self._waiting.append(mine := _Ticket(item))
+            mine = _Ticket(item)
+            self._waiting.append(mine)
             self._changed.wait_for(lambda: mine.is_settled or not self._is_busy)
             if mine.is_settled:
                 return mine.is_committed
@@ -86,12 +89,14 @@ class GroupCommit(Generic[T]):
 
 
 class FastIndexer:
+    """This class indexes the usual instance in plain SQL. Several senders share each commit."""
+
     def __init__(self, index: Sqlite, quiet_s: float) -> None:
         self._index, self._quiet_s = index, quiet_s
         self._group = GroupCommit(self._append_all)
 
     def was_seen(self, instance: Instance) -> bool:
-        """Whether the index has its UID, as something received or as a result."""
+        """Tell whether the index has the instance's UID, as received or as a result."""
         with (
             self._index.noticing_damage(),
             closing(self._index.engine.raw_connection()) as connection,
@@ -106,7 +111,7 @@ class FastIndexer:
 
     def _append_all(self, arrivals: Sequence[tuple[Instance, str]]) -> list[bool]:
         with self._index.writing_directly() as connection:
-            return [_append(connection, *each, self._quiet_s) for each in arrivals]
+            return [_append(connection, *arrival, self._quiet_s) for arrival in arrivals]
 
 
 def _append(connection: Connection, instance: Instance, sender: str, quiet_s: float) -> bool:
@@ -117,7 +122,8 @@ def _append(connection: Connection, instance: Instance, sender: str, quiet_s: fl
     values |= {column: instance.tags.text(keyword) for column, keyword in STUDY_COLUMNS.items()}
     values |= {"study_uid": instance.study_uid, "patient_name": instance.tags.text("PatientName")}
     values["quiet_until"] = time.time() + quiet_s
-    if not (study := connection.execute(_TOUCH_STUDY, values).fetchone()):
+    study = connection.execute(_TOUCH_STUDY, values).fetchone()
+    if not study:
         return False
     (study_id, accession), now = study, time.time()
     own_accession = values["accession"]

@@ -1,4 +1,4 @@
-"""Taking instances in. When `add` returns, the bytes and their index entry are on the disk."""
+"""Storing received instances. When `add` returns, a file and its index entry are on the disk."""
 
 import hashlib
 import logging
@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 
 class IngestOutcome(StrEnum):
+    """An outcome says what a received instance was to the store."""
+
     NEW = "new"
     CHANGED = "changed"
     DUPLICATE = "duplicate"
@@ -42,12 +44,16 @@ class IngestOutcome(StrEnum):
 
 @dataclass(frozen=True)
 class Receipt:
+    """A receipt says what became of a received file, and why if it was set aside."""
+
     outcome: IngestOutcome
     study_uid: str = ""
     reason: Reason | None = None
 
 
 class Intake:
+    """The intake stores the instances that come by C-STORE, STOW-RS, retrieval or import."""
+
     def __init__(self, store: Store, settings: NodeSettings) -> None:
         self._store = store
         self._settings = settings
@@ -135,7 +141,7 @@ class Intake:
     def _put_back(
         self, session: Session, row: tables.Instance, path: Path, sha256: str
     ) -> tables.Study:
-        """Store it under its old name even if it was re-encoded: runs know their inputs by name."""
+        """Store a file under its old name even if it was re-encoded, since runs go by names."""
         row.study.resent_at = time.time()
         row.is_removed, row.size = False, path.stat().st_size
         files.put(path, self._image(row.digest))
@@ -163,7 +169,7 @@ class Intake:
     def _compare(
         self, instance: Instance, digest: str
     ) -> tuple[IngestOutcome, tables.Instance | None]:
-        """What an instance is to the store, and the version of it that is in use."""
+        """Return what an instance is to the store, and the version of it that is in use."""
         if self._fast_path and not self._fast_path.was_seen(instance):
             return IngestOutcome.NEW, None
         with self._store.reading() as session:

@@ -17,6 +17,8 @@ from pacsnode.store.ingest.catalogue import index_instance
 
 @dataclass
 class ReindexResult:
+    """This record counts the files that were indexed, and names those that are damaged."""
+
     indexed: int = 0
     damaged: dict[Path, Reason] = field(default_factory=dict)
 
