@@ -20,7 +20,7 @@ from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Problem
 from pacsnode.sdk import MatrixInput
 from pacsnode.states import Status
-from pacsnode.store import Store, integrity, supplied
+from pacsnode.store import Store, clinical_values, integrity
 from pacsnode.store.index.tables import Run, Slot
 from pacsnode.tables.clinical import Row, Values, Visit, assign
 
@@ -89,7 +89,7 @@ def members_of_node(store: Store, profile: Profile) -> Iterator[Member]:
     query = select(Run).filter_by(is_current=True).join(Slot).where(Slot.profile == profile.name)
     with store.reading() as session:
         for run in session.scalars(query):
-            visit = supplied.visit_of(run.slot.study)
+            visit = clinical_values.visit_of(run.slot.study)
             if run.status != Status.COMPLETE:
                 yield Member(visit, left_out=f"Its run is {run.status}.")
                 continue
@@ -103,7 +103,7 @@ def members_of_node(store: Store, profile: Profile) -> Iterator[Member]:
                 visit,
                 job,
                 job.measure_key,
-                supplied.clinical_values(session, run.slot.study),
+                clinical_values.of_study(session, run.slot.study),
                 results.measured_in(store.root / str(run.folder)) if stands else None,
                 is_approved=stands and run.approver is not None,
             )
