@@ -10,7 +10,7 @@ from pacsnode.config import load_config
 from pacsnode.delivery.sending import deliver
 from pacsnode.problems import Failed, UsageError
 from pacsnode.runs.context import Context
-from pacsnode.store import audit, supplied
+from pacsnode.store import attachments, audit
 from pacsnode.store.backup import create, index_copy, restore
 from pacsnode.store.backup.folder import BackupFolder
 from pacsnode.store.index.tables import Delivery, Instance, Study
@@ -215,7 +215,7 @@ def test_it_keeps_users_and_the_region_files_that_earlier_runs_used(site, empty,
     site.insert(User(login="ada", name="Ada Ng", role="admin"))
     for data in (b"first", b"second", b"first"):
         (site.folder / "mask.nii").write_bytes(data)
-        supplied.add_region_file(site.store, 1, site.folder / "mask.nii", "test")
+        attachments.add_region_file(site.store, 1, site.folder / "mask.nii", "test")
     create.back_up(site.store, folder, "test")
     restore.restore(empty.store, folder, "test")
     assert state(empty) == state(site)

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import select
 
 from pacsnode.problems import Failed, UsageError
-from pacsnode.store import audit, supplied
+from pacsnode.store import attachments, audit, clinical_values
 from pacsnode.store.deletion import patient_rows, pending, purge
 from pacsnode.store.index.tables import (
     ClinicalRow,
@@ -32,18 +32,18 @@ def holding(site, *texts):
 
 def add_values(site, **values_by_visit):
     rows = [Row(1, visit, {name: 1.0}) for name, visit in values_by_visit.items()]
-    supplied.add_clinical(site.store, rows, "test")
+    clinical_values.add(site.store, rows, "test")
 
 
 def attach(site, number, name, data):
     (site.folder / name).write_bytes(data)
-    supplied.add_region_file(site.store, number, site.folder / name, "test")
+    attachments.add_region_file(site.store, number, site.folder / name, "test")
 
 
 def test_no_byte_of_the_patient_is_left_and_the_others_are_untouched(site):
     root, uid, run = site.store.root, site.study(3).uid, site.run_of(3)
     attach(site, 3, "Lorenzo.nii", b"Aldonza's mask")
-    supplied.add_matrices(site.store, 3, {"flow": [[3.14159265]]}, "test")
+    attachments.add_matrices(site.store, 3, {"flow": [[3.14159265]]}, "test")
     add_values(
         site,
         secret_a=Visit(accession="ACC-0003"),
@@ -197,7 +197,7 @@ def test_an_instance_sent_again_during_the_purge_is_kept_whole(site, monkeypatch
 def test_region_files_that_were_replaced_or_removed_go_too_unless_another_patient_had_them(site):
     for data in (b"Aldonza's first mask", b"an atlas", b"Aldonza's last mask"):
         attach(site, 3, "mask.nii", data)
-    supplied.remove_region_file(site.store, 3, 1, "test")
+    attachments.remove_region_file(site.store, 3, 1, "test")
     for data in (b"an atlas", b"another"):
         attach(site, 1, "mask.nii", data)
     site.command("purge", "MRN-0815", "--yes")

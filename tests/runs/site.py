@@ -12,7 +12,7 @@ from pacsnode.execution import work
 from pacsnode.plugins.discovery import Declaration
 from pacsnode.plugins.profiles import Profile, ProfileSettings
 from pacsnode.service import analysis, matching
-from pacsnode.store import supplied
+from pacsnode.store import attachments
 from tests.reprocessing.rig import Rig
 from tests.support.studies import GRID, ct_study, lesion
 
@@ -81,7 +81,7 @@ class Site(Rig):
         return self.attach(path)
 
     def attach(self, path):
-        supplied.add_region_file(self.store, 1, path, "Ada", "lesion.dcm")
+        attachments.add_region_file(self.store, 1, path, "Ada", "lesion.dcm")
         return self
 
     def run(self, number):

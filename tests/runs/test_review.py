@@ -13,7 +13,7 @@ from pacsnode.problems import UsageError
 from pacsnode.review import actions
 from pacsnode.runs import lifecycle
 from pacsnode.states import Status
-from pacsnode.store import audit, supplied
+from pacsnode.store import attachments, audit
 from pacsnode.store.index.tables import Run
 from tests.runs.site import voxels_in
 
@@ -126,7 +126,7 @@ def test_an_approved_result_whose_inputs_change_and_change_back_stands(site):
     site.approve(1)
     site.work().draw(slices=3).work("match", "run")
     site.reject(2)
-    supplied.remove_region_file(site.store, 1, 1, "Ada")
+    attachments.remove_region_file(site.store, 1, 1, "Ada")
     assert (site.work().states(), site.run(1)["is_current"]) == (["complete"], True)
     assert sent(site)[-1] == (120, "VERIFIED")
 

@@ -23,7 +23,7 @@ from pacsnode.batches import reprocessing
 from pacsnode.problems import UsageError
 from pacsnode.review import actions
 from pacsnode.service.workflows import resume
-from pacsnode.store import queries, supplied
+from pacsnode.store import attachments, queries
 from pacsnode.store.index.tables import RegionFile
 from tests.runs.site import Site, voxels_in, without_children
 from tests.support import workflows
@@ -73,7 +73,7 @@ class Lifecycle(RuleBasedStateMachine):
         with self.site.store.reading() as session:
             files = session.scalars(select(RegionFile.id)).all()
         for file in files:
-            supplied.remove_region_file(self.site.store, 1, file, "Ada")
+            attachments.remove_region_file(self.site.store, 1, file, "Ada")
         self.site.work("match")
 
     @rule(profile=PROFILES)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import select
 
-from pacsnode.store import Store, queues, supplied
+from pacsnode.store import Store, clinical_values, queues
 from pacsnode.store.index.tables import Run
 from pacsnode.store.queues import Workflow
 from pacsnode.tables.clinical import Row, Visit
@@ -79,7 +79,7 @@ def test_a_live_study_goes_before_the_runs_that_a_table_freed(tmp_path, node):
     (node.folder / "gate").touch()
     with node.store() as store:
         rows = [Row(1, Visit("", uid, "", ""), {"score": 1.0}) for uid in uids]
-        supplied.add_clinical(store, rows, "Ada")
+        clinical_values.add(store, rows, "Ada")
         node.wait_until(lambda runs: [r["status"] for r in runs].count("queued") == 3)
         node.send(*studies[4].save(tmp_path / "live"))
         node.wait_until(lambda runs: len(runs) == 5)

@@ -12,7 +12,7 @@ from pacsnode.config import load_config
 from pacsnode.console.api import studies
 from pacsnode.offline.cohorts import Member
 from pacsnode.problems import UsageError
-from pacsnode.store import Store, supplied
+from pacsnode.store import Store, clinical_values
 from pacsnode.store.index.tables import ClinicalRow
 from pacsnode.tables.clinical import Row, Visit
 
@@ -75,7 +75,7 @@ def test_a_table_that_may_contradict_itself_leaves_nothing_stored(tmp_path):
     rows = [Row(2, Visit("A1"), {"age": 61}), Row(3, Visit(study_uid="1.2"), {"age": 16})]
     with Store(tmp_path / "data") as store:
         with pytest.raises(UsageError, match="Rows 2 and 3"):
-            supplied.add_clinical(store, rows, "test")
+            clinical_values.add(store, rows, "test")
 
         assert stored(store) == []
 

@@ -42,7 +42,7 @@ def import_(
     from pacsnode.imaging.regions import RegionFile
     from pacsnode.imaging.regions.nifti_nrrd import mask_suffix
     from pacsnode.imaging.study import read_region_file
-    from pacsnode.store import queries, supplied
+    from pacsnode.store import attachments, clinical_values, queries
     from pacsnode.tables.clinical import read_clinical
 
     given, actor = paths or [], options.actor(by)
@@ -60,7 +60,7 @@ def import_(
     with options.opened(config, create=True) as (settings, store), store.workspace() as scratch:
         files = options.find_files(others, scratch, *rows, *masks)
         # Tables go first, or a running node would send results without them during a long import.
-        early = {path: supplied.add_clinical(store, table, actor) for path, table in rows.items()}
+        early = {path: clinical_values.add(store, table, actor) for path, table in rows.items()}
         uids = _add_files(settings, store, files) if others else set()
         if regions or matrices:
             if study is None and len(uids) != 1:
@@ -72,13 +72,13 @@ def import_(
             with store.reading() as session:
                 home = queries.find_study(session, study or uids.pop()).id
             for path in regions:
-                supplied.add_region_file(store, home, path, actor)
+                attachments.add_region_file(store, home, path, actor)
             if matrices:
-                supplied.add_matrices(store, home, matrices, actor)
+                attachments.add_matrices(store, home, matrices, actor)
             show.say(f"Attached {show.count(len(regions) + len(matrices), 'file')}.")
         for path, table in rows.items():
             show.say(f"Imported {show.count(len(table), 'row')} of {path}.")
-            unmatched = supplied.without_study(store, early[path])
+            unmatched = clinical_values.without_study(store, early[path])
             show.unmatched(path, [row.line for row in unmatched])
             if unmatched:
                 show.say("Those rows are kept, for studies that come later.")
@@ -86,7 +86,7 @@ def import_(
 
 
 def _read_matrices(given: dict[str, str], config: Path, encoding: str | None) -> dict[str, "Rows"]:
-    from pacsnode.matching.matrices import read_named
+    from pacsnode.matching.inputs.matrix import read_named
 
     return read_named(given, options.load_profiles(config)[1].values(), encoding)
 

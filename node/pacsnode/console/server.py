@@ -20,7 +20,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pacsnode import __version__
-from pacsnode.console import login, monitoring, pages, stow
+from pacsnode.console import login, monitoring, pages, stow_server
 from pacsnode.console.api import images, models, operations, runs, studies, users
 from pacsnode.console.login import Throttle
 from pacsnode.console.rendering import render
@@ -35,7 +35,7 @@ ROUTERS = (
     *(login.entering, login.leaving, pages.assets, pages.reading, pages.managing),
     *(studies.reading, studies.changing, runs.reading, runs.changing, images.reading),
     *(operations.reading, operations.managing, models.reading, models.managing),
-    *(users.own, users.managing, monitoring.probing, monitoring.scraping, stow.router),
+    *(users.own, users.managing, monitoring.probing, monitoring.scraping, stow_server.router),
 )
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; object-src 'none'; base-uri 'none'; "

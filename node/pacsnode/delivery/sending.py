@@ -10,7 +10,7 @@ from sqlalchemy import func, select
 
 from pacsnode.config import Config, Peer
 from pacsnode.network import folders, storage_scu
-from pacsnode.network.dicomweb import stow
+from pacsnode.network.dicomweb import stow_client
 from pacsnode.network.storage_scu import OutgoingInstance, StoreResult
 from pacsnode.runs.context import Context
 from pacsnode.store import Store, audit, integrity, queues
@@ -83,7 +83,7 @@ def _send(
     if peer.folder:
         return folders.send(peer.folder, instances)
     if peer.url:
-        return stow.send(peer, instances)
+        return stow_client.send(peer, instances)
     return storage_scu.send(config.node.ae_title, peer, [(e.sop_class, e.path) for e in instances])
 
 

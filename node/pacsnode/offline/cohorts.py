@@ -11,14 +11,13 @@ from sqlalchemy import select
 from pacsnode.child_process import Interrupted, isolated, scratch_folder
 from pacsnode.execution import results, work
 from pacsnode.imaging.input_files import File
-from pacsnode.matching import matrices
 from pacsnode.matching.binding import job_for
+from pacsnode.matching.inputs.matrix import MatrixKind, read_cases, visit_named
 from pacsnode.matching.job import Binding, Job
 from pacsnode.matching.same_day import OTHER_STUDY
 from pacsnode.offline import analysing
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Problem
-from pacsnode.sdk import MatrixInput
 from pacsnode.states import Status
 from pacsnode.store import Store, clinical_values, integrity
 from pacsnode.store.index.tables import Run, Slot
@@ -61,9 +60,9 @@ def members_of_matrices(
     encoding: str | None,
 ) -> Iterator[Member]:
     """Cases that have matrices and no images. The tables say whose they are."""
-    needed = [name for name, each in profile.inputs.items() if isinstance(each, MatrixInput)]
-    for case_id, found in matrices.read_cases(files, profile, encoding).items():
-        visit = matrices.visit_named(case_id, (clinical, outcomes))
+    needed = [kind.name for kind in MatrixKind.of(profile)]
+    for case_id, found in read_cases(files, profile, encoding).items():
+        visit = visit_named(case_id, (clinical, outcomes))
         if lacking := [name for name in needed if name not in found]:
             yield Member(visit, left_out=f"It has no matrix {lacking[0]}.")
             continue

@@ -9,20 +9,21 @@ from pathlib import Path
 
 from pacsnode.child_process import isolated
 from pacsnode.config import NodeSettings
-from pacsnode.execution.cases import open_stack
 from pacsnode.execution.work import Site
 from pacsnode.imaging.assembly import Skipped
 from pacsnode.imaging.input_files import File
 from pacsnode.imaging.regions import RegionFile, marks
 from pacsnode.imaging.study import read_region_file
 from pacsnode.imaging.vendors import VendorProfiles
+from pacsnode.matching.inputs import options_for
+from pacsnode.matching.inputs.stack import open_stack
 from pacsnode.matching.job import BoundStack
 from pacsnode.offline.analysing import read_file
 from pacsnode.problems import Refused
-from pacsnode.review import options, viewing
+from pacsnode.review import viewing
 from pacsnode.runs import releases
 from pacsnode.runs.context import Context
-from pacsnode.store import Store, queries, supplied
+from pacsnode.store import Store, attachments, queries
 from pacsnode.store.ingest.intake import Intake
 
 
@@ -61,7 +62,7 @@ def add_region(store: Store, study_id: int, file: RegionFile, by: str) -> list[s
     with store.reading() as session:
         patient_id = queries.get_study(session, study_id).patient_id
     labels = isolated(partial(_labels, file, patient_id), viewing.LIMITS)
-    supplied.add_region_file(store, study_id, file.path, by, file.name)
+    attachments.add_region_file(store, study_id, file.path, by, file.name)
     return labels
 
 
@@ -87,8 +88,11 @@ def add_mark(
     with context.store.reading() as session:
         study = queries.get_study(session, study_id)
         stack = viewing.stack_of_study(session, study, stack_id)
-        profiles = context.profiles.values()
-        offers = [mark for each in profiles for mark in options.of_profile(each, study)["marks"]]
+        offers = [
+            mark
+            for profile in context.profiles.values()
+            for mark in options_for(profile, study.overview, study.choices)["marks"]
+        ]
     is_box = len(voxels) > 1
     takers = [
         each
@@ -104,7 +108,7 @@ def add_mark(
     placing = partial(_mark, releases.site_of(context.config), stack, voxels, label, person[1])
     with context.store.workspace() as folder:
         (path := Path(folder, "mark")).write_text(isolated(placing, viewing.LIMITS), "utf-8")
-        supplied.add_region_file(context.store, study_id, path, person[0], name + marks.SUFFIX)
+        attachments.add_region_file(context.store, study_id, path, person[0], name + marks.SUFFIX)
 
 
 def _mark(site: Site, bound: BoundStack, voxels: list[marks.Voxel], label: str, name: str) -> str:

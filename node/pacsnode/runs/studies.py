@@ -8,10 +8,9 @@ from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.stack import Role
 from pacsnode.matching.supplied import Supplied
 from pacsnode.runs import lifecycle
-from pacsnode.store import Store, integrity
+from pacsnode.store import Store, clinical_values, integrity
 from pacsnode.store.index import tables
 from pacsnode.store.index.tables import Instance, Matrix, Study
-from pacsnode.store.supplied import clinical_values
 
 
 def stored(store: Store, session: Session, study: Study) -> StoredStudy:
@@ -25,7 +24,7 @@ def stored(store: Store, session: Session, study: Study) -> StoredStudy:
         [store.root / path for path in images if path not in damaged],
         [RegionFile(store.root / r.path, r.name) for r in regions if r.path not in damaged],
         Supplied(
-            clinical_values(session, study),
+            clinical_values.of_study(session, study),
             roles_set(study),
             study.choices.get("uses", {}),
             lifecycle.history_of(study).rejected_ids,

@@ -15,11 +15,12 @@ from pacsnode.console.uploads import AS_BODY, Upload, known_as
 from pacsnode.imaging.input_files import find_files
 from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.regions.marks import Voxel
-from pacsnode.matching import matrices
+from pacsnode.matching.inputs import options_for
+from pacsnode.matching.inputs.clinical import ClinicalKind
+from pacsnode.matching.inputs.matrix import read_named
 from pacsnode.problems import Refused, UsageError
-from pacsnode.review import choices, options, supplying
-from pacsnode.sdk import ClinicalInput
-from pacsnode.store import queries, search, supplied
+from pacsnode.review import choices, supplying
+from pacsnode.store import attachments, clinical_values, queries, search
 from pacsnode.store.index import tables
 from pacsnode.tables.clinical import read_clinical
 
@@ -78,9 +79,12 @@ def get_study(node: Node, study_id: Number) -> dict[str, Any]:
         study = queries.get_study(session, study_id)
         files = select(tables.RegionFile).filter_by(study_id=study_id)
         return queries.describe_study(node.store, session, study) | {
-            "clinical": supplied.clinical_values(session, study),
+            "clinical": clinical_values.of_study(session, study),
             "region_files": [{"id": file.id, "name": file.name} for file in session.scalars(files)],
-            "options": {n: options.of_profile(p, study) for n, p in node.profiles.items()},
+            "options": {
+                name: options_for(profile, study.overview, study.choices)
+                for name, profile in node.profiles.items()
+            },
         }
 
 
@@ -121,7 +125,7 @@ def upload_region(node: Node, who: Who, study_id: Number, name: FileName, file: 
 @changing.delete("/studies/{study_id}/regions/{file_id}")
 def remove_region(node: Node, who: Who, study_id: Number, file_id: Number) -> Done:
     """Stop using a region file."""
-    supplied.remove_region_file(node.store, study_id, file_id, who.login)
+    attachments.remove_region_file(node.store, study_id, file_id, who.login)
     return Done(message=f"It is no longer used. {_AGAIN}")
 
 
@@ -140,8 +144,8 @@ def upload_matrix(
     _uid(node, study_id)
     encoding = node.config.node.table_encoding
     with known_as(file, name) as path:
-        read = matrices.read_named({matrix: str(path)}, node.profiles.values(), encoding)
-    supplied.add_matrices(node.store, study_id, read, who.login)
+        read = read_named({matrix: str(path)}, node.profiles.values(), encoding)
+    attachments.add_matrices(node.store, study_id, read, who.login)
     return Done(message=f"Attached {name}. {_AGAIN}")
 
 
@@ -157,10 +161,9 @@ def enter_value(node: Node, who: Who, study_id: Number, entry: Value) -> Done:
             table = read_clinical(path)
     if not (table and table[0].values):
         raise UsageError("bad_value", f"{entry.name} has no value.")
-    supplied.add_clinical(node.store, table, who.login)
+    clinical_values.add(node.store, table, who.login)
     ((name, value),) = table[0].values.items()
-    inputs = (pair for profile in node.profiles.values() for pair in profile.inputs.items())
-    known = ["weight_kg", *(key for key, spec in inputs if isinstance(spec, ClinicalInput))]
+    known = ["weight_kg", *(kind.name for kind in ClinicalKind.of(*node.profiles.values()))]
     doubt = "" if name in known else f"Only a model could use that name. {suggest(name, known)}"
     return Done(message=f"{name} is {value}. {_AGAIN} {doubt}".strip())
 
@@ -170,7 +173,7 @@ def upload_table(node: Node, who: Who, name: FileName, file: Upload) -> Done:
     """Import a clinical table, as CSV or XLSX."""
     with known_as(file, name) as path:
         table = read_clinical(path, node.config.node.table_encoding)
-    waiting = len(supplied.add_clinical(node.store, table, who.login))
+    waiting = len(clinical_values.add(node.store, table, who.login))
     return Done(message=f"Rows imported: {len(table):,}. With no study yet: {waiting:,}.")
 
 

@@ -1,1 +1,1 @@
-"""The DICOMweb clients (PS3.18). The node's own STOW-RS service is in `console/stow.py`."""
+"""The DICOMweb clients (PS3.18). The STOW-RS service is in `console/stow_server.py`."""

@@ -9,7 +9,7 @@ from sqlalchemy import Column, select
 from sqlalchemy.orm import Session
 
 from pacsnode.problems import UsageError
-from pacsnode.store import Store, supplied
+from pacsnode.store import Store, clinical_values
 from pacsnode.store.deletion import orphans
 from pacsnode.store.deletion.orphans import Patient
 from pacsnode.store.index.tables import Base, ClinicalRow, Instance, Run, SetAside, Slot, Study
@@ -81,7 +81,7 @@ def in_index(session: Session, patient: Patient, unindexed: Collection[str] = ()
     elsewhere = elsewhere.where((Study.patient_id != patient.id) | (Instance.issuer != ""))
     misfiled = session.scalars(elsewhere.where(Study.id.not_in(studies))).all()
     studies |= {instance.study_id: instance.study for instance in misfiled if instance.is_current}
-    visits = [supplied.visit_of(study) for study in studies.values()]
+    visits = [clinical_values.visit_of(study) for study in studies.values()]
     uids = [visit.study_uid for visit in visits]
 
     rows["studies"] = set(studies)
@@ -130,7 +130,7 @@ def _clinical_rows(
     accessions = {visit.accession for visit in visits} - {""}
     alike = (Study.patient_id == patient.id) | Study.accession.in_(accessions)
     others = session.scalars(select(Study).where(alike, Study.uid.not_in(uids)))
-    staying = [supplied.visit_of(study) for study in others]
+    staying = [clinical_values.visit_of(study) for study in others]
     has_namesake = any(visit.patient_id == patient.id for visit in staying)
     query = select(ClinicalRow).where(
         ClinicalRow.study_uid.in_(uids)

@@ -1,71 +1,17 @@
-"""Storing what people add to a study: region files, matrices and clinical values."""
+"""Storing clinical values, and finding those of a study."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 
 from sqlalchemy import ColumnElement, false, or_, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from pacsnode.imaging.regions import marks
-from pacsnode.imaging.regions.nifti_nrrd import mask_suffix
-from pacsnode.problems import UsageError
-from pacsnode.store import Store, audit, files, queues
-from pacsnode.store.index.tables import ClinicalRow, FormerRegionFile, Matrix, RegionFile, Study
+from pacsnode.store import Store, audit, queues
+from pacsnode.store.index.tables import ClinicalRow, Study
 from pacsnode.tables.clinical import Row, Values, Visit, assign, check_agreement, check_told_apart
-from pacsnode.tables.matrices import Rows
 
 
-def add_region_file(store: Store, study_id: int, path: Path, by: str, name: str = "") -> None:
-    """Attach a file to a study, in place of any earlier one of the same name."""
-    data, name = path.read_bytes(), name or path.name
-    digest = hashlib.sha256(data).hexdigest()
-    suffix = marks.SUFFIX if name.endswith(marks.SUFFIX) else mask_suffix(name) or ".dcm"
-    stored = f"regions/{digest}{suffix}"
-    temporary = files.write_temporary(store.scratch, data)
-    with store.writing() as session:
-        files.put(temporary, store.root / stored)  # here no purge can delete it unclaimed
-        study = session.get_one(Study, study_id)
-        row = session.scalar(select(RegionFile).filter_by(study_id=study_id, name=name))
-        if row is None:
-            row = RegionFile(study_id=study_id, name=name)
-            session.add(row)
-        elif row.path != stored:
-            session.add(FormerRegionFile(study_id=study_id, path=row.path))
-        row.path = stored
-        audit.record(session, "region_imported", by, study, sha256=digest)
-        queues.study_changed(session, study)
-
-
-def remove_region_file(store: Store, study_id: int, file_id: int, by: str) -> None:
-    """Stop using a file. It stays on the disk, for the runs that used it."""
-    with store.writing() as session:
-        row = session.scalar(select(RegionFile).filter_by(id=file_id, study_id=study_id))
-        if row is None:
-            raise UsageError("no_such_file", f"The study has no region file {file_id}.")
-        session.add(FormerRegionFile(study_id=study_id, path=row.path))
-        session.delete(row)
-        study = session.get_one(Study, study_id)
-        audit.record(session, "region_removed", by, study, file=row.path)
-        queues.study_changed(session, study)
-
-
-def add_matrices(store: Store, study_id: int, matrices: Mapping[str, Rows], by: str) -> None:
-    """Attach matrices to a study, in place of any earlier ones for the same inputs."""
-    with store.writing() as session:
-        for name, rows in matrices.items():
-            kept = session.scalar(select(Matrix).filter_by(study_id=study_id, name=name))
-            if kept is None:
-                kept = Matrix(study_id=study_id, name=name)
-                session.add(kept)
-            kept.rows = rows
-        study = session.get_one(Study, study_id)
-        audit.record(session, "matrices_imported", by, study, inputs=sorted(matrices))
-        queues.study_changed(session, study)
-
-
-def add_clinical(store: Store, rows: Sequence[Row], by: str) -> list[Row]:
+def add(store: Store, rows: Sequence[Row], by: str) -> list[Row]:
     """Keep the rows and have their studies matched again. Return those with no study yet."""
     unmatched, reached = [], set[Visit]()
     priority = queues.Priority.BULK if len(rows) > 1 else queues.Priority.LIVE
@@ -99,7 +45,7 @@ def without_study(store: Store, rows: Sequence[Row]) -> list[Row]:
         return [row for row in rows if assign([row], list(_studies_like(session, row.visit)))[1]]
 
 
-def clinical_values(session: Session, study: Study) -> Values:
+def of_study(session: Session, study: Study) -> Values:
     """Return a study's values. Of two rows that give the same one, the later import counts."""
     visit = visit_of(study)
     columns = ClinicalRow.study_uid, ClinicalRow.accession, ClinicalRow.patient_id
