@@ -8,11 +8,11 @@ from pydicom.sr.codedict import codes
 from pydicom.uid import generate_uid
 
 from pacsnode import MANUFACTURER, sdk
-from pacsnode.execution.cases import open_case
 from pacsnode.imaging.input_files import File
 from pacsnode.imaging.regions.seals import Seal, Voxels
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.imaging.writing import item
+from pacsnode.matching.inputs import open_case
 from pacsnode.matching.overview import overview
 from pacsnode.offline import analysing
 from pacsnode.plugins.discovery import Declaration

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from pacsnode import sdk
-from pacsnode.review import options, viewing
-from pacsnode.store.index.tables import Study
+from pacsnode.matching.inputs import options_for
+from pacsnode.review import viewing
 from pacsnode_mace.analysis import MACE
 from tests.support.studies import GRID
 
@@ -35,8 +35,8 @@ def test_a_landmark_is_offered_only_on_the_scan_that_its_input_uses():
     ]
 
     def offered(uses):
-        study = Study(overview={"stacks": stacks}, choices={"uses": uses})
-        marks = options.of_profile(SimpleNamespace(name="mace", inputs=MACE.inputs), study)["marks"]
+        profile = SimpleNamespace(name="mace", inputs=MACE.inputs)
+        marks = options_for(profile, {"stacks": stacks}, {"uses": uses})["marks"]
         assert not any(each["is_numbered"] or each["is_shared"] for each in marks)
         assert {each["label"] for each in marks} == {"base", "apex", "insertion"}
         return {(each["input"], each["stack"]["id"]) for each in marks}

@@ -7,10 +7,10 @@ from pydicom.uid import generate_uid
 
 from pacsnode import sdk
 from pacsnode.config import read_table
-from pacsnode.execution.cases import open_case
 from pacsnode.imaging.input_files import find_files
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.imaging.writing import item
+from pacsnode.matching.inputs import open_case
 from pacsnode.offline import analysing
 from pacsnode.plugins.discovery import Declaration
 from pacsnode.plugins.profiles import Profile, ProfileSettings

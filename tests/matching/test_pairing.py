@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from pacsnode import sdk
-from pacsnode.execution.cases import open_case
 from pacsnode.imaging.input_files import find_files
 from pacsnode.imaging.vendors import VendorProfiles
+from pacsnode.matching.inputs import open_case
 from pacsnode.offline import analysing
 from pacsnode.plugins.discovery import Declaration
 from pacsnode.plugins.profiles import Profile, ProfileSettings

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from pacsnode.child_process import isolated
-from pacsnode.execution.cases import open_stack
 from pacsnode.execution.work import Site
 from pacsnode.imaging.geometry import Grid
 from pacsnode.imaging.regions import Landmark, RegionFile
 from pacsnode.imaging.regions.marks import SUFFIX, Mark
 from pacsnode.imaging.study import read_region_file
 from pacsnode.imaging.vendors import VendorProfiles
+from pacsnode.matching.inputs.stack import open_stack
 from pacsnode.matching.job import BoundDrawing, BoundStack
 from pacsnode.review.viewing import LIMITS
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from pacsnode.encoding import Encoded, Report, SopReference, write_objects
 from pacsnode.execution import results, scoring, validation
-from pacsnode.execution.cases import open_case
 from pacsnode.execution.contours import Facts, facts_of
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.learning.modelfile import read_model
+from pacsnode.matching.inputs import open_case
 from pacsnode.matching.job import Job
 from pacsnode.plugins.discovery import load_analysis
 from pacsnode.problems import Failed, Reason

@@ -5,9 +5,9 @@ from typing import Any
 
 from pacsnode.config import suggest
 from pacsnode.imaging.stack import Role
+from pacsnode.matching.inputs.stack import StackKind
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import UsageError
-from pacsnode.sdk import StackInput
 
 
 def resolve_roles(overview: Mapping[str, Any], given: Mapping[str, str]) -> dict[str, Role | None]:
@@ -28,12 +28,7 @@ def resolve_uses(
     overview: Mapping[str, Any], given: Mapping[str, str], profiles: Iterable[Profile]
 ) -> dict[str, str]:
     """Stack IDs by "profile.input". An input named alone counts for every profile."""
-    inputs = {
-        f"{profile.name}.{name}": spec
-        for profile in profiles
-        for name, spec in profile.inputs.items()
-        if isinstance(spec, StackInput)
-    }
+    inputs = {kind.key: kind.spec for kind in StackKind.of(*profiles)}
     uses: dict[str, str] = {}
     for name, selector in given.items():
         keys = [key for key in inputs if name in (key, key.partition(".")[2])]

@@ -9,8 +9,8 @@ from pacsnode.imaging.pet import in_suv
 from pacsnode.imaging.regions import Region
 from pacsnode.imaging.stack import Stack
 from pacsnode.imaging.study import Study
+from pacsnode.matching.candidates import Drawn
 from pacsnode.matching.plans import Match
-from pacsnode.matching.selection import Drawn
 from pacsnode.matching.supplied import Supplied
 from pacsnode.problems import Problem
 

@@ -1,16 +1,20 @@
 """Which runs a profile makes of a study, and what each of them gets or still lacks."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from pacsnode.imaging.study import Study
 from pacsnode.matching import same_day
 from pacsnode.matching.binding import bind
+from pacsnode.matching.candidates import Candidates, Target, subject_of
+from pacsnode.matching.inputs.base import InputKind
+from pacsnode.matching.inputs.drawn import DrawnKind
+from pacsnode.matching.inputs.matrix import MatrixKind
+from pacsnode.matching.inputs.stack import StackKind
 from pacsnode.matching.job import Job
-from pacsnode.matching.offer import Offer
 from pacsnode.matching.supplied import Supplied
-from pacsnode.matching.targets import Target, nothing_to_do, subject_of, targets_in
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Failed, Needs, Problem, Reason, Refused
 from pacsnode.states import Status
@@ -56,26 +60,55 @@ def match(
     """
     if profile.problem:
         broken = Failed(profile.problem.code, profile.problem.message, profile.problem.action)
-        return Match([_stopped(profile, Target("", "the study"), broken)])
-    wide, lent = same_day.widened(study, [each for each, _ in others], same_day.roles_of([profile]))
+        return Match([_stopped(profile, Target(), broken)])
+    partners = [other for other, _ in others]
+    wide, lent = same_day.widened(study, partners, same_day.roles_of([profile]))
     for other, its_own in others:
         if set(other.stacks) & set(lent.stacks):
             supplied = supplied.over(its_own)
-    offer = Offer(profile, wide, supplied, lent)
-    if stacks := offer.filed_elsewhere:
+    candidates, first = Candidates(profile, wide, supplied, lent, root), StackKind.of(profile)[0]
+    stacks = first.chosen(candidates) or first.fitting(candidates)
+    if stacks and set(stacks) <= set(lent.stacks) and not MatrixKind.any_present(candidates):
         return Match([], same_day.filed_under(stacks, study))
-    plans = [_plan(offer, root, target) for target in targets_in(offer, study)]
-    return Match(plans, None if plans else nothing_to_do(offer), supplied.clinical)
+    plans = [_plan(candidates, target) for target in _targets(candidates, first, study)]
+    return Match(plans, None if plans else _nothing_to_do(candidates), supplied.clinical)
 
 
-def _plan(offer: Offer, root: Path, target: Target) -> Plan:
-    profile, conflict = offer.profile, offer.study.conflict
+def _targets(candidates: Candidates, first: StackKind, own: Study) -> list[Target]:
+    """List what the profile has slots for: each of some series, or the study as a whole.
+
+    `own` is the study without what the day's other studies lend it, which starts no run.
+    """
+    if not first.spec.each:
+        alone = replace(candidates, study=own)
+        has_work = any(kind.is_present(alone) for kind in _starters(candidates.profile))
+        return [Target()] if has_work else []
+    targets = first.targets(candidates) if first.spec.starts_run else []
+    unique: dict[str, Target] = {}
+    for target in targets + DrawnKind.targets(candidates, first.name):
+        unique.setdefault(target.id, target)
+    return list(unique.values())
+
+
+def _starters(profile: Profile) -> list[InputKind[Any]]:
+    return [kind for kind in InputKind.of(profile) if kind.spec.starts_run]
+
+
+def _nothing_to_do(candidates: Candidates) -> Reason:
+    starters = _starters(candidates.profile)
+    wanted = " and no ".join(filter(None, (kind.as_absent() for kind in starters)))
+    hints = dict.fromkeys(hint for kind in starters for hint in kind.near_misses(candidates))
+    return Reason("nothing_to_do", " ".join([f"The study has no {wanted}.", *hints]))
+
+
+def _plan(candidates: Candidates, target: Target) -> Plan:
+    profile, conflict = candidates.profile, candidates.study.conflict
     try:
         if conflict:
             raise Needs(conflict.code, conflict.message, conflict.action)
         if target.problem:
             raise target.problem
-        job, stack = bind(offer, root, target.id, target.stack)
+        job, stack = bind(candidates, target)
     except Problem as problem:
         return _stopped(profile, target, problem)
     subject = "imported matrices" if job.binding.filed_with else subject_of(stack)

@@ -1,14 +1,14 @@
 """Lending a study the series of another that the same patient had on the same day."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pacsnode.imaging.stack import Role, Stack
 from pacsnode.imaging.study import Study
-from pacsnode.matching import placing
+from pacsnode.matching.candidates import Lent, referenced
+from pacsnode.matching.inputs.stack import StackKind
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Reason
-from pacsnode.sdk import StackInput
 
 OTHER_STUDY = "other_study"
 """The reason code of a study whose run is filed under its partner."""
@@ -16,21 +16,10 @@ OTHER_STUDY = "other_study"
 _IDENTITY = "PatientID", "StudyDate", "IssuerOfPatientID", "PatientName", "PatientBirthDate"
 
 
-@dataclass(frozen=True)
-class Lent:
-    """What the day's other studies add."""
-
-    stacks: Sequence[Stack] = ()
-    notes: Sequence[str] = ()
-    """On studies that nearly pair."""
-
-
 def roles_of(profiles: Iterable[Profile]) -> set[Role]:
-    """The roles that may come from another study."""
-    inputs = (spec for profile in profiles for spec in profile.inputs.values())
-    return {
-        r for each in inputs if isinstance(each, StackInput) and each.same_day for r in each.roles
-    }
+    """Give the roles that may come from another study."""
+    specs = (kind.spec for kind in StackKind.of(*profiles))
+    return {role for spec in specs if spec.same_day for role in spec.roles}
 
 
 def has_any(study: Study, roles: Collection[Role]) -> bool:
@@ -66,8 +55,8 @@ def widened(study: Study, others: Sequence[Study], roles: Collection[Role]) -> t
         wide = replace(
             wide,
             stacks=wide.stacks + lent,
-            regions=wide.regions + [r for r in other.regions if placing.referenced(r, lent)],
-            landmarks=wide.landmarks + [p for p in other.landmarks if placing.referenced(p, lent)],
+            regions=wide.regions + [r for r in other.regions if referenced(r, lent)],
+            landmarks=wide.landmarks + [p for p in other.landmarks if referenced(p, lent)],
             skipped=wide.skipped + [each for each in other.skipped if each.role in roles],
         )
     return wide, Lent(stacks, notes)

@@ -18,7 +18,8 @@ from pacsnode.imaging.regions.nifti_nrrd import mask_suffix
 from pacsnode.imaging.stack import Role
 from pacsnode.imaging.study import Study, read_study
 from pacsnode.imaging.vendors import VendorProfiles
-from pacsnode.matching import choices, matrices, same_day
+from pacsnode.matching import choices, same_day
+from pacsnode.matching.inputs.matrix import read_named
 from pacsnode.matching.overview import overview
 from pacsnode.matching.plans import Match, Plan, match, status_of
 from pacsnode.matching.supplied import Supplied
@@ -112,9 +113,7 @@ def match_folder(
         raise _several_studies("--region, --role and --matrix need", len(folder.studies))
     check_agreement(extras.clinical, list(folder.studies))
     clinical, _ = assign(extras.clinical, list(folder.studies))
-    given = Supplied(
-        matrices=matrices.read_named(extras.matrices, profiles.values(), extras.encoding)
-    )
+    given = Supplied(matrices=read_named(extras.matrices, profiles.values(), extras.encoding))
     lendable = same_day.roles_of(profiles.values())
     days: dict[tuple[str, str], list[Visit]] = {}
     for visit in folder.studies:

@@ -15,10 +15,10 @@ from sqlalchemy.orm import Session
 from pacsnode.child_process import Limits, isolated
 from pacsnode.encoding.report import colour_among
 from pacsnode.execution import results
-from pacsnode.execution.cases import open_stack
 from pacsnode.execution.work import Site
 from pacsnode.imaging.stack import Role, Volume
 from pacsnode.imaging.vendors import VendorProfiles
+from pacsnode.matching.inputs.stack import open_stack
 from pacsnode.matching.job import BoundStack, Job
 from pacsnode.problems import UsageError
 from pacsnode.runs import studies

@@ -7,10 +7,10 @@ from typing import Any
 
 from pacsnode.config import validate
 from pacsnode.execution import results, work
-from pacsnode.execution.cases import open_case
 from pacsnode.imaging.input_files import find_files
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.learning.modelfile import read_model
+from pacsnode.matching.inputs import open_case
 from pacsnode.offline import analysing
 from pacsnode.plugins.discovery import Declaration
 from pacsnode.plugins.profiles import Profile, ProfileSettings

@@ -8,10 +8,10 @@ from sqlalchemy import select
 from pacsnode.console import marks
 from pacsnode.console.access import Node, routes
 from pacsnode.console.api import Number
+from pacsnode.matching.inputs.landmark import LandmarkKind
 from pacsnode.matching.job import BoundDrawing, BoundStack, Job
 from pacsnode.review import viewing
 from pacsnode.runs import releases
-from pacsnode.sdk import LandmarkInput
 from pacsnode.store import queries
 from pacsnode.store.index import tables
 
@@ -59,9 +59,9 @@ def _landmarks_on(node: Node, run: tables.Run, name: str) -> list[BoundDrawing]:
     bound = Job.from_json(run.job).binding.landmarks if run.job else {}
     return [
         landmark
-        for key, spec in (profile.inputs.items() if profile else ())
-        if isinstance(spec, LandmarkInput) and spec.on == name
-        for landmark in bound.get(key, [])
+        for kind in (LandmarkKind.of(profile) if profile else ())
+        if kind.spec.on == name
+        for landmark in bound.get(kind.name, [])
     ]
 
 
