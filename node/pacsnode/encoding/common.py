@@ -52,6 +52,7 @@ _PROCESSING_ALGORITHM = Code("109102", "DCM", "Processing Equipment")
 
 
 def new_uid() -> UID:
+    """Make a random UID under the root 2.25."""
     return generate_uid(prefix=None)
 
 
@@ -70,37 +71,41 @@ def mark_in(uid: str) -> int | None:
 
 
 def stable_uid(*parts: str) -> UID:
+    """Make a UID that is always the same for the same parts."""
     return UID(f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, repr((MANUFACTURER, parts))).int}")
 
 
 def device_uid(report: Report) -> UID:
+    """Return the UID that stands for this version of the analysis."""
     return stable_uid("device", report.analysis, report.version)
 
 
 def tracking_uid(report: Report, label: str) -> UID:
+    """Return the UID that a region keeps from release to release."""
     study_uid = report.stack().tags.text("StudyInstanceUID")
     return stable_uid("region", study_uid, report.profile, report.target, label)
 
 
 def long_string(text: str, length: int = 64) -> str:
-    """Any text as a valid LO or SH value."""
+    """Write any text as a valid LO or SH value."""
     clean = "".join(c if c.isprintable() else " " for c in text).replace("\\", "/").strip()
     return clean.encode()[:length].decode(errors="ignore")
 
 
 def free_text(text: str) -> str:
-    """Any text as a valid UT value."""
+    """Write any text as a valid UT value."""
     return "".join(c if c.isprintable() or c == "\n" else " " for c in text).strip()
 
 
 def private_code(name: str, meaning: str = "") -> Code:
-    """Names longer than a Code Value are hashed, since few viewers read Long Code Value."""
+    """Make a code in our own scheme. Long names are hashed, as few viewers read Long Code Value."""
     fits = len(name) <= 16 and name.isascii() and name.isidentifier()
     value = name if fits else hashlib.sha256(name.encode()).hexdigest()[:16]
     return Code(value, PRIVATE_SCHEME, long_string(meaning or name))
 
 
 def unit_code(unit: str) -> Code:
+    """Make the UCUM code of a unit."""
     meanings = {
         "1": "no units",
         ARBITRARY: "arbitrary unit",
@@ -111,7 +116,7 @@ def unit_code(unit: str) -> Code:
 
 
 def stand_in(instance: Instance) -> Dataset:
-    """An instance's identity with blank patient values, which highdicom would check and reject.
+    """Return an instance's UIDs with blank patient values, as highdicom may reject the real ones.
 
     `finish` puts the real ones in, unchanged.
     """
@@ -121,6 +126,7 @@ def stand_in(instance: Instance) -> Dataset:
 
 
 def uids_of(instance: Instance) -> Dataset:
+    """Return a data set with only the class, instance, series and study UIDs of an instance."""
     return item(
         SOPClassUID=instance.sop_class,
         SOPInstanceUID=instance.uid,
@@ -132,7 +138,7 @@ def uids_of(instance: Instance) -> Dataset:
 def identity(
     report: Report, kind: str, detail: str = "", on: Stack | None = None
 ) -> dict[str, Any]:
-    """highdicom's arguments for a new object in a new series, named for the stack it lies `on`."""
+    """Return highdicom's arguments for an object in a new series, named for the stack `on`."""
     stack = on or report.stack()
     revision = f" rev {report.revision}" if report.revision > 1 else ""
     source = f"{stack.modality} {stack.series_numbers[0]}"
@@ -172,7 +178,9 @@ def finish(dataset: Dataset, report: Report, source: Dataset) -> None:
     dataset.SeriesTime = dataset.InstanceCreationTime
 
     # A PACS may compare names byte for byte, so keep the source's character set if ours allows.
-    texts = (each.value for each in dataset.iterall() if each.VR in CUSTOMIZABLE_CHARSET_VR)
+    texts = (
+        element.value for element in dataset.iterall() if element.VR in CUSTOMIZABLE_CHARSET_VR
+    )
     if not all(str(text).isascii() for text in texts):
         dataset.SpecificCharacterSet = "ISO_IR 192"
     elif source.get("SpecificCharacterSet"):

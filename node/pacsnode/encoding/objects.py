@@ -21,6 +21,8 @@ from pacsnode.sdk import drawing
 
 @dataclass(frozen=True)
 class Encoded:
+    """This describes one DICOM object that was written."""
+
     kind: str
     """seg, map, sr or page."""
     file_name: str
@@ -60,11 +62,15 @@ def _encode(
     segs: list[Dataset] = []
     places: dict[str, SegmentPlace] = {}
     for stack in dict.fromkeys(report.stacks.values()):
-        if segments := [
-            each for each in report.findings.segments if report.stack(each.on) is stack
-        ]:
+        segments = [
+            segment for segment in report.findings.segments if report.stack(segment.on) is stack
+        ]
+        if segments:
             segs.append(read("seg", len(segs) + 1) or encode_seg(report, stack, segments))
-            places |= {each.label: (each, segs[-1], n) for n, each in enumerate(segments, start=1)}
+            places |= {
+                segment.label: (segment, segs[-1], number)
+                for number, segment in enumerate(segments, start=1)
+            }
     maps = [
         read("map", number) or encode_map(report, found)
         for number, found in enumerate(report.findings.maps, start=1)
@@ -79,7 +85,7 @@ def _encode(
 
 def _write(report: Report, datasets: dict[str, list[Dataset]], folder: Path) -> list[Encoded]:
     # A viewer looks for an overlay in the study of its images, which need not be the run's.
-    homes = {each.instances[0].study_uid: each for each in reversed([*report.stacks.values()])}
+    homes = {stack.instances[0].study_uid: stack for stack in reversed([*report.stacks.values()])}
     written = []
     for kind, members in datasets.items():
         for number, dataset in enumerate(members, start=1):

@@ -12,7 +12,7 @@ from pacsnode.sdk import ParametricMap
 
 
 def encode_map(report: Report, parametric: ParametricMap) -> Dataset:
-    """Only the slices that have values are written, with zero where there is none."""
+    """Encode the slices of a map that have values, with zero where a voxel has none."""
     stack, title = report.stack(parametric.on), parametric.title or parametric.name
     known = np.isfinite(parametric.values)
     occupied = np.flatnonzero(known.any(axis=(1, 2)))
@@ -56,11 +56,11 @@ def encode_map(report: Report, parametric: ParametricMap) -> Dataset:
 
 
 def _put_in_ascending_order(dataset: Dataset) -> None:
-    """dcmqi stacks a map's frames up the normal as they come, so any other order mirrors it."""
+    """Sort the frames up the normal. dcmqi assumes that order, and mirrors any other."""
     frames = list(dataset.PerFrameFunctionalGroupsSequence)
     orientation = dataset.SharedFunctionalGroupsSequence[0].PlaneOrientationSequence[0]
     normal = np.cross(*np.array(orientation.ImageOrientationPatient, float).reshape(2, 3))
-    positions = [each.PlanePositionSequence[0].ImagePositionPatient for each in frames]
+    positions = [groups.PlanePositionSequence[0].ImagePositionPatient for groups in frames]
     order = np.argsort(np.array(positions, float) @ normal)
     planes = np.frombuffer(dataset.FloatPixelData, "<f4").reshape(len(frames), -1)
     dataset.FloatPixelData = planes[order].tobytes()

@@ -14,7 +14,7 @@ RESEARCH_USE = "For research use only. Not for diagnosis."
 
 
 def colour_among(colours: Sequence[Colour | None], index: int) -> Colour:
-    """A segment's own colour, unless that is shared or would not show on a grey image."""
+    """Choose a segment's colour: its own, unless that is shared or would not show on grey."""
     own = colours[index]
     if own and max(own) - min(own) > 80 and colours.count(own) == 1:
         return own
@@ -23,17 +23,21 @@ def colour_among(colours: Sequence[Colour | None], index: int) -> Colour:
 
 @dataclass(frozen=True)
 class SopReference:
+    """This names one instance and its series."""
+
     series_uid: str
     sop_uid: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """A report holds the findings, the images that they lie on, and the terms of their release."""
+
     findings: Findings
     stacks: Mapping[str, Stack]
-    """By input name, the primary one first."""
+    """The stacks are keyed by input name, and the primary one comes first."""
     uses_images: bool = True
-    """False if the one stack only says where the results are filed."""
+    """This is False if the one stack only says where the results are filed."""
     region_objects: Sequence[Instance] = ()
     profile: str
     analysis: str
@@ -41,7 +45,7 @@ class Report:
     title: str
     parameters: Mapping[str, Any] = field(default_factory=dict)
     target: str = ""
-    """Tells the slots of one profile in one study apart, to track a region across releases."""
+    """This tells a profile's results in one study apart, to track a region across releases."""
     hold: str = ""
     """Why it awaits review, if it does."""
     approved_by: str | None = None
@@ -53,13 +57,16 @@ class Report:
     """Whether the UID of the SR carries a mark of the findings."""
 
     def stack(self, name: str | None = None) -> Stack:
+        """Return the stack of an input, or the primary one."""
         return self.stacks[name] if name else next(iter(self.stacks.values()))
 
     def colour(self, segment: Segment) -> Colour:
+        """Return the colour that a segment has in the SEG and on the pages."""
         segments = list(self.findings.segments)
-        return colour_among([each.colour for each in segments], segments.index(segment))
+        return colour_among([other.colour for other in segments], segments.index(segment))
 
     @property
     def warnings(self) -> list[str]:
-        failed = [f"Quality check failed: {each.message}" for each in self.findings.failed_checks]
+        """List the failed checks, then the warnings of the analysis."""
+        failed = [f"Quality check failed: {check.message}" for check in self.findings.failed_checks]
         return failed + list(self.findings.warnings)

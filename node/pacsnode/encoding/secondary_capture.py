@@ -10,6 +10,7 @@ from pacsnode.encoding.report import Report
 
 
 def encode_pages(report: Report, sheets: list[NDArray[np.uint8]]) -> list[Dataset]:
+    """Encode the drawn pages as one series of RGB images."""
     identity, datasets = common.identity(report, "report"), list[Dataset]()
     for number, sheet in enumerate(sheets, start=1):
         identity.update(sop_instance_uid=common.new_uid(), instance_number=number)

@@ -19,7 +19,8 @@ _UNSPECIFIED_FAMILY = Code("261665006", "SCT", "Unknown")
 
 
 def encode_seg(report: Report, stack: Stack, segments: Sequence[Segment]) -> Dataset:
-    slices = np.flatnonzero(np.any([each.mask.any(axis=(1, 2)) for each in segments], axis=0))
+    """Encode the segments that lie on one stack, and seal each of them."""
+    slices = np.flatnonzero(np.any([segment.mask.any(axis=(1, 2)) for segment in segments], axis=0))
     masks = np.empty((len(segments), len(slices), *stack.grid.shape[1:]), bool)
     for mask, segment in zip(masks, segments, strict=True):
         mask[:] = segment.mask[slices]
@@ -28,7 +29,7 @@ def encode_seg(report: Report, stack: Stack, segments: Sequence[Segment]) -> Dat
         pixel_array=np.moveaxis(masks.view(np.uint8), 0, -1),
         segmentation_type="BINARY",
         segment_descriptions=[
-            _describe(report, number, each) for number, each in enumerate(segments, start=1)
+            _describe(report, number, segment) for number, segment in enumerate(segments, start=1)
         ],
         content_label="RESEARCH",
         content_description=RESEARCH_USE,
@@ -49,7 +50,7 @@ def encode_seg(report: Report, stack: Stack, segments: Sequence[Segment]) -> Dat
 
 
 def _label(number: int, label: str) -> str:
-    """A label that must be cut ends in its number, since long ones often differ only at the end."""
+    """Fit a label into 64 bytes. A cut one ends in its number, as long ones often start alike."""
     if len(label.encode()) <= 64:
         return common.long_string(label)
     return f"{common.long_string(label, 56)}... {number}"

@@ -30,6 +30,7 @@ _ANY_ANATOMY = Code("123037004", "SCT", "Body structure")
 
 
 def slice_stand_ins(stack: Stack, slices: Iterable[int]) -> list[Dataset]:
+    """Make an image without pixels for each of some slices, for highdicom to refer to."""
     grid, images = stack.grid, []
     for index in slices:
         frame = stack.frames[0][index]
@@ -52,7 +53,8 @@ def slice_stand_ins(stack: Stack, slices: Iterable[int]) -> list[Dataset]:
 
 def unshare(dataset: Dataset, keyword: str) -> None:
     """Give each frame a functional group that highdicom shares when all frames have it alike."""
-    if (shared := dataset.SharedFunctionalGroupsSequence[0].pop(keyword, None)) is not None:
+    shared = dataset.SharedFunctionalGroupsSequence[0].pop(keyword, None)
+    if shared is not None:
         for groups in dataset.PerFrameFunctionalGroupsSequence:
             setattr(groups, keyword, list(shared.value))
 
@@ -86,7 +88,7 @@ def refer_to_sources(dataset: Dataset, stack: Stack, times: Sequence[int]) -> No
             )
         ]
     instances = dict.fromkeys(row[index].instance for row in stack.frames for index in sorted(used))
-    dataset.SourceImageSequence = references = [_reference(each) for each in instances]
+    dataset.SourceImageSequence = references = [_reference(instance) for instance in instances]
     series: dict[str, list[Dataset]] = {}
     for instance, reference in zip(instances, references, strict=True):
         series.setdefault(instance.series_uid, []).append(reference)
@@ -108,6 +110,7 @@ def _reference(instance: Instance) -> Dataset:
 
 
 def anatomy_of(stack: Stack) -> Code:
+    """Return the code for BodyPartExamined, or a general one."""
     return _ANATOMY.get(stack.tags.text("BodyPartExamined"), _ANY_ANATOMY)
 
 

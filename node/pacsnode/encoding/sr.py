@@ -30,17 +30,19 @@ SegmentPlace = tuple[Segment, Dataset, int]
 
 
 def encode_sr(report: Report, places: Mapping[str, SegmentPlace], others: list[Dataset]) -> Dataset:
-    """`places` are by segment label; `others` are the release's SEGs and maps."""
+    """Encode the measurements. `places` are by label; `others` are the release's SEGs and maps."""
     regions = defaultdict(list)
     for measurement in report.findings.measurements:
         if measurement.shown != "export":
             regions[measurement.region].append(measurement)
     labels = dict.fromkeys([*regions, *places] or ["global"])
-    content = _content(report, [_group(report, e, regions[e], places.get(e)) for e in labels])
+    content = _content(
+        report, [_group(report, label, regions[label], places.get(label)) for label in labels]
+    )
     # highdicom copies and searches all that it is given, to find what that refers to. That takes
     # most of the time, so it gets the references alone, and the measurements go in afterwards.
-    references = [_group(report, each, [], places.get(each)) for each in places or ["global"]]
-    instances = [each for stack in report.stacks.values() for each in stack.instances]
+    references = [_group(report, label, [], places.get(label)) for label in places or ["global"]]
+    instances = [image for stack in report.stacks.values() for image in stack.instances]
     first, *rest = dict.fromkeys([*instances, *report.region_objects])
     evidence = [common.stand_in(first), *map(common.uids_of, rest)]
     approved = report.approved_by is not None
@@ -91,7 +93,7 @@ def _group(
         report.version,
         [f"{key}={json.dumps(value)}" for key, value in report.parameters.items()] or None,
     )
-    items = [_measurement(each) for each in measurements]
+    items = [_measurement(measurement) for measurement in measurements]
     if place is None:
         return sr.MeasurementsAndQualitativeEvaluations(
             tracking, algorithm_id=algorithm, measurements=items
@@ -117,8 +119,10 @@ def _referenced_segment(seg: Dataset, number: int) -> sr.ReferencedSegment:
         for groups in seg.PerFrameFunctionalGroupsSequence
         if groups.SegmentIdentificationSequence[0].ReferencedSegmentNumber == number
     )
-    uids = dict.fromkeys((e.ReferencedSOPClassUID, e.ReferencedSOPInstanceUID) for e in references)
-    images = [sr.SourceImageForSegmentation(*each) for each in uids]
+    uids = dict.fromkeys(
+        (image.ReferencedSOPClassUID, image.ReferencedSOPInstanceUID) for image in references
+    )
+    images = [sr.SourceImageForSegmentation(*pair) for pair in uids]
     return sr.ReferencedSegment(*segment, source_images=images)
 
 
@@ -147,7 +151,7 @@ def _comments(report: Report) -> sr.ContainerContentItem:
 
 
 def _person_name(name: str) -> str:
-    """A name as typed becomes the family name; one with carets is taken as DICOM's form."""
+    """Make a Person Name. Text without carets becomes the family name."""
     name = common.long_string(name.replace("=", " "), 63)
     return name if "^" in name else f"{name}^"
 

@@ -35,11 +35,13 @@ _VALUES = {
 
 
 def series_title(stack: Stack) -> str:
+    """Name a stack with its modality, such as "PET series 3"."""
     return f"{'PET' if stack.modality == 'PT' else stack.modality} {stack.name}"
 
 
 def series_facts(stack: Stack) -> str:
-    spacing = " × ".join(f"{each:.2f}" for each in stack.grid.spacing_mm[::-1])
+    """Describe a stack's role, plane and size in one line."""
+    spacing = " × ".join(f"{size_mm:.2f}" for size_mm in stack.grid.spacing_mm[::-1])
     facts = [
         _ROLES.get(stack.role) if stack.role else None,
         stack.traits.tracer,
@@ -53,22 +55,28 @@ def series_facts(stack: Stack) -> str:
 
 
 def time_word(stack: Stack) -> str:
+    """Return the word for one step of a stack's time axis."""
     return "phase" if stack.role is Role.CINE else "frame"
 
 
 def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, in the singular or the plural."""
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def conversion_sentences(stack: Stack) -> str:
+    """Say in running text what a stack's values were computed from."""
     return " ".join(f"{term}: {text}." for term, text in conversion_facts(stack).items())
 
 
 def conversion_facts(stack: Stack) -> dict[str, str]:
-    """What the values were computed from, term by term."""
+    """List what the values were computed from, term by term."""
     if stack.conversion is None:
         return {}
-    facts = {_TERMS.get(k, k): _VALUES.get(v, v) for k, v in stack.conversion.basis.items()}
+    facts = {
+        _TERMS.get(key, key): _VALUES.get(value, value)
+        for key, value in stack.conversion.basis.items()
+    }
     if stack.conversion.factor != 1:
         facts[f"Factor to {unit_name(str(stack.unit))}"] = f"{stack.conversion.factor:.6g}"
     return facts

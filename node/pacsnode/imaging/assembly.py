@@ -20,7 +20,7 @@ from pacsnode.problems import Needs, Problem, Reason, Refused
 
 @dataclass(frozen=True)
 class Skipped:
-    """Files that give no stack or region, and why."""
+    """These are files that give no stack or region, and why."""
 
     name: str
     reason: Reason
@@ -29,7 +29,7 @@ class Skipped:
     series_numbers: tuple[int, ...] = ()
     parts: tuple[str, ...] = ()
     role: Role | None = None
-    """What it would have been, so that an analysis does not quietly do without it."""
+    """This is the role it would have had, so that an analysis does not quietly do without it."""
     may_complete: bool = False
     is_region: bool = False
     frame_of_reference: str = ""

@@ -7,13 +7,15 @@ from pacsnode.imaging.geometry import Grid, Mask
 from pacsnode.imaging.stack import Volume
 from pacsnode.problems import Refused
 
+__all__ = ["bias_field", "foreground"]
+
 _COARSE_MM = 8
 _ITERATIONS = (20, 20)
-"""By level. With more levels the field follows the anatomy, and flattens lesions."""
+"""There is one count per level. More levels make the field follow anatomy and flatten lesions."""
 
 
 def foreground(values: Volume) -> Mask:
-    """What is brighter than Otsu's threshold."""
+    """Return the voxels that are brighter than Otsu's threshold."""
     if not np.ptp(values) > 0:
         raise Refused("blank_image", "All its pixels have one value.", "Send the series again.")
     found = SimpleITK.OtsuThreshold(SimpleITK.GetImageFromArray(values), 0, 1, 256)
@@ -21,7 +23,7 @@ def foreground(values: Volume) -> Mask:
 
 
 def bias_field(values: Volume, grid: Grid) -> Volume:
-    """The factor that shades each voxel, about 1 in the body. Divide by it.
+    """Estimate the factor that shades each voxel, about 1 in the body. Divide the image by it.
 
     It is fitted to a coarse copy, and to the magnitude of a phase-sensitive image.
     """

@@ -1,4 +1,4 @@
-"""Whether two files with one SOP Instance UID hold the same thing."""
+"""Comparing two files that have the same SOP Instance UID."""
 
 import hashlib
 import json
@@ -31,7 +31,7 @@ _SET_BY_LOSSY_CODECS = {"ImageType", "SourceImageSequence"} | _PIXEL_GROUP
 
 
 def same_content(first: Instance, second: Instance) -> bool:
-    """Whether they differ in their transfer syntax at most."""
+    """Tell whether two instances differ in their transfer syntax at most."""
     try:
         one, other = dcmread(first.path, force=True), dcmread(second.path, force=True)
         if _values(one, _OF_THE_ENCODING) != _values(other, _OF_THE_ENCODING):
@@ -46,7 +46,7 @@ def same_content(first: Instance, second: Instance) -> bool:
 
 
 def fingerprint(instance: Instance) -> str | None:
-    """A hash of what `same_content` compares, for when only one of the files is at hand."""
+    """Hash what `same_content` compares, for use when only one of the files is at hand."""
 
     def plain(value: object) -> object:
         return list(value) if isinstance(value, Sequence) else str(value)
@@ -63,6 +63,7 @@ def fingerprint(instance: Instance) -> str | None:
 
 
 def is_lossy_copy(copy: Instance, original: Instance) -> bool:
+    """Tell whether an instance is another one after lossy compression."""
     if original.is_lossy or not copy.is_lossy:
         return False
     ignored = _OF_THE_ENCODING | _SET_BY_LOSSY_CODECS
@@ -73,7 +74,7 @@ def is_lossy_copy(copy: Instance, original: Instance) -> bool:
 
 
 def is_corrected(copy: Instance, released: Path) -> bool:
-    """Whether a person changed the segments of a result. A PACS may change anything else."""
+    """Tell whether a result's segments were edited or renamed. A PACS may change anything else."""
     if copy.sop_class not in seg.SOP_CLASSES:
         return False
     original = read_instance(released)
@@ -84,11 +85,13 @@ def is_corrected(copy: Instance, released: Path) -> bool:
 
 
 def _values(dataset: Dataset, ignored: set[str]) -> dict[int, object]:
-    """Private attributes lose their VR in implicit syntaxes, so they cannot be compared."""
+    """Return the public attributes by tag. Private ones lose their VR in implicit syntaxes."""
     return {
-        each.tag: [_values(i, ignored) for i in each.value] if each.VR == "SQ" else each.value
-        for each in dataset
-        if each.tag.element and not each.tag.is_private and each.keyword not in ignored
+        element.tag: [_values(item, ignored) for item in element.value]
+        if element.VR == "SQ"
+        else element.value
+        for element in dataset
+        if element.tag.element and not element.tag.is_private and element.keyword not in ignored
     }
 
 

@@ -1,6 +1,6 @@
 """Laying a group's frames out by time and slice, without filling any hole."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import numpy as np
@@ -11,21 +11,22 @@ from pacsnode.imaging.geometry import SAME_PLACE_MM, Grid
 from pacsnode.imaging.pixels import stored_values
 from pacsnode.imaging.roles import MAPS, is_gated
 from pacsnode.imaging.series_joining import Group
-from pacsnode.imaging.series_splitting import by_position, directions
+from pacsnode.imaging.series_splitting import by_position, directions, grid_of
 from pacsnode.imaging.stack import Role, Timeline
-from pacsnode.imaging.times import seconds
+from pacsnode.imaging.times import CLOCK_SLACK_S, seconds
 from pacsnode.problems import Needs, Reason, Refused
 
 _SEND_THE_REST = "Send the missing images."
-_CLOCK_SLACK_S = 1.5  # many scanners write acquisition times in whole seconds
 _FEWEST_PHASES = 0.75
 """The share of its phases that a slice may be cut down to without a doubt."""
 
 
 @dataclass
 class Layout:
+    """A layout holds the frames of one stack in order, and what was noticed in sorting them."""
+
     columns: list[list[Frame]]
-    """By slice, then by time."""
+    """The frames are ordered by slice, then by time."""
     timeline: Timeline | None = None
     notes: list[str] = field(default_factory=list)
     doubts: list[Reason] = field(default_factory=list)
@@ -33,34 +34,29 @@ class Layout:
 
     @property
     def rows(self) -> tuple[tuple[Frame, ...], ...]:
+        """Return the frames by time, then by slice."""
         return tuple(zip(*self.columns, strict=True))
 
     def grid(self) -> Grid:
-        tags = self.columns[0][0].tags
-        across, down, normal = directions(tags)
-        origins = np.array([each[0].tags.numbers("ImagePositionPatient") for each in self.columns])
+        """Build the grid from the first frame of each slice."""
+        grid, tags = grid_of(self.columns), self.columns[0][0].tags
         thickness = tags.number("SliceThickness") or abs(tags.number("SpacingBetweenSlices") or 0)
         if thickness <= 0:
-            if len(origins) == 1:
+            if len(self.columns) == 1:
                 raise Refused("no_geometry", "A single slice has no SliceThickness.")
-            thickness = float(np.diff(origins @ normal).min())
-        between_rows, between_columns = tags.numbers("PixelSpacing")
+            thickness = float(np.diff(grid.origins_mm @ directions(tags)[2]).min())
         own = np.array([column[0].tags.number("SliceThickness") or 0 for column in self.columns])
-        return Grid(
-            origins,
-            across,
-            down,
-            (between_rows, between_columns),
-            tags.count("Rows"),
-            tags.count("Columns"),
-            thickness,
-            tags.text("FrameOfReferenceUID"),
-            frozenset(each[0].instance.series_uid for each in self.columns),
-            own.round(2) if own.min() > SAME_PLACE_MM < np.ptp(own) else None,
+        return replace(
+            grid,
+            thickness_mm=thickness,
+            frame_of_reference=tags.text("FrameOfReferenceUID"),
+            series_uids=frozenset(column[0].instance.series_uid for column in self.columns),
+            thicknesses_mm=own.round(2) if own.min() > SAME_PLACE_MM < np.ptp(own) else None,
         )
 
 
 def lay_out(group: Group) -> Layout:
+    """Sort a group's frames by slice and time. Raise `Needs` if some have not arrived."""
     frames = [frame for part in group.parts for frame in part.frames]
     _check_size(frames)
     layout = Layout(by_position(frames) if len(group.parts) > 1 else group.parts[0].by_position)
@@ -110,8 +106,10 @@ def _drop_repeats(layout: Layout, group: Group) -> None:
     elif role is Role.CINE:
         fewest = min(map(len, columns))
         columns = [_last_beat(column, fewest) for column in columns]
-    elif role is Role.LGE or (role and 2 * sum(len(each) > 1 for each in columns) < len(columns)):
-        columns = [each[-1:] if _is_retake(each, 1) else each for each in columns]
+    elif role is Role.LGE or (
+        role and 2 * sum(len(column) > 1 for column in columns) < len(columns)
+    ):
+        columns = [column[-1:] if _is_retake(column, 1) else column for column in columns]
     if repeats := sum(len(a) != len(b) for a, b in zip(layout.columns, columns, strict=True)):
         layout.notes.append(f"{repeats} of the slices were repeated; the later images are used.")
         for index, (column, kept) in enumerate(zip(layout.columns, columns, strict=True)):
@@ -183,7 +181,7 @@ def _phases_spanned(column: list[Frame]) -> int:
 
 
 def _is_retake(column: list[Frame], depth: int) -> bool:
-    """Whether the last `depth` images of a position were acquired after the others, as a whole."""
+    """Tell whether the last `depth` images of a position are a later take of all of it."""
     if len(column) <= depth or len(column) % depth:
         return False
     if depth == 1:
@@ -197,7 +195,7 @@ def _measured_pixels(frame: Frame) -> int:
 
 
 def _check_declared_counts(layout: Layout, said_to_be_static: bool) -> None:
-    """Declared counts can only block. GE sets NumberOfTimeSlices on whole-body scans too."""
+    """Wait for images that are declared. GE sets NumberOfTimeSlices on whole-body scans too."""
     tags = layout.columns[0][0].tags
     slices = tags.count("NumberOfSlices")
     is_dynamic = "DYNAMIC" in tags.words("SeriesType") and not said_to_be_static
@@ -220,13 +218,19 @@ def _order_phases(layout: Layout) -> None:
 
 
 def _order_frames(layout: Layout) -> None:
-    """Instance numbers and image indices can run backwards, so only times count."""
+    """Sort dynamic frames by time. Instance numbers and image indices can run backwards."""
     if min(seconds(frame.tags, "ActualFrameDuration") for frame in layout.columns[0]) <= 0:
         raise Refused("bad_timing", "A dynamic frame has no ActualFrameDuration.")
-    clock = all(len({f.acquired for f in each} - {None}) == len(each) for each in layout.columns)
+    clock = all(
+        len({frame.acquired for frame in column} - {None}) == len(column)
+        for column in layout.columns
+    )
     key = _start_s if clock else _reference_s
     layout.columns = [sorted(column, key=key) for column in layout.columns]
-    if np.ptp([[key(f) for f in each] for each in layout.columns], axis=0).max() > _CLOCK_SLACK_S:
+    if (
+        np.ptp([[key(frame) for frame in column] for column in layout.columns], axis=0).max()
+        > CLOCK_SLACK_S
+    ):
         raise Refused(
             "bad_timing",
             "The slices of one dynamic frame were acquired at different times, as in a scan of "
@@ -239,9 +243,9 @@ def _order_frames(layout: Layout) -> None:
     # FrameReferenceTime is the start of the frame for some vendors, and its middle for others.
     for starts_s in [times_s] if clock else [times_s, times_s - durations_s / 2]:
         overlaps_s = durations_s[:-1] - np.diff(starts_s)
-        if (np.diff(starts_s) > 0).all() and (overlaps_s <= _CLOCK_SLACK_S).all():
+        if (np.diff(starts_s) > 0).all() and (overlaps_s <= CLOCK_SLACK_S).all():
             layout.timeline = Timeline(starts_s - starts_s[0], durations_s)
-            if clock or (np.abs(overlaps_s) <= _CLOCK_SLACK_S).all():
+            if clock or (np.abs(overlaps_s) <= CLOCK_SLACK_S).all():
                 break
     if layout.timeline is None:
         raise Refused(
@@ -250,7 +254,7 @@ def _order_frames(layout: Layout) -> None:
             "Send the series again as the scanner wrote it.",
         )
     pauses_s = np.diff(layout.timeline.starts_s) - durations_s[:-1]
-    if (pauses_s > _CLOCK_SLACK_S).any():
+    if (pauses_s > CLOCK_SLACK_S).any():
         layout.notes.append(f"There are up to {pauses_s.max():.0f} s between dynamic frames.")
 
 

@@ -13,17 +13,20 @@ from pacsnode.problems import Refused
 
 @dataclass(frozen=True, eq=False)
 class Frame:
+    """A frame is one 2-D image of an instance, with the attributes that apply to it."""
+
     instance: Instance
     index: int
     tags: Tags
 
     @cached_property
     def acquired(self) -> datetime | None:
+        """Return when the frame was acquired, if the header says so."""
         return acquisition_time(self.tags)
 
 
 def frames_of(instance: Instance) -> list[Frame]:
-    """The frames of an image, each with its own position and scale."""
+    """Return the frames of an image, each with its own position and scale."""
     tags, count = instance.tags, instance.frame_count
     rows, columns = tags.count("Rows"), tags.count("Columns")
     if not (0 < rows * columns <= limits.FRAME_PIXELS and 0 < count <= limits.STACK_FRAMES):
@@ -56,7 +59,7 @@ def frames_of(instance: Instance) -> list[Frame]:
             f"The object has {count:,} frames and gives the position of {len(own):,}.",
         )
     common = tags | (shared[0] if shared else {})
-    return [Frame(instance, index, _merge(common, each)) for index, each in enumerate(own)]
+    return [Frame(instance, index, _merge(common, groups)) for index, groups in enumerate(own)]
 
 
 def _merge(common: dict[str, tuple[str, ...]], own: Tags) -> Tags:

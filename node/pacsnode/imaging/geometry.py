@@ -21,12 +21,15 @@ Box = tuple[slice, slice, slice]
 SAME_PLACE_MM = 0.05
 """Scanners round positions, so two closer than this are one."""
 
+CUBE_CORNERS = np.indices((2, 2, 2)).reshape(3, -1).T
+"""These are the eight corners of a cube, as indices of 0 or 1."""
+
 _UNEVEN = 0.05  # whole-body PET drifts by 2 to 3% of a slice between beds
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Parallel slices in ascending order along their normal. Their gaps need not be even."""
+    """A grid is parallel slices in ascending order along their normal. Its gaps may be uneven."""
 
     origins_mm: Floats
     """The centre of each slice's first pixel."""
@@ -54,7 +57,7 @@ class Grid:
         across: ArrayLike = (1, 0, 0),
         down: ArrayLike = (0, 1, 0),
     ) -> Self:
-        """An even grid around a centre; axial unless told otherwise."""
+        """Make an even grid around a centre. It is axial unless other directions are given."""
         axes = np.array([np.cross(np.array(across), np.array(down)), down, across], np.float64)
         first = np.asarray(centre_mm) - (np.subtract(shape, 1) / 2 * spacing_mm) @ axes
         origins = first + np.outer(np.arange(shape[0]) * spacing_mm[0], axes[0])
@@ -62,15 +65,17 @@ class Grid:
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """Return the numbers of slices, rows and columns."""
         return len(self.origins_mm), self.rows, self.columns
 
     @cached_property
     def normal(self) -> Floats:
+        """Return the direction in which the slice index grows."""
         return np.cross(self.across, self.down).astype(np.float64)
 
     @cached_property
     def offsets_mm(self) -> Floats:
-        """Each slice's position along the normal."""
+        """Return each slice's position along the normal."""
         return self.origins_mm @ self.normal
 
     @cached_property
@@ -80,18 +85,19 @@ class Grid:
 
     @property
     def is_even(self) -> bool:
+        """Tell whether all gaps between slices are the same, apart from a scanner's drift."""
         return bool(np.ptp(self._gaps_mm) <= 2 * _UNEVEN * self._gaps_mm.min())
 
     @cached_property
     def spacing_mm(self) -> tuple[float, float, float]:
-        """Between slices, rows and columns. Uneven slices give their usual gap."""
+        """Return the spacing of slices, rows and columns. Uneven slices give their usual gap."""
         gaps = self._gaps_mm
         usual = gaps.mean() if self.is_even else np.quantile(gaps, 0.5, method="lower")
         return float(usual), *self.pixel_mm
 
     @cached_property
     def widths_mm(self) -> Floats:
-        """The depth that each slice stands for. Neighbours share a gap by their thicknesses."""
+        """Return the depth that each slice stands for. Neighbours share a gap by thickness."""
         gaps, thick = self._gaps_mm, self.thicknesses_mm
         if len(self.origins_mm) == 1:
             return gaps
@@ -101,7 +107,7 @@ class Grid:
 
     @cached_property
     def _pitches_mm(self) -> Floats:
-        """For each slice, the usual distance between slices of its thickness."""
+        """Return for each slice the usual distance between slices of its thickness."""
         thick = self.thicknesses_mm
         if thick is None:
             return np.full(len(self.origins_mm), self.spacing_mm[0])
@@ -114,7 +120,7 @@ class Grid:
 
     @cached_property
     def missing_after(self) -> Mask:
-        """For each slice, whether the gap to the next one has room for a slice that is absent."""
+        """Tell for each slice whether the gap to the next has room for an absent slice."""
         gaps, pitches = np.diff(self.offsets_mm), self._pitches_mm
         spare = gaps - (pitches[:-1] + pitches[1:]) / 2
         missing = spare >= (1 - 2 * _UNEVEN) * np.minimum(pitches[:-1], pitches[1:])
@@ -137,13 +143,13 @@ class Grid:
         )
 
     def volume_ml(self, mask: Mask) -> float:
-        """A mask's volume, with each slice as deep as its share of the gaps beside it."""
+        """Return a mask's volume, with each slice as deep as its share of the gaps beside it."""
         voxels = np.array([np.count_nonzero(plane) for plane in mask])
         return float(voxels @ self.widths_mm * self.pixel_mm[0] * self.pixel_mm[1] / 1000)
 
     @cached_property
     def _knots(self) -> Floats:
-        """The origins with one far beyond each end, so that interpolation extends past them."""
+        """Return the origins and one far beyond each end, so that interpolation goes on there."""
         origins = self.origins_mm
         steps = np.diff(origins, axis=0) if len(origins) > 1 else [self.normal * self.thickness_mm]
         return np.vstack([origins[0] - 1e6 * steps[0], origins, origins[-1] + 1e6 * steps[-1]])
@@ -154,30 +160,33 @@ class Grid:
         return np.concatenate([[-1e6], np.arange(last + 1), [last + 1e6]])
 
     def _origin_at(self, slices: Floats) -> Floats:
-        return np.stack([np.interp(slices, self._knot_indices, c) for c in self._knots.T], axis=-1)
+        return np.stack(
+            [np.interp(slices, self._knot_indices, coordinates) for coordinates in self._knots.T],
+            axis=-1,
+        )
 
     def to_patient(self, indices: ArrayLike) -> Floats:
-        """The points at (possibly fractional) indices, of shape (..., 3)."""
+        """Return the points at (possibly fractional) indices, of shape (..., 3)."""
         index = np.asarray(indices, dtype=float)
         in_plane = (index[..., 1:] * self.pixel_mm) @ np.array([self.down, self.across])
         return np.asarray(self._origin_at(index[..., 0]) + in_plane)
 
     def to_index(self, points_mm: ArrayLike) -> Floats:
-        """The fractional indices of points, of shape (..., 3)."""
+        """Return the fractional indices of points, of shape (..., 3)."""
         points = np.asarray(points_mm, dtype=float)
         slices = np.interp(points @ self.normal, self._knots @ self.normal, self._knot_indices)
         in_plane = (points - self._origin_at(slices)) @ np.array([self.down, self.across]).T
         return np.concatenate([np.asarray(slices)[..., None], in_plane / self.pixel_mm], axis=-1)
 
     def nearest(self, points_mm: Floats, reach_mm: float) -> tuple[NDArray[np.intp], Mask]:
-        """The voxel nearest to each point, and whether it is within `reach_mm` of that slice."""
+        """Return the voxel nearest to each point, and whether its slice is within `reach_mm`."""
         index = np.floor(self.to_index(points_mm) + 0.5 + 1e-6).astype(np.intp)
         clipped = np.clip(index, 0, np.subtract(self.shape, 1))
         distance = np.abs(points_mm @ self.normal - self.offsets_mm[clipped[..., 0]])
         return clipped, (index == clipped)[..., 1:].all(axis=-1) & (distance <= reach_mm)
 
     def covers(self, points_mm: Floats) -> Mask:
-        """Whether points were imaged: neither outside the grid nor where a slice is missing."""
+        """Tell which points were imaged: they lie in the grid, and not in a missing slice."""
         if self.is_even:
             return self.nearest(points_mm, (0.5 + _UNEVEN) * self.spacing_mm[0])[1]
         index, in_plane = self.nearest(points_mm, np.inf)
@@ -189,21 +198,23 @@ class Grid:
         return np.asarray(in_plane & (on_a_slice | between_two))
 
     def points_mm(self, index: int) -> Floats:
-        """The centres of one slice's voxels, of shape (rows, columns, 3)."""
+        """Return the centres of one slice's voxels, of shape (rows, columns, 3)."""
         rows, columns = np.mgrid[: self.rows, : self.columns]
         return self.to_patient(np.stack([np.full_like(rows, index), rows, columns], axis=-1))
 
     def all_points_mm(self) -> Floats:
-        """The centres of all voxels, of shape (slices, rows, columns, 3)."""
+        """Return the centres of all voxels, of shape (slices, rows, columns, 3)."""
         return np.asarray(self.points_mm(0) + (self.origins_mm - self.origins_mm[0])[:, None, None])
 
     def box_around(self, points_mm: Floats, margin: int = 1) -> Box:
+        """Return the box of voxels that holds some points, widened by `margin` voxels."""
         index = self.to_index(points_mm).reshape(-1, 3)
         low = np.clip(np.floor(index.min(axis=0)) - margin, 0, self.shape).astype(int)
         high = np.clip(np.ceil(index.max(axis=0)) + margin + 1, 0, self.shape).astype(int)
         return slice(low[0], high[0]), slice(low[1], high[1]), slice(low[2], high[2])
 
     def crop(self, box: Box) -> Self:
+        """Return the grid of a box of voxels."""
         rows, columns = range(self.rows)[box[1]], range(self.columns)[box[2]]
         shift = rows.start * self.pixel_mm[0] * self.down
         shift = shift + columns.start * self.pixel_mm[1] * self.across
@@ -221,15 +232,14 @@ class Grid:
         )
 
     def matches(self, other: "Grid") -> bool:
-        """Whether the two have the same voxels, in whatever order of axes."""
+        """Tell whether two grids have the same voxels, in whatever order of axes."""
         if sorted(self.shape) != sorted(other.shape):
             return False
-        corners = np.indices((2, 2, 2)).reshape(3, -1).T
-        found = other.to_index(self.to_patient(corners * np.subtract(self.shape, 1)))
+        found = other.to_index(self.to_patient(CUBE_CORNERS * np.subtract(self.shape, 1)))
         return bool(np.minimum(abs(found), abs(found - np.subtract(other.shape, 1))).max() < 0.1)
 
     def to_image(self, array: NDArray[Any]) -> SimpleITK.Image:
-        """An array on this grid as a SimpleITK image, which can only hold even slices."""
+        """Turn an array on this grid into a SimpleITK image, which needs even slices."""
         self.check_even()
         step = self.to_patient((1, 0, 0)) - self.origins_mm[0]  # off the normal if the gantry tilts
         if len(self.origins_mm) > 2:
@@ -250,12 +260,12 @@ class Grid:
 
 
 def bounding_box(mask: Mask, margin: int | tuple[int, int, int] = 0) -> Box:
-    """The smallest box around a mask that is not empty, widened by some voxels where it can be."""
+    """Return the box around a mask that is not empty, widened by `margin` voxels where it fits."""
     slices = np.flatnonzero(mask.any(axis=(1, 2)))
     footprint = np.asarray(mask[slices[0] : slices[-1] + 1].any(axis=0))
     found = slices, np.flatnonzero(footprint.any(axis=1)), np.flatnonzero(footprint.any(axis=0))
     first, second, third = (
-        slice(int(max(each[0] - extra, 0)), int(min(each[-1] + extra + 1, size)))
-        for each, extra, size in zip(found, np.broadcast_to(margin, 3), mask.shape, strict=True)
+        slice(int(max(indices[0] - extra, 0)), int(min(indices[-1] + extra + 1, size)))
+        for indices, extra, size in zip(found, np.broadcast_to(margin, 3), mask.shape, strict=True)
     )
     return first, second, third

@@ -26,20 +26,23 @@ _ZIP_ERRORS = (
 
 @dataclass(frozen=True)
 class File:
+    """This is a file that was found, with the reason if it cannot be read."""
+
     path: Path
     name: str
-    """As the user knows it: the path given, followed by the path within a ZIP."""
+    """The name is the path that the user gave, followed by the path within a ZIP."""
     problem: Reason | None = None
 
 
 def find_files(paths: Iterable[Path], scratch: Path) -> list[File]:
-    """Every file under the paths, once each. ZIP archives are unpacked into `scratch`."""
+    """List every file under the paths, once each. ZIP archives are unpacked into `scratch`."""
     found: dict[Path, list[File]] = {}
     for given in paths:
         if not given.exists():
             raise UsageError("no_such_path", f"{given} does not exist.")
         for path in _walk(given) if given.is_dir() else [given]:
-            if (real := path.resolve()) not in found:
+            real = path.resolve()
+            if real not in found:
                 found[real] = _expand(path, scratch)
     return [file for files in found.values() for file in files]
 
@@ -48,7 +51,7 @@ def _walk(folder: Path) -> Iterator[Path]:
     seen, unlisted = set(), list[OSError]()
     for parent, folders, names in os.walk(folder, followlinks=True, onerror=unlisted.append):
         seen.add(Path(parent).resolve())
-        folders[:] = sorted(each for each in folders if Path(parent, each).resolve() not in seen)
+        folders[:] = sorted(name for name in folders if Path(parent, name).resolve() not in seen)
         yield from (Path(parent, name) for name in sorted(names))
     yield from (Path(error.filename) for error in unlisted)
 

@@ -35,6 +35,8 @@ _as_uid = lru_cache(maxsize=256)(UID)  # pydicom validates each one that it make
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Instance:
+    """This is one DICOM file, with the attributes that pacsnode reads. Its pixels stay on disk."""
+
     path: Path
     syntax: UID
     tags: Tags
@@ -50,35 +52,41 @@ class Instance:
 
     @property
     def uid(self) -> str:
+        """Return the SOP Instance UID."""
         return self.tags.text("SOPInstanceUID")
 
     @property
     def sop_class(self) -> UID:
+        """Return the SOP Class UID."""
         return _as_uid(self.tags.text("SOPClassUID"))
 
     @property
     def study_uid(self) -> str:
+        """Return the Study Instance UID."""
         return self.tags.text("StudyInstanceUID")
 
     @property
     def series_uid(self) -> str:
+        """Return the Series Instance UID."""
         return self.tags.text("SeriesInstanceUID")
 
     @property
     def frame_count(self) -> int:
+        """Return the number of frames, which is 1 for a classic image."""
         return self.tags.count("NumberOfFrames") or 1
 
     @property
     def is_lossy(self) -> bool:
+        """Tell whether the pixels are or ever were compressed with loss."""
         return self.tags.text("LossyImageCompression") == "01" or is_lossy_syntax(self.syntax)
 
     def header(self) -> Dataset:
-        """The whole header, read afresh."""
+        """Read the whole header from the file."""
         return dcmread(self.path, stop_before_pixels=True, force=True)
 
 
 def is_lossy_syntax(syntax: str) -> bool:
-    """Whether a transfer syntax may have discarded information."""
+    """Tell whether a transfer syntax may have discarded information."""
     if not syntax.startswith("1.2.840.10008.1.2.4."):
         return False
     return syntax.rpartition(".4.")[2] not in {"57", "70", "80", "90", "92", "110", "201", "202"}
@@ -127,7 +135,7 @@ def read_instance(path: Path, content: bytes | None = None) -> Instance:
 
 
 def _parse(file: BinaryIO, head: bytes, size: int) -> tuple[Dataset, UID, int]:
-    """The data set with large values left on disk, its syntax, and the size of its stream."""
+    """Return the data set without its large values, its syntax, and the size of its stream."""
     if skimmed := skim(head, size, FLATTENED, _LOCATED):
         return skimmed[0], _as_uid(skimmed[1]), size
     file.seek(0)
@@ -171,7 +179,8 @@ def _inflated_size(file: BinaryIO) -> int:
 
 def _pixel_element(dataset: Dataset) -> RawDataElement | None:
     for tag in _PIXEL_TAGS:
-        if isinstance(element := dataset.get_item(tag, keep_deferred=True), RawDataElement):
+        element = dataset.get_item(tag, keep_deferred=True)
+        if isinstance(element, RawDataElement):
             return element
     return None
 

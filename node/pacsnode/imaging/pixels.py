@@ -26,21 +26,23 @@ _UCUM = {
     "{SUVBW}G/ML": SUVBW,  # as CID 85 once spelled it
 }
 _LARGEST_SCALE = 1e20
-"""Far above any scanner's, and still within float32 once it is applied."""
+"""This is far above any scanner's scale, and still within float32 once it is applied."""
 
 _JPEG_FRAME_MARKERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
 
 
 @dataclass(frozen=True)
 class Scale:
+    """A scale turns a stored value into a physical one: value × slope + intercept."""
+
     slope: float
     intercept: float
     unit: str | None
-    """UCUM, or None where the header names no unit."""
+    """The unit is in UCUM. It is None where the header names no unit."""
 
 
 def scale_of(frame: Frame) -> Scale:
-    """A frame's rescale or its real-world mapping. Both start from stored values: never both."""
+    """Return a frame's rescale or its real-world mapping. Only one applies to stored values."""
     tags = frame.tags
     modality = tags.text("Modality")
     rescale_type = tags.text("RescaleType").upper()
@@ -94,7 +96,7 @@ def _required(frame: Frame, keyword: str) -> float:
 
 
 def stored_values(instance: Instance, indices: Sequence[int]) -> Iterator[NDArray[Any]]:
-    """The stored values of some of an instance's frames, one at a time."""
+    """Yield the stored values of some of an instance's frames, one at a time."""
     tags = instance.tags
     bits = tags.count("BitsAllocated")
     if instance.pixel_offset is not None and bits in (1, 8, 16, 32):
@@ -131,7 +133,7 @@ def _check_codestream(instance: Instance, offset: int, index: int) -> None:
 def _plain(
     instance: Instance, offset: int, bits: int, indices: Sequence[int]
 ) -> Iterator[NDArray[Any]]:
-    """Uncompressed frames, read straight from where the header pass found them."""
+    """Read uncompressed frames from the place where `read_instance` found them."""
     tags = instance.tags
     shape = (tags.count("Rows"), tags.count("Columns"))
     size = shape[0] * shape[1]
@@ -153,7 +155,7 @@ def _plain(
 
 
 def _declared_size(stream: bytes) -> tuple[int, int, int, int] | None:
-    """Rows, columns, samples and bits of a JPEG, JPEG-LS or JPEG 2000 frame; None for others."""
+    """Read the rows, columns, samples and bits of a JPEG, JPEG-LS or JPEG 2000 frame."""
     if stream.startswith(b"\xff\xd8"):  # ITU-T T.81 B.2.2, T.87 C.2.2
         at = 2
         while at + 10 <= len(stream) and stream[at] == 0xFF:
@@ -163,7 +165,9 @@ def _declared_size(stream: bytes) -> tuple[int, int, int, int] | None:
             if marker in _JPEG_FRAME_MARKERS:
                 return rows, columns, samples, bits
             at += 1 if marker == 0xFF else 2 + length
-    elif (at := stream.find(b"\xff\x4f\xff\x51", 0, 1024)) >= 0:  # T.800 A.5.1
+        return None
+    at = stream.find(b"\xff\x4f\xff\x51", 0, 1024)  # T.800 A.5.1
+    if at >= 0:
         right, bottom, left, top, samples, depth = struct.unpack_from(">8x4I16xHB", stream, at)
         return bottom - top, right - left, samples, (depth & 0x7F) + 1
     return None

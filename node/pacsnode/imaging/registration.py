@@ -12,9 +12,11 @@ from typing import Literal
 import numpy as np
 import scipy
 
-from pacsnode.imaging.geometry import Floats, Grid, Mask
+from pacsnode.imaging.geometry import CUBE_CORNERS, Floats, Grid, Mask
 from pacsnode.imaging.similarity import levels, mutual_information, trilinear
 from pacsnode.imaging.stack import Volume
+
+__all__ = ["MotionLimits", "Registration", "register"]
 
 Stage = Literal["scanner", "rigid", "affine"]
 
@@ -26,13 +28,13 @@ _RADIUS_MM = 40
 """Rotation and strain are optimised as the millimetres that they move a point this far out."""
 _SHIFT, _TURN, _STRAIN, _SLICES = slice(0, 3), slice(3, 6), slice(6, 12), slice(12, None)
 _TURN_COST, _STRAIN_COST, _SLICE_COST = 1e-3, 5e-3, 1e-3
-"""In nats per mm². What the images leave open, such as the turn of a ring, then stays put."""
+"""These are in nats per mm². What the images leave open, such as a ring's turn, stays put."""
 _LEAST_PEAK, _LEAST_NATS = 1.25, 0.05
 
 
 @dataclass(frozen=True)
 class MotionLimits:
-    """What a patient can plausibly do between two scans."""
+    """These limits say how far a patient can plausibly move between two scans."""
 
     shift_mm: float = 25
     rotation_degrees: float = 12
@@ -42,10 +44,10 @@ class MotionLimits:
 
 @dataclass(frozen=True, eq=False)
 class Registration:
-    """Where a moving stack's voxels belong in the fixed stack's space."""
+    """A registration says where a moving stack's voxels belong in the fixed stack's space."""
 
     grid: Grid
-    """The moving stack's, with each slice's own shift in its origin."""
+    """This is the moving stack's grid, with each slice's own shift in its origin."""
     stage: Stage = "scanner"
     linear: Floats = field(default_factory=lambda: np.eye(3))
     offset_mm: Floats = field(default_factory=lambda: np.zeros(3))
@@ -54,16 +56,16 @@ class Registration:
     rotation_degrees: float = 0
     strain: float = 0
     slice_shift_mm: float = 0
-    """The largest that one slice has besides."""
+    """This is the largest further shift of a single slice."""
     doubt: str | None = None
     """Why no transform could be trusted, so that the scanner's geometry was kept."""
 
     def points_mm(self) -> Floats:
-        """Where the voxels belong, of shape (slices, rows, columns, 3)."""
+        """Return where the voxels belong, of shape (slices, rows, columns, 3)."""
         return self.grid.all_points_mm() @ self.linear.T + self.offset_mm
 
     def resample(self, values: Volume, onto: Grid, order: int = 3) -> tuple[Volume, Mask]:
-        """The moving stack on a grid of the fixed space, and where it was measured.
+        """Return the moving stack on a grid of the fixed space, and where it was measured.
 
         A spline of `order` interpolates in the slices, and a straight line between them.
         """
@@ -74,7 +76,8 @@ class Registration:
         result = np.zeros(onto.shape, np.float32)
         for index, plane in enumerate(values):
             weights = 1 - np.abs(between - index)
-            if (near := weights > 1e-6).any():
+            near = weights > 1e-6
+            if near.any():
                 at = ((points[near] - grid.origins_mm[index]) @ axes).T
                 sampled = scipy.ndimage.map_coordinates(plane, at, order=order, mode="nearest")
                 result[near] += weights[near] * sampled
@@ -82,7 +85,7 @@ class Registration:
         return result, grid.nearest(points, reach_mm)[1]
 
     def carry(self, mask: Mask, fixed_grid: Grid) -> Mask:
-        """A mask of the fixed stack on the moving stack's own voxels."""
+        """Carry a mask of the fixed stack on the moving stack's own voxels."""
         points = self.points_mm()
         at = np.moveaxis(fixed_grid.to_index(points), -1, 0)
         share = scipy.ndimage.map_coordinates(mask.astype(np.float32), at, order=1, mode="nearest")
@@ -101,7 +104,7 @@ def register(
     margin_mm: float = 15,
     limits: MotionLimits | None = None,
 ) -> Registration:
-    """Rigid, then affine, starting from the scanner's geometry. `organ` is on the fixed grid.
+    """Register rigidly, then affinely, from the scanner's geometry. `organ` is on the fixed grid.
 
     Only what lies within `margin_mm` of the organ counts, since the chest moves differently.
     Turn `by_slice` off for a stack that was acquired at once, such as PET. An implausible affine
@@ -134,7 +137,7 @@ def register(
 
 
 class _Metric:
-    """Works in millimetres along the fixed grid's axes, from the centre of the organ."""
+    """The metric works in millimetres along the fixed grid's axes, from the organ's centre."""
 
     def __init__(
         self,
@@ -165,9 +168,9 @@ class _Metric:
         self.distance_mm[~fixed_grid.covers(points)] = 1e3
         self.middle = (np.array(fine.shape) - 1) / 2
 
-        corners = (np.indices((2, 2, 2)).reshape(3, -1).T - 0.5) * (size_mm + reach_mm)
+        corners = (CUBE_CORNERS - 0.5) * (size_mm + reach_mm)
         box = moving_grid.box_around(self.centre_mm + corners @ self.axes)
-        strides = [max(1, round(_STEP_MM / each)) for each in moving_grid.spacing_mm]
+        strides = [max(1, round(_STEP_MM / gap_mm)) for gap_mm in moving_grid.spacing_mm]
         parts = [slice(part.start, part.stop, by) for part, by in zip(box, strides, strict=True)]
         voxels = np.mgrid[tuple(parts)].reshape(3, -1)
         self.all_slices = voxels[0]
@@ -187,7 +190,7 @@ class _Metric:
         return len(near)
 
     def information(self, values: Floats) -> tuple[float, Floats]:
-        """Mutual information, and its gradient."""
+        """Return the mutual information, and its gradient."""
         linear = _linear_of(values)
         points = self.points + (values[_SLICES].reshape(-1, 2) @ self.in_plane)[self.slices]
         at = (points @ linear.T + values[_SHIFT]) / _STEP_MM + self.middle
@@ -195,9 +198,11 @@ class _Metric:
         nats, by_value = mutual_information(self.bins, sampled, _BINS)
         pull = slopes * by_value[:, None] / _STEP_MM
         by_linear = pull.T @ points
-        nudged = np.array([_linear_of(each) for each in values[:12] + 1e-5 * np.eye(12)[3:]])
+        nudged = np.array([_linear_of(trial) for trial in values[:12] + 1e-5 * np.eye(12)[3:]])
         count = self.grid.shape[0]
-        by_slice = [np.bincount(self.slices, e, count) for e in self.in_plane @ (pull @ linear).T]
+        by_slice = [
+            np.bincount(self.slices, along, count) for along in self.in_plane @ (pull @ linear).T
+        ]
         by_form = ((nudged - linear) / 1e-5 * by_linear).sum(axis=(1, 2))
         return nats, np.concatenate([pull.sum(axis=0), by_form, np.transpose(by_slice).ravel()])
 
@@ -219,7 +224,7 @@ class _Metric:
         return values
 
     def vague(self, values: Floats) -> str | None:
-        """A real match is lost a centimetre away. That of noise or of a blank organ is not."""
+        """Doubt a match that is as good a centimetre away, as that of noise or a blank organ is."""
         steps = 10 * np.eye(len(values))[1:3]
         beside = np.mean([self.information(values + step)[0] for step in (*steps, *-steps)])
         if self.information(values)[0] < max(_LEAST_PEAK * beside, beside + _LEAST_NATS):
@@ -228,7 +233,7 @@ class _Metric:
 
 
 def _linear_of(values: Floats) -> Floats:
-    """A rotation after a symmetric strain."""
+    """Return the matrix of a rotation after a symmetric strain."""
     a, b, c = values[_TURN] / _RADIUS_MM / 2
     skew = np.array([[0, -c, b], [c, 0, -a], [-b, a, 0]])
     strain = values[_STRAIN][[[0, 3, 4], [3, 1, 5], [4, 5, 2]]] / _RADIUS_MM
@@ -237,7 +242,7 @@ def _linear_of(values: Floats) -> Floats:
 
 
 def _smoothed(values: Volume, grid: Grid) -> Volume:
-    sigmas = (0, *(_STEP_MM / 2 / each for each in grid.pixel_mm))
+    sigmas = (0, *(_STEP_MM / 2 / size_mm for size_mm in grid.pixel_mm))
     return np.asarray(scipy.ndimage.gaussian_filter(values, sigmas, output=np.float32))
 
 

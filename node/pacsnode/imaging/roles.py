@@ -29,13 +29,15 @@ _USUAL_LONG_AXIS = np.array([0.60, -0.64, -0.48])  # to the apex: left, anterior
 
 @dataclass(frozen=True)
 class RoleChoice:
+    """This is the role that a part was given, with the reason."""
+
     role: Role | None
     why: str
     by_person: bool = False
 
 
 def role_of(part: Part) -> RoleChoice:
-    """The role that a part has on its own. Joining PET series can still make them dynamic."""
+    """Find the role that a part has on its own. Joining PET series can still make them dynamic."""
     match part.tags.text("Modality"):
         case "PT":
             return _pet(part)
@@ -48,7 +50,7 @@ def role_of(part: Part) -> RoleChoice:
 
 
 def _depth(part: Part) -> int:
-    """The number of images at a typical position."""
+    """Return the number of images at a typical position."""
     return int(np.median([len(frames) for frames in part.by_position]))
 
 
@@ -118,7 +120,7 @@ def _by_physics(part: Part) -> RoleChoice | None:
 
 
 def _objection(part: Part, role: Role) -> str | None:
-    """Why the attributes rule out a role, if they do."""
+    """Say why the attributes rule out a role, if they do."""
     tags, frames = part.tags, max(part.by_position, key=len)
     if role.modality != "MR":
         return "it is MR"
@@ -174,6 +176,7 @@ def _may_be_lge(tags: Tags) -> bool:
 
 
 def is_gated(tags: Tags) -> bool:
+    """Tell whether an image was triggered by the ECG or the pulse."""
     timed = any(tags.number(keyword) for keyword in ("TriggerTime", "NominalInterval"))
     return timed or not {"CG", "CT", "PPG"}.isdisjoint(tags.words("ScanOptions"))
 
@@ -190,7 +193,7 @@ def _after_contrast(part: Part) -> bool:
 
 
 def plane_of(tags: Tags, role: Role | None) -> Plane:
-    """The plane, from geometry alone: descriptions are often empty or wrong."""
+    """Name the plane from geometry alone, because descriptions are often empty or wrong."""
     normal = directions(tags)[2]
     nearest = int(np.abs(normal).argmax())
     tilt = _degrees(normal[nearest])

@@ -8,9 +8,9 @@ import numpy as np
 
 from pacsnode.imaging.geometry import SAME_PLACE_MM, Floats
 from pacsnode.imaging.roles import CARDIAC, MAPS, RoleChoice, is_gated
-from pacsnode.imaging.series_splitting import Part, directions
+from pacsnode.imaging.series_splitting import Part, directions, grid_of
 from pacsnode.imaging.stack import Role
-from pacsnode.imaging.times import seconds
+from pacsnode.imaging.times import CLOCK_SLACK_S, seconds
 
 _SAME_SCAN = (
     "Units",
@@ -27,13 +27,14 @@ _SIDEWAYS_MM = 10.0
 
 @dataclass(eq=False)
 class Group:
-    """The parts of one stack, earliest first."""
+    """A group holds the parts of one stack, earliest first."""
 
     parts: list[Part]
     choice: RoleChoice
 
 
 def join(judged: list[tuple[Part, RoleChoice]]) -> list[Group]:
+    """Group the parts that make one stack together. They must come earliest first."""
     groups: list[Group] = []
     for part, choice in judged:
         home = next((group for group in reversed(groups) if _belongs(part, choice, group)), None)
@@ -41,7 +42,7 @@ def join(judged: list[tuple[Part, RoleChoice]]) -> list[Group]:
             home.parts.append(part)
         else:
             groups.append(Group([part], choice))
-    return [each for group in groups for each in _settle(group)]
+    return [settled for group in groups for settled in _settle(group)]
 
 
 def _belongs(part: Part, choice: RoleChoice, group: Group) -> bool:
@@ -62,7 +63,7 @@ def _belongs(part: Part, choice: RoleChoice, group: Group) -> bool:
 
 
 def _stem(part: Part) -> str:
-    """The description without the counters and marks that differ between one scan's series."""
+    """Return the description without the counters and marks that differ within one scan."""
     text = part.tags.text("SeriesDescription").lower()
     marks = r"\b(b|s|sl|slice|f|fr|frame)?\d+\b|\b(rpt|repeat|bas(e|al)|mid|ap(ex|ical))\b"
     return re.sub(r"\W+", "", re.sub(marks, "", text.replace("_", " ")))
@@ -73,7 +74,7 @@ def _single(*parts: Part) -> bool:
 
 
 def _origins(part: Part) -> Floats:
-    return np.array([each[0].tags.numbers("ImagePositionPatient") for each in part.by_position])
+    return grid_of(part.by_position).origins_mm
 
 
 def _is_next_frame(part: Part, last: Part) -> bool:
@@ -81,12 +82,16 @@ def _is_next_frame(part: Part, last: Part) -> bool:
         return False
     if part.started is None or last.started is None:
         return False
-    if any(len({frame.acquired for frame in each.frames}) > 1 for each in (part, last)):
+    if any(len({frame.acquired for frame in member.frames}) > 1 for member in (part, last)):
         return False
     duration_s = seconds(last.tags, "ActualFrameDuration")
     pause_s = (part.started - last.started).total_seconds() - duration_s
     declared = "DYNAMIC" in part.tags.words("SeriesType")
-    follows = part.started > last.started and pause_s > -1.5 and (declared or pause_s < 1.5)
+    follows = (
+        part.started > last.started
+        and pause_s > -CLOCK_SLACK_S
+        and (declared or pause_s < CLOCK_SLACK_S)
+    )
     # One shared slice is enough: a frame that is still arriving has to hold up its stack.
     return follows and bool(
         np.abs(_origins(part)[:, None] - _origins(last)).max(axis=2).min() < 0.1
@@ -96,7 +101,7 @@ def _is_next_frame(part: Part, last: Part) -> bool:
 def _is_more_slices(part: Part, group: Group) -> bool:
     axes = directions(part.tags)
     new = _origins(part) @ axes.T
-    old = np.vstack([_origins(each) for each in group.parts]) @ axes.T
+    old = np.vstack([_origins(member) for member in group.parts]) @ axes.T
     if np.abs(new[0, :2] - old[0, :2]).max() > _SIDEWAYS_MM:
         return False
     repeated = int((np.abs(new[:, None, 2] - old[:, 2]) <= SAME_PLACE_MM).any(axis=1).sum())
@@ -112,7 +117,7 @@ def _is_more_slices(part: Part, group: Group) -> bool:
 
 
 def _extends(new_mm: Floats, old_mm: Floats, repeated: int, thickness_mm: float) -> bool:
-    """Several slices continue a stack, fill its gaps or repeat a few; or are another stack."""
+    """Tell whether several slices continue a stack, fill its gaps or repeat a few of its own."""
     beyond = bool(new_mm.min() > old_mm.max() or new_mm.max() < old_mm.min())
     between = bool(np.abs(new_mm[:, None] - old_mm).min() >= 0.9 * thickness_mm)
     return beyond or between or repeated == len(new_mm) <= len(old_mm) / 2

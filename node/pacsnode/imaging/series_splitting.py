@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from pacsnode.imaging.frames import Frame
-from pacsnode.imaging.geometry import SAME_PLACE_MM, Floats
+from pacsnode.imaging.geometry import SAME_PLACE_MM, Floats, Grid
 from pacsnode.imaging.instances import Instance
 from pacsnode.imaging.stack import series_name
 from pacsnode.imaging.tags import Tags
@@ -35,6 +35,8 @@ _MOST_PASSES = 5
 
 @dataclass(frozen=True, eq=False)
 class Part:
+    """A part is the images of one series that are of one kind and lie in parallel planes."""
+
     frames: list[Frame]
     naming: Naming
     pass_number: int = 0
@@ -44,19 +46,22 @@ class Part:
 
     @property
     def tags(self) -> Tags:
+        """Return the attributes of the earliest image."""
         return self.frames[0].tags
 
     @property
     def series_uid(self) -> str:
+        """Return the Series Instance UID."""
         return self.frames[0].instance.series_uid
 
     @property
     def name(self) -> str:
+        """Name the part for messages, by its series."""
         return series_name([self.tags.count("SeriesNumber")], self.tags.text("SeriesDescription"))
 
     @cached_property
     def id(self) -> str:
-        """Stays the same while more of the series arrives, so a choice can be stored under it."""
+        """Return an ID that does not change as more images arrive, so choices can refer to it."""
         view = [round(value, 1) + 0.0 for value in _view(self.tags)]
         identity = self.series_uid, _kind(self.tags), view, self.naming.skip
         text = repr(identity) + (f" pass {self.pass_number}" if self.pass_number > 1 else "")
@@ -64,19 +69,22 @@ class Part:
 
     @cached_property
     def by_position(self) -> list[list[Frame]]:
+        """Return the frames grouped by plane, in ascending order."""
         return by_position(self.frames)
 
     @cached_property
     def started(self) -> datetime | None:
+        """Return the earliest acquisition time, or else the series time."""
         times = filter(None, (frame.acquired for frame in self.frames))
         return min(times, default=series_time(self.tags))
 
     @property
     def order(self) -> tuple[datetime, int, str]:
+        """Return the key that sorts parts from the earliest."""
         return self.started or datetime.min, self.tags.count("SeriesNumber"), self.series_uid
 
     def is_parallel_to(self, other: "Part") -> bool:
-        """Whether the two hold the same kind of image in the same view."""
+        """Tell whether two parts hold the same kind of image in the same view."""
         return _kind(self.tags) == _kind(other.tags) and _same(_view(self.tags), _view(other.tags))
 
 
@@ -131,18 +139,25 @@ def _by_pass(part: Part) -> list[Part]:
     if len(passes) == 1:
         return [part]
     return [
-        Part(own, part.naming, number, tuple(f for one in passes if one is not own for f in one))
+        Part(
+            own,
+            part.naming,
+            number,
+            tuple(frame for one in passes if one is not own for frame in one),
+        )
         for number, own in enumerate(passes, start=1)
     ]
 
 
 def _without_scrambled_references(frames: list[Frame]) -> list[Frame]:
-    """Some anonymisers give each file its own FrameOfReferenceUID, which then says nothing."""
+    """Ignore FrameOfReferenceUID in a series whose anonymiser gave each file its own."""
     references: dict[str, dict[Instance, str]] = {}
     for frame in frames:
         files = references.setdefault(frame.instance.series_uid, {})
         files[frame.instance] = frame.tags.text("FrameOfReferenceUID")
-    scrambled = {uid for uid, each in references.items() if 1 < len(each) == len({*each.values()})}
+    scrambled = {
+        uid for uid, by_file in references.items() if 1 < len(by_file) == len({*by_file.values()})
+    }
     return [
         replace(frame, tags=Tags(frame.tags, FrameOfReferenceUID=()))
         if frame.instance.series_uid in scrambled
@@ -167,19 +182,32 @@ def check_geometry(frame: Frame) -> None:
 
 
 def directions(tags: Tags) -> Floats:
-    """The unit vectors across and down an image, and its normal."""
+    """Return the unit vectors across and down an image, and its normal."""
     across, down = np.reshape(tags.numbers("ImageOrientationPatient"), (2, 3))
     vectors = np.array([across, down, np.cross(across, down)])
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 
 
 def by_position(frames: list[Frame]) -> list[list[Frame]]:
-    """Parallel frames grouped by plane, in ascending order along their normal."""
+    """Group parallel frames by plane, in ascending order along their normal."""
     points = np.array([frame.tags.numbers("ImagePositionPatient") for frame in frames])
     offsets = points @ directions(frames[0].tags)[2]
     order = np.argsort(offsets, kind="stable")
     starts = np.flatnonzero(np.diff(offsets[order]) > SAME_PLACE_MM) + 1
-    return [sorted((frames[i] for i in each), key=_age) for each in np.split(order, starts)]
+    return [
+        sorted((frames[index] for index in indices), key=_age)
+        for indices in np.split(order, starts)
+    ]
+
+
+def grid_of(planes: list[list[Frame]]) -> Grid:
+    """Return the grid of frames that are grouped by plane. Its thickness is left at 0."""
+    tags = planes[0][0].tags
+    across, down, _ = directions(tags)
+    origins = np.array([plane[0].tags.numbers("ImagePositionPatient") for plane in planes])
+    between_rows, between_columns = tags.numbers("PixelSpacing")
+    rows, columns = tags.count("Rows"), tags.count("Columns")
+    return Grid(origins, across, down, (between_rows, between_columns), rows, columns, 0)
 
 
 def _age(frame: Frame) -> tuple[datetime, int, int]:

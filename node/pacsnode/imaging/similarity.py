@@ -3,18 +3,20 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pacsnode.imaging.geometry import Floats, Mask
+from pacsnode.imaging.geometry import CUBE_CORNERS, Floats, Mask
 from pacsnode.imaging.stack import Volume
+
+__all__ = ["ssim"]
 
 
 def levels(values: NDArray[np.floating], bins: int) -> Floats:
-    """Values scaled to lie from 0 to just under `bins`, without letting a few set the range."""
+    """Scale values to lie from 0 to just under `bins`, without letting a few set the range."""
     low, high = np.percentile(values, (0.5, 99.5))
     return np.asarray(np.clip((values - low) / max(high - low, 1e-12), 0, 1 - 1e-9) * bins, float)
 
 
 def mutual_information(first: NDArray[np.intp], second: Floats, bins: int) -> tuple[float, Floats]:
-    """Mattes' estimate in nats, and its derivative by each of the second values.
+    """Return Mattes' estimate in nats, and its derivative by each of the second values.
 
     `first` holds bin numbers. `second` holds `levels`, which a cubic B-spline spreads over bins.
     """
@@ -33,12 +35,12 @@ def mutual_information(first: NDArray[np.intp], second: Floats, bins: int) -> tu
 
 
 def trilinear(volume: Floats, indices: Floats) -> tuple[Floats, Floats]:
-    """Values at fractional indices, of shape (n, 3), and their gradients. Edges extend outwards."""
+    """Interpolate values and gradients at indices of shape (n, 3). The edges extend outwards."""
     clipped = np.clip(indices, 0, np.subtract(volume.shape, 1 + 1e-6))
     corner = clipped.astype(np.intp)
     z, y, x = (clipped - corner).T
     steps = np.array([volume[0].size, volume.shape[2], 1])
-    offsets = np.indices((2, 2, 2)).reshape(3, -1).T @ steps
+    offsets = CUBE_CORNERS @ steps
     cube = volume.ravel()[offsets[:, None] + corner @ steps].reshape(2, 2, 2, -1)
     by_z = cube[1] - cube[0]
     plane = cube[0] + z * by_z
@@ -50,7 +52,7 @@ def trilinear(volume: Floats, indices: Floats) -> tuple[Floats, Floats]:
 
 
 def ssim(first: Volume, second: Volume, where: Mask) -> float:
-    """The mean structural similarity in a region, slice by slice, with both scaled to 0 to 1.
+    """Average the structural similarity in a region, slice by slice, with both scaled to 0 to 1.
 
     Its sign is dropped, or dark blood against bright would score worse the better it is aligned.
     """

@@ -25,7 +25,7 @@ from pydicom.valuerep import EXPLICIT_VR_LENGTH_32, STANDARD_VR
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
 LONGEST_VALUE = 4096
-"""A longer one is not read."""
+"""A value of more bytes than this is not read."""
 
 _PREFIX_END = 132
 _SOP_CLASS, _SYNTAX, _CHARACTER_SET, _PIXEL_DATA = 0x00020002, 0x00020010, 0x00080005, 0x7FE00010
@@ -37,7 +37,7 @@ _tag_vr_and_length = struct.Struct("<HH2sH").unpack_from
 _long_length = struct.Struct("<I").unpack_from
 
 _Element = tuple[int, str | None, int, int, int]
-"""Its tag, VR and declared length, and where its value starts and ends."""
+"""An element is its tag, VR and declared length, and where its value starts and ends."""
 
 
 class _NotPlain(Exception):
@@ -47,7 +47,7 @@ class _NotPlain(Exception):
 def skim(
     head: bytes, size: int, read: Container[int], located: Container[int]
 ) -> tuple[Dataset, str] | None:
-    """Undecoded elements and the transfer syntax of a file that starts with `head`.
+    """Return the undecoded elements and the transfer syntax of a file that starts with `head`.
 
     Those that are only `located` have a place and a length, but no value.
     """
@@ -75,7 +75,8 @@ def _file_meta(head: bytes) -> tuple[str, int]:
     meta = {}
     for tag, _, _, start, end in _elements(head, _PREFIX_END, len(head), is_implicit=False):
         meta[tag] = _value(head, start, end).decode("latin-1").strip(" \0")
-        if (next_group := head[end : end + 2]) != b"\2\0":
+        next_group = head[end : end + 2]
+        if next_group != b"\2\0":
             break
     if (
         next_group != b"\x08\0"
@@ -100,7 +101,7 @@ def _encodings(vr: str | None, value: bytes) -> list[str]:
 
 
 def _elements(head: bytes, at: int, end: int | None, is_implicit: bool) -> Iterator[_Element]:
-    """Up to `end` or, if there is none, up to and with the end of an item."""
+    """Yield the elements up to `end` or, if there is none, up to and with the end of an item."""
     vr = None
     while at != end:
         group, number, length = _tag_and_length(head, at)
@@ -112,7 +113,8 @@ def _elements(head: bytes, at: int, end: int | None, is_implicit: bool) -> Itera
             return
         if not is_implicit:
             _, _, code, length = _tag_vr_and_length(head, at)
-            if (vr := _VRS.get(code)) is None:
+            vr = _VRS.get(code)
+            if vr is None:
                 raise _NotPlain
             if vr in EXPLICIT_VR_LENGTH_32:
                 (length,), start = _long_length(head, start), start + 4

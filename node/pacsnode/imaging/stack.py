@@ -29,6 +29,8 @@ _AIR_HU = -1000.0
 
 
 class Role(StrEnum):
+    """A role says what kind of scan a stack is. Analyses ask for their inputs by role."""
+
     STATIC_PET = "static_pet"
     DYNAMIC_PET = "dynamic_pet"
     CT = "ct"
@@ -43,10 +45,12 @@ class Role(StrEnum):
 
     @property
     def modality(self) -> str:
+        """Return the DICOM modality of stacks in this role."""
         return {"static_pet": "PT", "dynamic_pet": "PT", "ct": "CT"}.get(self, "MR")
 
     @property
     def has_time(self) -> bool:
+        """Tell whether stacks in this role have a time axis."""
         return self in (Role.DYNAMIC_PET, Role.CINE)
 
 
@@ -59,12 +63,13 @@ class Timeline:
 
     @property
     def middles_s(self) -> Floats:
+        """Return the middle of each frame or phase."""
         return self.starts_s + self.durations_s / 2
 
 
 @dataclass(frozen=True)
 class Traits:
-    """What tells stacks of one role apart. None means that the headers do not say."""
+    """Traits tell stacks of one role apart. None means that the headers do not say."""
 
     plane: Plane
     tracer: str | None = None
@@ -75,7 +80,7 @@ class Traits:
 
 @dataclass(frozen=True)
 class Conversion:
-    """A factor that was applied to the pixels, with the attributes that it came from."""
+    """This is a factor that was applied to the pixels, with the attributes that it came from."""
 
     factor: float
     basis: dict[str, str]
@@ -85,20 +90,20 @@ class Conversion:
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """Images on one grid. The pixels stay on disk until `read` asks for them."""
+    """A stack is images on one grid. The pixels stay on disk until `read` asks for them."""
 
     parts: tuple[str, ...]
     """The IDs of the pieces of series that were joined, earliest first."""
     files: tuple[Path, ...]
     """Every file that was considered, repeats that lost included."""
     frames: tuple[tuple[Frame, ...], ...] = field(repr=False)
-    """By time, then by slice."""
+    """The frames are ordered by time, then by slice."""
     grid: Grid
     role: Role | None
     why: str
     traits: Traits
     unit: str | None
-    """UCUM; None for arbitrary or unknown units."""
+    """The unit is in UCUM. It is None if it is arbitrary or unknown."""
     slopes: Floats = field(repr=False)
     intercepts: Floats = field(repr=False)
     timeline: Timeline | None = None
@@ -119,46 +124,53 @@ class Stack:
 
     @property
     def id(self) -> str:
+        """Return the ID by which `inspect` lists the stack and `choose` picks it."""
         return self.parts[0]
 
     @property
     def tags(self) -> Tags:
-        """The attributes of the first image."""
+        """Return the attributes of the first image."""
         return self.frames[0][0].tags
 
     @property
     def modality(self) -> str:
+        """Return the DICOM modality, such as PT."""
         return self.tags.text("Modality")
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Return the shape of what `read` gives, with time first if there is a time axis."""
         return (len(self.frames), *self.grid.shape) if len(self.frames) > 1 else self.grid.shape
 
     @property
     def instances(self) -> list[Instance]:
+        """List the instances whose images are used, each once."""
         return list(dict.fromkeys(frame.instance for row in self.frames for frame in row))
 
     @property
     def series_uids(self) -> list[str]:
+        """List the UIDs of the series whose images are used."""
         return list(dict.fromkeys(instance.series_uid for instance in self.instances))
 
     @property
     def series_numbers(self) -> list[int]:
+        """List the numbers of those series in ascending order."""
         return sorted({instance.tags.count("SeriesNumber") for instance in self.instances})
 
     @property
     def name(self) -> str:
-        """How messages and reports refer to the stack."""
+        """Name the stack as messages and reports refer to it."""
         name = series_name(self.series_numbers, self.tags.text("SeriesDescription"))
         return f"pass {self.pass_number} of {name}" if self.pass_number else name
 
     @property
     def is_lossy(self) -> bool:
+        """Tell whether any image was compressed with loss."""
         return any(instance.is_lossy for instance in self.instances)
 
     @property
     def has_padding(self) -> bool:
-        """Whether any image names a padding value, or a CT shows padding without naming it.
+        """Tell whether any image names a padding value, or a CT shows padding without naming it.
 
         Only a few slices of a CT are read for this.
         """
@@ -172,7 +184,7 @@ class Stack:
     def read(
         self, box: Box = _WHOLE, time: int | None = None, *, padding: float | None = None
     ) -> Volume:
-        """The values in `unit`, of the whole grid or a box of it.
+        """Read the values in `unit`, of the whole grid or a box of it.
 
         A stack with a time axis gives (time, slice, row, column), unless `time` picks one.
         Pixels that were not imaged get the value `padding`, such as NaN. By default they read
@@ -182,7 +194,7 @@ class Stack:
             padding = _AIR_HU if self.unit == HOUNSFIELD else 0.0
         times = range(len(self.frames)) if time is None else [range(len(self.frames))[time]]
         slices, rows, columns = (
-            range(n)[part] for n, part in zip(self.grid.shape, box, strict=True)
+            range(size)[part] for size, part in zip(self.grid.shape, box, strict=True)
         )
         values = np.empty((len(times), len(slices), len(rows), len(columns)), np.float32)
         by_file: dict[Instance, list[tuple[int, int, int]]] = defaultdict(list)
@@ -206,5 +218,6 @@ class Stack:
 
 
 def series_name(numbers: list[int], description: str) -> str:
+    """Name one series or a run of them, such as "series 3 to 12 (cine)"."""
     span = str(numbers[0]) if len(numbers) == 1 else f"{numbers[0]} to {numbers[-1]}"
     return f"series {span} ({description})" if description else f"series {span}"

@@ -12,7 +12,7 @@ from pacsnode.imaging.assembly import Skipped, assemble
 from pacsnode.imaging.frames import Frame, frames_of
 from pacsnode.imaging.instances import Instance, read_instance
 from pacsnode.imaging.regions import Landmark, Region, RegionFile, marks, nifti_nrrd, rtstruct, seg
-from pacsnode.imaging.regions.region import Contents
+from pacsnode.imaging.regions.region import EXPORT_AGAIN, Contents
 from pacsnode.imaging.series_splitting import check_geometry
 from pacsnode.imaging.stack import Role, Stack, series_name
 from pacsnode.imaging.vendors import VendorProfiles
@@ -23,6 +23,8 @@ _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 
 @dataclass(frozen=True)
 class Study:
+    """A study holds the stacks and drawings that its files give, and what was skipped."""
+
     stacks: list[Stack] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
     landmarks: list[Landmark] = field(default_factory=list)
@@ -32,6 +34,7 @@ class Study:
 
     @property
     def drawings(self) -> list[Region | Landmark]:
+        """List the regions, then the landmarks."""
         return [*self.regions, *self.landmarks]
 
 
@@ -67,20 +70,20 @@ def read_study(
             left_out += _left_out(contents, file.path)
         except Problem as problem:
             skipped.append(Skipped(file.name, problem.reason, (file.path,), is_region=True))
-    drawn.sort(key=lambda each: (each.source.created, each.source.name, each.source.path.name))
-    sources = [each.source.instance for each in drawn if each.source.instance]
-    own = {path for each in skipped if each.reason.code == "own_result" for path in each.files}
+    drawn.sort(key=lambda item: (item.source.created, item.source.name, item.source.path.name))
+    sources = [drawing.source.instance for drawing in drawn if drawing.source.instance]
+    own = {path for skip in skipped if skip.reason.code == "own_result" for path in skip.files}
     return Study(
         stacks,
-        [each for each in drawn if isinstance(each, Region)],
-        [each for each in drawn if isinstance(each, Landmark)],
+        [drawing for drawing in drawn if isinstance(drawing, Region)],
+        [drawing for drawing in drawn if isinstance(drawing, Landmark)],
         skipped + left_out,
-        _conflict([each for each in instances if each.path not in own] + sources),
+        _conflict([instance for instance in instances if instance.path not in own] + sources),
     )
 
 
 def read_region_file(file: RegionFile) -> list[Region | Landmark]:
-    """The regions in a file that a person named, which may be a SEG that pacsnode wrote."""
+    """Read the regions in a file that a person named, which may be a SEG that pacsnode wrote."""
     return _contents_of_file(file).drawings
 
 
@@ -103,6 +106,7 @@ def _contents_of_file(file: RegionFile) -> Contents:
 
 
 def is_region_object(instance: Instance) -> bool:
+    """Tell whether an instance is an RTSTRUCT or a SEG."""
     return instance.sop_class in (RTStructureSetStorage, *seg.SOP_CLASSES)
 
 
@@ -116,7 +120,7 @@ def _contents_of(instance: Instance) -> Contents:
         raise
     except Exception as error:  # a required attribute is absent, or holds something else
         raise Refused(
-            "bad_region", f"Its regions cannot be read ({error}).", "Export it again."
+            "bad_region", f"Its regions cannot be read ({error}).", EXPORT_AGAIN
         ) from error
     if not contents.drawings:
         causes = dict.fromkeys(f"{name}: {reason.message}" for name, reason in contents.left_out)
@@ -161,9 +165,9 @@ def _skip(instances: list[Instance], reason: Reason) -> Skipped:
 
 
 def _conflict(instances: list[Instance]) -> Reason | None:
-    ids = {each.tags.text("PatientID") for each in instances}
+    ids = {instance.tags.text("PatientID") for instance in instances}
     # Workstations leave the issuer out of what they derive, which names no other patient.
-    issuers = {each.tags.text("IssuerOfPatientID") for each in instances} - {""}
+    issuers = {instance.tags.text("IssuerOfPatientID") for instance in instances} - {""}
     if len(ids) <= 1 and len(issuers) <= 1:
         return None
     keyword = "PatientID" if len(ids) > 1 else "IssuerOfPatientID"
@@ -172,7 +176,7 @@ def _conflict(instances: list[Instance]) -> Reason | None:
         if keyword == "PatientID" or keyword in instance.tags:
             holders[instance.tags.text(keyword)].append(instance)
     usual, *others = sorted(holders, key=lambda value: (-len(holders[value]), value))
-    odd = sorted({(each.series_uid, value) for value in others for each in holders[value]})
+    odd = sorted({(holder.series_uid, value) for value in others for holder in holders[value]})
     return Reason(
         "mixed_patients",
         f"The study's {keyword} is {usual!r}, but "

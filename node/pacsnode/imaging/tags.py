@@ -91,34 +91,39 @@ Values = tuple[str, ...]
 
 
 class Tags(dict[str, Values]):
-    """Attribute values by keyword. An empty attribute is the same as an absent one."""
+    """This table holds attribute values by keyword. An empty attribute counts as absent."""
 
     __slots__ = ()
 
     def text(self, keyword: str) -> str:
+        """Return the values as DICOM writes them, joined by backslashes."""
         return "\\".join(self.get(keyword, ()))
 
     def words(self, keyword: str) -> Values:
+        """Return the values in upper case."""
         return tuple(value.upper() for value in self.get(keyword, ()))
 
     def numbers(self, keyword: str) -> tuple[float, ...]:
-        """The values, or none at all if one of them is not a finite number."""
+        """Return the values, or none at all if one of them is not a finite number."""
         return _numbers(self.get(keyword, ()))
 
     def number(self, keyword: str) -> float | None:
+        """Return the first value as a number, or None if there is none."""
         values = _numbers(self.get(keyword, ()))
         return values[0] if values else None
 
     def count(self, keyword: str) -> int:
+        """Return the first value as a whole number, or 0 if there is none."""
         return int(self.number(keyword) or 0)
 
 
 def flatten(dataset: Dataset) -> Tags:
-    """The attributes at the top of a data set."""
+    """Read the attributes at the top of a data set."""
     tags = Tags()
     encodings = _encodings(dataset)
     for tag, element in dataset.items():
-        if (number := int(tag)) in _TOP_LEVEL:
+        number = int(tag)
+        if number in _TOP_LEVEL:
             tags.update(_entries(number, element, encodings))
     if tags.get("Modality") == ("PT",):
         tags.update(_private(dataset, tags.text("Manufacturer").upper()))
@@ -126,7 +131,7 @@ def flatten(dataset: Dataset) -> Tags:
 
 
 def flatten_groups(groups: Dataset) -> Tags:
-    """The attributes in one item of the shared or per-frame functional groups."""
+    """Read the attributes in one item of the shared or per-frame functional groups."""
     tags = Tags()
     for group in groups:
         if group.VR == "SQ" and group.value and not group.tag.is_private:
@@ -160,7 +165,7 @@ def _entries(tag: int, element: DataElement | RawDataElement, encodings: Values)
 def _decode(
     tag: int, vr: str | None, raw: bytes | None, implicit: bool, little: bool, encodings: Values
 ) -> Tags:
-    """Cached because the files of a series repeat nearly all of their bytes."""
+    """Decode an element. This is cached, because the files of a series repeat most bytes."""
     if not raw:
         return Tags()
     if vr in (None, "UN"):  # PS3.5 6.2.2: UN holds implicit little endian
@@ -193,7 +198,7 @@ def _named(tag: int, value: object) -> Tags:
 
 def _strings(value: object) -> Values:
     values = value if isinstance(value, MultiValue | list) else [value]
-    return tuple("" if each is None else str(each).strip(" \0") for each in values)
+    return tuple("" if part is None else str(part).strip(" \0") for part in values)
 
 
 @lru_cache(maxsize=4096)
@@ -206,7 +211,7 @@ def _numbers(values: Values) -> tuple[float, ...]:
 
 
 def _private(dataset: Dataset, manufacturer: str) -> Tags:
-    """Anonymisers drop private creators, so the vendor's usual block counts without one."""
+    """Read the private attributes. The usual block counts if an anonymiser dropped its creator."""
     tags = Tags()
     for name, group, offset, creator, vendor in _PRIVATE:
         for block in range(0x10, 0x100):

@@ -10,10 +10,13 @@ from pacsnode.imaging.tags import Tags
 
 UNKNOWN_DAY = datetime(1900, 1, 1)
 """Stands in where an anonymiser left a time and spoiled the date, so that times still order."""
+CLOCK_SLACK_S = 1.5
+"""Many scanners write times in whole seconds."""
 _PER_YEAR = {"D": 365.25, "W": 365.25 / 7, "M": 12, "Y": 1}
 
 
 def time_of_day(text: str) -> time | None:
+    """Parse a TM value, or return None if it is empty or invalid."""
     try:
         return TM(text.replace(":", "")) if text else None  # ACR-NEMA wrote colons
     except ValueError:
@@ -35,18 +38,18 @@ def _parse(text: str, zone: str) -> datetime | None:
 
 
 def seconds(tags: Tags, keyword: str) -> float:
-    """An attribute that DICOM gives in milliseconds; 0 if it is empty."""
+    """Convert an attribute from milliseconds to seconds. An empty one gives 0."""
     return (tags.number(keyword) or 0) / 1000
 
 
 def date_time(tags: Tags, keyword: str) -> datetime | None:
-    """A DT attribute that has at least hours and minutes."""
+    """Parse a DT attribute, if it has at least hours and minutes."""
     text = tags.text(keyword)
     return _parse(text, zone_of(tags)) if text[:12].isdigit() and len(text) >= 12 else None
 
 
 def zone_of(tags: Tags) -> str:
-    """The offset of the scanner's clock from UTC, such as "+0100". It is empty if unknown."""
+    """Return the offset of the scanner's clock from UTC, such as "+0100", or "" if unknown."""
     stated = tags.text("TimezoneOffsetFromUTC")
     if stated or "AcquisitionTime" in tags:
         return stated
@@ -74,18 +77,21 @@ def age_years(tags: Tags) -> float | None:
 
 @lru_cache(maxsize=4096)
 def _combine(clock: str, *days: str) -> datetime | None:
-    if (moment := time_of_day(clock)) is None:
+    moment = time_of_day(clock)
+    if moment is None:
         return None
     dates = (_parse(day, "") for day in days if len(day) == 8)
     return datetime.combine(next(filter(None, dates), UNKNOWN_DAY), moment)
 
 
 def series_time(tags: Tags) -> datetime | None:
+    """Return SeriesTime on the best date that the header gives."""
     days = (tags.text(keyword) for keyword in ("SeriesDate", "AcquisitionDate", "StudyDate"))
     return _combine(tags.text("SeriesTime"), *days)
 
 
 def acquisition_time(tags: Tags) -> datetime | None:
+    """Return when an image was acquired, from AcquisitionTime or AcquisitionDateTime."""
     days = (tags.text(keyword) for keyword in ("AcquisitionDate", "SeriesDate", "StudyDate"))
     acquired = _combine(tags.text("AcquisitionTime"), *days)
     if acquired and "AcquisitionDate" not in tags:

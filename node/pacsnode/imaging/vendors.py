@@ -45,7 +45,7 @@ Pattern = Annotated[re.Pattern[str], BeforeValidator(_as_headers_are_read)]
 
 
 class Rule(Table):
-    """Regular expressions that must all be found, and what they then say of an image.
+    """A rule has regular expressions that must all be found, and what they then say of an image.
 
     They are searched for in the lower-case attribute, in which runs of spaces, underscores and
     hyphens are one space.
@@ -58,7 +58,7 @@ class Rule(Table):
     image_type: Pattern | None = None
     comments: Pattern | None = None
     unless: Pattern | None = None
-    """Not to be found in the description."""
+    """The rule does not apply if this is found in the description."""
 
     skip: str | None = Field(None, min_length=1)
     """What the image is, if it is nothing to analyse: "a localiser"."""
@@ -67,7 +67,7 @@ class Rule(Table):
     condition: Condition | None = None
     after_contrast: bool | None = None
     unit: str | None = Field(None, min_length=1)
-    """For a map whose header names no unit; `scale` takes its values to that unit."""
+    """This is the unit of a map whose header names none. `scale` takes its values to it."""
     scale: PositiveFloat = 1.0
     has_blanked_copy: bool | None = None
 
@@ -93,9 +93,9 @@ class _Profile(Table):
 
 
 def site_files(folder: Path | None) -> list[Path]:
-    """Notepad adds .txt, and macOS leaves a hidden ._ twin."""
+    """List a site's vendor profiles. Notepad adds .txt, and macOS leaves a hidden ._ twin."""
     named = sorted(folder.glob("[!.]*")) if folder else []
-    return [each for each in named if each.name.lower().endswith((".toml", ".toml.txt"))]
+    return [path for path in named if path.name.lower().endswith((".toml", ".toml.txt"))]
 
 
 def _check_findable(key: str, pattern: Pattern | None) -> None:
@@ -122,7 +122,7 @@ def _check_findable(key: str, pattern: Pattern | None) -> None:
 
 @dataclass(frozen=True)
 class Naming:
-    """What the rules say of an image. For each part, the first rule that speaks of it counts."""
+    """A naming is what the rules say of an image. The first rule that sets a field counts."""
 
     source: str = ""
     """The profile and the text that gave `skip` or `role`."""
@@ -137,7 +137,7 @@ class Naming:
 
 
 class VendorProfiles:
-    """A site's own profiles, then the vendors', then the one for names that all vendors use."""
+    """The profiles apply in order: the site's own, the vendors', then the one common to all."""
 
     def __init__(self, site_folder: Path | None = None) -> None:
         if site_folder and not site_folder.is_dir():
@@ -149,10 +149,13 @@ class VendorProfiles:
         shipped = Path(str(files("pacsnode_profiles") / "vendors"))
         paths = site_files(site_folder)
         paths += sorted(shipped.glob("*.toml"), key=lambda path: (path.stem == "common", path))
-        self._profiles = [(p.name, validate(_Profile, read_table(p), str(p))) for p in paths]
+        self._profiles = [
+            (path.name, validate(_Profile, read_table(path), str(path))) for path in paths
+        ]
         self._cached = lru_cache(maxsize=1024)(self._name)
 
     def name(self, tags: Tags) -> Naming:
+        """Apply the rules to the names in an image's header."""
         keywords = ("Manufacturer", "Modality", *_MATCHED.values())
         return self._cached(*(tags.get(keyword, ()) for keyword in keywords))
 
@@ -165,7 +168,8 @@ class VendorProfiles:
             if profile.manufacturer and not profile.manufacturer.search(manufacturer):
                 continue
             for rule in profile.rules:
-                if rule.modality.lower() in (modality, "any") and (found := _search(rule, texts)):
+                found = rule.modality.lower() in (modality, "any") and _search(rule, texts)
+                if found:
                     said = _verdict(rule, f"{name} finds {found}", said) | said
         return Naming(**said)  # type: ignore[arg-type]
 
@@ -189,13 +193,14 @@ def _normalise(values: Iterable[str]) -> str:
 
 
 def _search(rule: Rule, texts: dict[str, str]) -> str:
-    """What the rule found, in words; empty if it does not apply."""
+    """Say what a rule found, or return "" if it does not apply."""
     if rule.unless and rule.unless.search(texts["description"]):
         return ""
     found = []
     for key, text in texts.items():
         if pattern := getattr(rule, key):
-            if not (match := pattern.search(text)):
+            match = pattern.search(text)
+            if not match:
                 return ""
             found.append(f"'{match[0].strip()}' in the {key.replace('_', ' ')}")
     return " and ".join(found)

@@ -8,6 +8,7 @@ from pydicom.valuerep import format_number_as_ds
 
 
 def item(**attributes: Any) -> Dataset:
+    """Make a data set from attributes by keyword."""
     dataset = Dataset()
     for keyword, value in attributes.items():
         setattr(dataset, keyword, value)
@@ -15,5 +16,5 @@ def item(**attributes: Any) -> Dataset:
 
 
 def decimals(values: Iterable[float]) -> list[str]:
-    """Numbers as Decimal Strings, which hold 16 characters at most."""
+    """Write numbers as Decimal Strings, which hold 16 characters at most."""
     return [format_number_as_ds(round(float(value), 10)) for value in values]

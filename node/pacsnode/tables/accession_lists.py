@@ -56,6 +56,8 @@ def checked(text: str, where: str) -> str:
 
 
 def checked_uid(text: str) -> str:
-    if not re.fullmatch(r"\d[\d.]{0,63}", text := text.strip(), re.ASCII):
+    """Return a typed UID without its padding, or refuse text that is not one."""
+    text = text.strip()
+    if not re.fullmatch(r"\d[\d.]{0,63}", text, re.ASCII):
         raise UsageError("bad_option", f"{text[:70]!r} is no UID, which has digits and dots only.")
     return text

@@ -22,7 +22,7 @@ _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 
 
 class StoredNumber(str):
-    """The text of a number that a file holds as a number, so that its point is a decimal one."""
+    """This is the text of a cell that a file holds as a number, so its point is a decimal one."""
 
 
 def identifier(text: str) -> str:
@@ -62,10 +62,12 @@ def is_plus(text: str) -> bool:
 
 
 def is_missing(text: str) -> bool:
+    """Tell whether a cell is empty, or stands for no value as "n/a" does."""
     return text.lower() in _MISSING
 
 
 def truth(text: str) -> float | None:
+    """Read a yes as 1 and a no as 0. Any other text gives None."""
     return _TRUTH.get(text.lower())
 
 
@@ -76,7 +78,7 @@ def _plain(text: str) -> str:
 
 @lru_cache(maxsize=2**14, typed=True)  # each cell is read several times, and values repeat
 def number(text: str, mark: Mark) -> float | None:
-    """The number that `text` is if `mark` is the decimal mark and the other groups thousands."""
+    """Read a number, taking `mark` as its decimal mark and the other mark as grouping thousands."""
     if isinstance(text, StoredNumber):
         mark = "."
     text, other = _plain(text), "," if mark == "." else "."
@@ -87,20 +89,20 @@ def number(text: str, mark: Mark) -> float | None:
 
 
 def split_unit(text: str) -> tuple[str, str]:
-    """The number and the lower-case unit of a cell such as "72.5 kg". Other text has no unit."""
+    """Split a cell such as "72.5 kg" into number and lower-case unit. Other text has no unit."""
     found = re.fullmatch(rf"([-+−]?[\d.,]+)\s*(?!\d)({_UNIT})", text, re.IGNORECASE)
     return (type(text)(found[1]), found[2].lower()) if found else (text, "")
 
 
 def unit_in(header: str) -> str:
-    """The unit that ends a header such as "weight_kg" or "LVEF (%)", in lower case, if any."""
+    """Return the lower-case unit that ends a header such as "weight_kg" or "LVEF (%)", if any."""
     last = re.split(r"[ _(\[]", header.lower().replace("%", " %").rstrip(")] "))[1:][-1:]
     unit = "".join(last).replace("percent", "%").replace("pct", "%")
     return unit if re.fullmatch(_UNIT, unit) else ""
 
 
 def decimal_marks(texts: Sequence[str]) -> set[Mark]:
-    """The decimal marks that some of the cells can only be read with."""
+    """Return the decimal marks that some of the cells need in order to be numbers."""
     marks: set[Mark] = set()
     for text in texts:
         point, comma = number(text, "."), number(text, ",")
@@ -110,11 +112,12 @@ def decimal_marks(texts: Sequence[str]) -> set[Mark]:
 
 
 def reads_two_ways(text: str) -> bool:
+    """Tell whether the mark in a cell such as "1,234" could be decimal or group thousands."""
     return not isinstance(text, StoredNumber) and bool(_TWO_WAYS.fullmatch(_plain(text)))
 
 
 def dates(text: str) -> dict[str, date]:
-    """Every date that the text can mean, by the order of its parts."""
+    """Return every date that the text can mean, by the order of its parts."""
     text = re.split(r"[T ]\d{1,2}:", text)[0].lower()
     if re.fullmatch(r"\d{8}", text):
         text = f"{text[:4]}-{text[4:6]}-{text[6:]}"

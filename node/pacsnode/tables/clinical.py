@@ -26,30 +26,33 @@ _KEY_WORD = re.compile("accession|uid|patient|mrn|date", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Visit:
-    """What identifies a study. In a table's row, whatever is not given is empty."""
+    """A visit holds the keys that identify a study. Those that a row does not give are empty."""
 
     accession: str = ""
     study_uid: str = ""
     patient_id: str = ""
     date: str = ""
-    """YYYYMMDD."""
+    """The date is written as YYYYMMDD."""
 
     @property
     def is_identified(self) -> bool:
+        """Tell whether the keys are enough to name one study."""
         return bool(self.accession or self.study_uid or (self.patient_id and self.date))
 
     @property
     def name(self) -> str:
-        """For messages."""
+        """Return the best key, for messages."""
         return self.accession or self.study_uid or self.patient_id
 
     def describes(self, study: "Visit") -> bool:
-        """Whether everything that this row states agrees with a study."""
+        """Tell whether everything that this row states agrees with a study."""
         return all(value in ("", getattr(study, key)) for key, value in vars(self).items())
 
 
 @dataclass(frozen=True)
 class Row:
+    """A row holds the keys and the values of one line of a table."""
+
     line: int
     visit: Visit
     values: Values = field(default_factory=dict)
@@ -141,8 +144,14 @@ def _rows_by_study(
     by_study: dict[Visit, list[Row]] = {}
     unmatched = []
     for row in rows:
-        key = next(k for k in ("study_uid", "accession", "patient_id") if getattr(row.visit, k))
-        found = [s for s in index.get((key, getattr(row.visit, key)), []) if row.visit.describes(s)]
+        key = next(
+            name for name in ("study_uid", "accession", "patient_id") if getattr(row.visit, name)
+        )
+        found = [
+            study
+            for study in index.get((key, getattr(row.visit, key)), [])
+            if row.visit.describes(study)
+        ]
         if len({study.patient_id for study in found}) != 1:
             unmatched.append(row)
             continue
@@ -180,7 +189,9 @@ def _body(path: Path, sheet: Sheet, top: int) -> dict[int, list[str]]:
                     "Keep one header, in one row.",
                 )
             continue
-        given = {n: text for n, text in zip(names, row, strict=False) if not cells.is_missing(text)}
+        given = {
+            name: text for name, text in zip(names, row, strict=False) if not cells.is_missing(text)
+        }
         is_labelled = cells.is_total_label(next(filter(None, row)))
         if is_labelled and not _has_key(given):
             continue
@@ -197,7 +208,7 @@ def _body(path: Path, sheet: Sheet, top: int) -> dict[int, list[str]]:
 
 
 def _check_not_merged(path: Path, sheet: Sheet, body: Mapping[int, list[str]]) -> None:
-    """A note may span columns, and so may "n/a". A value belongs to one column."""
+    """Refuse a value that is merged across columns. A note may be, and so may "n/a"."""
     for line, column in sorted(sheet.merged):
         texts = [text for text in body.get(line, ())[: column - 1] if text]
         if texts and sum(map(bool, body[line])) > 1 and not cells.is_missing(texts[-1]):
@@ -209,7 +220,7 @@ def _check_not_merged(path: Path, sheet: Sheet, body: Mapping[int, list[str]]) -
 
 
 def _check_unique(path: Path, rows: list[Row]) -> None:
-    """Rows may share a key only if another tells them apart, as for two scans on one day."""
+    """Refuse rows that share a key, unless another tells them apart as for two scans in a day."""
     seen: dict[tuple[str, ...], list[Row]] = {}
     for row in rows:
         visit = row.visit
@@ -236,14 +247,18 @@ def _present(texts: dict[int, str], has_classes: bool) -> dict[int, str]:
     distinct = set(texts.values())
     if has_classes and distinct & cells.DASHES and any(map(cells.is_plus, distinct)):
         texts = {line: "-" if text in cells.DASHES else text for line, text in texts.items()}
-        return {line: t for line, t in texts.items() if t == "-" or not cells.is_missing(t)}
+        return {
+            line: text for line, text in texts.items() if text == "-" or not cells.is_missing(text)
+        }
     return {line: text for line, text in texts.items() if not cells.is_missing(text)}
 
 
 def _is_spare(texts: list[str], is_first: bool) -> bool:
     """Tell whether a column is empty, or is the row counter that pandas and R put in front."""
     filled = [text for text in texts if not cells.is_missing(text)]
-    is_counter = len(set(filled)) == len(filled) and all(re.fullmatch(r"\d+\.?", t) for t in filled)
+    is_counter = len(set(filled)) == len(filled) and all(
+        re.fullmatch(r"\d+\.?", text) for text in filled
+    )
     return not filled or (is_first and is_counter)
 
 
@@ -282,7 +297,12 @@ class _Columns:
                 )
         self._delimiter = delimiter
         self._marks = cells.decimal_marks(
-            [t for n, c in self._cells.items() if n not in _KEY_NAMES for t in c.values()]
+            [
+                text
+                for name, column in self._cells.items()
+                if name not in _KEY_NAMES
+                for text in column.values()
+            ]
         )
 
     def _error(self, line: int, name: str, problem: str, action: str) -> UsageError:
@@ -301,11 +321,14 @@ class _Columns:
     def _dates(self, texts: dict[int, str]) -> dict[int, str]:
         readings = {line: cells.dates(text) for line, text in texts.items()}
         # 3 Jan 2024 and 13.1.2024 say nothing of how someone else meant 3/1/2024.
-        telling = (each for line, each in readings.items() if re.match(r"\d+[/-]\d", texts[line]))
-        certain = {order for each in telling if len(each) == 1 for order in each}
+        telling = (
+            options for line, options in readings.items() if re.match(r"\d+[/-]\d", texts[line])
+        )
+        certain = {order for options in telling if len(options) == 1 for order in options}
         found = {}
-        for line, each in readings.items():
-            days = {day for order, day in each.items() if order in certain} or set(each.values())
+        for line, options in readings.items():
+            days = {day for order, day in options.items() if order in certain}
+            days = days or set(options.values())
             if len(days) != 1:
                 problem = "can be day or month first" if days else "is not a date with a full year"
                 raise self._error(line, "date", problem, "Write dates as 2024-01-31.")
@@ -319,7 +342,7 @@ class _Columns:
                 raise self._error(line, name, *fault)
         parts = {line: cells.split_unit(text) for line, text in texts.items()}
         marks = cells.decimal_marks([text for text, _ in parts.values()]) or self._marks
-        numbers = {line: self._number(line, name, each[0], marks) for line, each in parts.items()}
+        numbers = {line: self._number(line, name, part[0], marks) for line, part in parts.items()}
         words = [line for line, value in numbers.items() if value is None]
         has_signs = any(cells.is_plus(texts[line]) for line in words)
         is_graded = has_signs and set(numbers.values()) <= {None, 0, 1, 2, 3, 4}

@@ -45,6 +45,8 @@ RowTest = Callable[[list[str]], bool]
 
 @dataclass(frozen=True)
 class Sheet:
+    """A sheet holds the cells of a CSV file or of one worksheet, as text."""
+
     rows: list[list[str]]
     delimiter: str | None = None
     """It is None for a workbook."""
@@ -160,7 +162,9 @@ def _workbook_sheet(path: Path, is_table_row: RowTest, name: str) -> Sheet:
             if sheet.sheet_state != "visible":
                 continue
             sheet.reset_dimensions()
-            rows = [[_text(c.value, c.number_format) for c in row] for row in sheet.iter_rows()]
+            rows = [
+                [_text(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows()
+            ]
             with sheet._get_source() as xml:  # type: ignore[attr-defined]
                 merged = _fill_formulas_and_merges(rows, xml, is_uncalculated)
             if any(map(any, rows)):
@@ -214,7 +218,7 @@ def _fill_formulas_and_merges(
 
 
 def _lacks_result(cell: ElementTree.Element, is_uncalculated: bool) -> bool:
-    """XlsxWriter stores 0 for each formula, and marks the workbook as yet to be calculated."""
+    """Tell whether a formula was never calculated. XlsxWriter stores 0 and marks the workbook."""
     result = cell.findtext("{*}v")
     is_empty_text = result == "" and cell.get("t") == "str"
     return not (result or is_empty_text) or (is_uncalculated and result == "0")

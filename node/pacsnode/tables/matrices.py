@@ -13,7 +13,7 @@ SUFFIXES = (".csv", ".tsv", ".xlsx", ".npy")
 
 Rows = list[list[float]]
 _Cell = tuple[int, int, str]
-"""Row and column as a spreadsheet counts them, and the text."""
+"""A cell is its row and column as a spreadsheet counts them, and its text."""
 
 
 def read_matrix(path: Path, spec: MatrixInput, name: str = "", encoding: str | None = None) -> Rows:
@@ -110,7 +110,9 @@ def _are_labels(line: list[_Cell], name: str) -> bool:
                 "Put them in the order that the analysis expects, and delete the labels.",
             )
         return len(steps) == 1 and steps != {0}
-    return not any(_is_number(t) or cells.is_missing(t) or cells.fault(t) for t in texts)
+    return not any(
+        _is_number(text) or cells.is_missing(text) or cells.fault(text) for text in texts
+    )
 
 
 def _decimal_mark(texts: list[str], spec: MatrixInput, name: str) -> cells.Mark:

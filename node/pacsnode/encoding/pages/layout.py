@@ -19,8 +19,10 @@ _MARGIN, _BANNER, _BODY_TOP = 40, 38, 128
 
 
 def draw_pages(report: Report) -> list[NDArray[np.uint8]]:
-    """The summary, the analysis' own pictures, then a page of slices for each segment."""
-    views = [SegmentView.of(report, each) for each in report.findings.segments if each.pictured]
+    """Draw the summary, the analysis' own pictures, then a page of slices for each segment."""
+    views = [
+        SegmentView.of(report, segment) for segment in report.findings.segments if segment.pictured
+    ]
     pages = summary_pages(report, views[0] if views else None)
     pages += [*report.findings.pages, *(view.page() for view in views)]
     sheets = []

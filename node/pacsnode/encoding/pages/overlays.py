@@ -20,13 +20,14 @@ _COLUMNS, _ROWS = 3, 2
 
 
 def hex_colour(report: Report, segment: Segment) -> str:
+    """Return a segment's colour in the form that matplotlib takes."""
     red, green, blue = report.colour(segment)
     return to_hex((red / 255, green / 255, blue / 255))
 
 
 @dataclass(frozen=True, eq=False)
 class SegmentView:
-    """The images around one segment, read once for all of its pictures."""
+    """A view holds the images around one segment, read once for all of its pictures."""
 
     report: Report
     segment: Segment
@@ -37,6 +38,7 @@ class SegmentView:
 
     @classmethod
     def of(cls, report: Report, segment: Segment) -> "SegmentView":
+        """Read the images around a segment, and choose their window."""
         stack = report.stack(segment.on)
         box = drawing.view_around(segment.mask, stack.grid)
         values = stack.read(box, -1 if segment.time is None else segment.time)
@@ -45,11 +47,12 @@ class SegmentView:
 
     @property
     def areas(self) -> list[int]:
+        """Count the segment's pixels in each slice of the box."""
         return [int(np.count_nonzero(plane)) for plane in self.segment.mask[self.box]]
 
     @cached_property
     def neighbours(self) -> list[Segment]:
-        """The other segments that reach into the box, on the same stack and phase."""
+        """List the other segments that reach into the box, on the same stack and phase."""
         return [
             other
             for other in self.report.findings.segments
@@ -61,13 +64,14 @@ class SegmentView:
         ]
 
     def key_slice(self) -> tuple[int, str]:
-        """The one slice of the box that shows the segment best, and why."""
+        """Choose the slice of the box that shows the segment best, and say why."""
         if self.stack.modality != "PT":
             return int(np.argmax(self.areas)), "largest cross-section"
         inside = np.where(self.segment.mask[self.box], self.values, -np.inf)
         return int(np.argmax(inside.max(axis=(1, 2)))), "slice of highest uptake"
 
     def colour_bar(self, image: AxesImage, axes: Axes) -> None:
+        """Draw the scale of an image, headed by its unit."""
         axes.figure.colorbar(image, axes)
         axes.tick_params(labelsize=14)
         axes.set_title(unit_name(unit_of(self.stack)), fontsize=15, pad=14, loc="left")
@@ -85,7 +89,7 @@ class SegmentView:
         return image
 
     def place(self, index: int) -> str:
-        """The slice as a viewer would name it."""
+        """Name a slice of the box as a viewer would."""
         at, frames = self.box[0].start + index, self.stack.frames
         time = range(len(frames))[-1 if self.segment.time is None else self.segment.time]
         frame = frames[time][at]
@@ -100,6 +104,7 @@ class SegmentView:
         return "  ·  ".join(filter(None, parts))
 
     def page(self) -> Page:
+        """Draw a page of up to six slices, spread evenly through the segment."""
         occupied = np.flatnonzero(self.areas)
         count = min(len(occupied), _COLUMNS * _ROWS)
         shown = occupied[((np.arange(count) + 0.5) * len(occupied) / count).astype(int)][::-1]

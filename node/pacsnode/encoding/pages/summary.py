@@ -19,6 +19,7 @@ _COLUMNS = 6
 
 
 def summary_pages(report: Report, key: SegmentView | None) -> list[Page]:
+    """Draw the summary, on as many pages as it needs. `key` gives its key image."""
     flow = Flow()
     _status(flow, report)
     for sentence in report.findings.summary:
@@ -57,12 +58,12 @@ def _status(flow: Flow, report: Report) -> None:
 
 def _headlines(flow: Flow, report: Report) -> None:
     measurements = report.findings.measurements
-    shown = [each for each in measurements if each.shown == "headline"]
-    shown = shown or [each for each in measurements if each.shown == "report"][:_COLUMNS]
-    columns = list({(each.name, each.unit): each for each in shown}.values())
+    shown = [value for value in measurements if value.shown == "headline"]
+    shown = shown or [value for value in measurements if value.shown == "report"][:_COLUMNS]
+    columns = list({(value.name, value.unit): value for value in shown}.values())
     for start in range(0, len(columns), _COLUMNS):
         _table(flow, report, columns[start : start + _COLUMNS], shown)
-    in_sr = sum(each.shown != "export" for each in measurements)
+    in_sr = sum(value.shown != "export" for value in measurements)
     if in_sr > len(shown):
         flow.y += 10
         flow.paragraph(f"The structured report holds all {in_sr:,} values.", 15, color=MUTED)
@@ -71,9 +72,10 @@ def _headlines(flow: Flow, report: Report) -> None:
 def _table(
     flow: Flow, report: Report, columns: list[Measurement], shown: list[Measurement]
 ) -> None:
-    values = {(each.region, each.name, each.unit): each.value for each in shown}
+    values = {(cell.region, cell.name, cell.unit): cell.value for cell in shown}
     table = {
-        each.region: [values.get((each.region, c.name, c.unit)) for c in columns] for each in shown
+        cell.region: [values.get((cell.region, column.name, column.unit)) for column in columns]
+        for cell in shown
     }
     rows = {region: cells for region, cells in table.items() if set(cells) != {None}}
     size, pitch = (26, 42) if len(rows) <= 4 else (19, 29)
@@ -99,7 +101,7 @@ def _table(
 
 
 def _table_head(flow: Flow, columns: list[Measurement], edges: list[float], step: float) -> None:
-    titles = [wrap(each.title or each.name, step - 12, 16, most=2) for each in columns]
+    titles = [wrap(column.title or column.name, step - 12, 16, most=2) for column in columns]
     flow.advance(16, keep=140)
     for line in range(-max(map(len, titles)), 0):
         flow.advance(21)

@@ -27,14 +27,14 @@ def _font(bold: bool) -> FontProperties:
 
 @cache
 def _advance(character: str, bold: bool) -> float:
-    """A character's width as a share of the font size."""
+    """Return a character's width as a share of the font size."""
     font = get_font(findfont(_font(bold)))
     font.set_size(100, 72)
     return font.load_char(ord(character)).linearHoriAdvance / 65536 / 100
 
 
 def wrap(text: str, width: float, size: float, bold: bool = False, most: int = 0) -> list[str]:
-    """Lines of at most `width` pixels. Past `most` lines, an ellipsis stands for the rest."""
+    """Break text into lines of at most `width` pixels. An ellipsis ends it after `most` lines."""
     printable = "".join(c if c.isprintable() else " " for c in text)
     rest, lines = " ".join(spelt_out(printable, _font(bold)).split()), list[str]()
     while rest:
@@ -43,7 +43,8 @@ def wrap(text: str, width: float, size: float, bold: bool = False, most: int = 0
             end += 1
         if end < len(rest) and len(lines) + 1 == most:
             return [*lines, f"{rest[: max(end - 2, 1)]}…"]
-        if end < len(rest) and (gap := max(rest.rfind(c, 0, end) for c in " _]")) > 0:
+        gap = max(rest.rfind(mark, 0, end) for mark in " _]")
+        if end < len(rest) and gap > 0:
             end = end if rest[end] == " " else gap + 1
         lines.append(rest[: end or 1].rstrip())
         rest = rest[end or 1 :].lstrip()
@@ -51,7 +52,7 @@ def wrap(text: str, width: float, size: float, bold: bool = False, most: int = 0
 
 
 class Flow:
-    """Collects strokes in pixels from the top left, starting a new sheet when one is full."""
+    """A flow collects strokes in pixels from the top left, and starts a sheet when one is full."""
 
     def __init__(self) -> None:
         self.sheets: list[list[Stroke]] = [[]]
@@ -65,40 +66,47 @@ class Flow:
             self.y, self.width = 0, WIDTH
 
     def advance(self, height: float, keep: float = 0) -> None:
+        """Move down, to a new sheet unless `keep` more pixels fit below."""
         self.reserve(height + keep)
         self.y += height
 
     def text(self, x: float, text: str, **style: Any) -> None:
+        """Write one line at the present height."""
         at = x / WIDTH, 1 - self.y / HEIGHT
         self.sheets[-1].append(lambda figure: figure.text(*at, text, **style))
 
     def paragraph(self, text: str, size: int = 18, indent: int = 0, **style: Any) -> None:
+        """Write text, wrapped to the width of the column."""
         for line in wrap(text, self.width - indent, size, style.get("weight") == "bold"):
             self.advance(size * 1.42)
             self.text(indent, line, size=size, **style)
 
     def entry(self, term: str, text: str, indent: int, size: int = 16, **style: Any) -> None:
-        """A term in the margin, with its text beside it."""
+        """Write a term in the margin, with its text beside it."""
         self.advance(size * 1.42)
         self.text(0, "".join(wrap(term, indent - 4, size, most=1)), size=size, color=MUTED)
         self.y -= size * 1.42
         self.paragraph(text.strip() or "–", size, indent, **style)
 
     def heading(self, text: str, colour: str = MUTED) -> None:
+        """Write a heading with a rule under it."""
         self.advance(44, keep=60)
         self.text(0, text.upper(), size=14, weight="bold", color=colour)
         self.rule(9)
         self.y += 12
 
     def rule(self, below: float) -> None:
+        """Draw a line across the column, some pixels below the present height."""
         line = Line2D([0, self.width / WIDTH], [1 - (self.y + below) / HEIGHT] * 2, c=RULE, lw=1)
         self.sheets[-1].append(lambda figure: figure.add_artist(line))
 
     def swatch(self, colour: str) -> None:
+        """Draw a small square of colour in the margin."""
         box = Rectangle((1 / WIDTH, 1 - self.y / HEIGHT), 13 / WIDTH, 13 / HEIGHT, color=colour)
         self.sheets[-1].append(lambda figure: figure.add_artist(box))
 
     def pages(self, title: str) -> list[Page]:
+        """Draw each sheet as a page."""
         return [
             Page.draw(f"{title}, continued" if index else title, partial(_paint, strokes))
             for index, strokes in enumerate(self.sheets)

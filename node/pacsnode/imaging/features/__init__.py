@@ -13,6 +13,8 @@ from pacsnode.imaging.geometry import Grid, Mask, bounding_box
 from pacsnode.imaging.stack import Volume
 from pacsnode.problems import Refused
 
+__all__ = ["ALL_CLASSES", "FeatureClass", "extract"]
+
 FeatureClass = Literal["shape", "firstorder", "glcm", "glrlm", "glszm", "gldm", "ngtdm"]
 ALL_CLASSES: tuple[FeatureClass, ...] = get_args(FeatureClass)
 
@@ -28,7 +30,7 @@ def extract(
     settings: Mapping[str, Any] | None = None,
     image_types: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> dict[str, float]:
-    """Features under pyradiomics' names. `settings` and `image_types` are pyradiomics' own.
+    """Compute features under pyradiomics' names. `settings` and `image_types` are pyradiomics' own.
 
     NaN in `values` marks voxels that were not imaged. They must lie outside the mask.
     """

@@ -21,17 +21,19 @@ from pacsnode.imaging.geometry import Floats, Mask
 
 
 class Extractor(RadiomicsFeatureExtractor):  # type: ignore[misc]
-    """A family that is enabled gives all of its features."""
+    """This extractor gives all features of each family that is enabled."""
 
     def computeShape(self, image: Any, mask: Any, box: Any, **settings: Any) -> dict[str, Any]:
+        """Compute the shape features, if they are enabled."""
         if "shape" not in self.enabledFeatures:
             return {}
         shape = _Shape(*imageoperations.cropToTumorMask(image, mask, box), **settings)
         return {f"original_shape_{name}": value for name, value in shape.execute().items()}
 
     def computeFeatures(self, image: Any, mask: Any, kind: str, **settings: Any) -> dict[str, Any]:
+        """Compute the other families on one original or filtered image."""
         found, binned = dict[str, Any](), dict[str, Any]()
-        for family in (each for each in self.enabledFeatures if each != "shape"):
+        for family in (name for name in self.enabledFeatures if name != "shape"):
             values = _FAMILIES[family](image, mask, binned=binned, **settings).execute()
             found |= {f"{kind}_{family}_{name}": value for name, value in values.items()}
         return found
@@ -45,7 +47,8 @@ class _BinnedOnce:
     maskArray: Mask
 
     def _applyBinning(self, matrix: Any) -> Any:
-        if not (binned := self.settings["binned"]):
+        binned = self.settings["binned"]
+        if not binned:
             inside = matrix[self.maskArray]
             extremes = np.array([inside.min(), inside.max()])  # else it loops over all in Python
             levels = np.digitize(inside, imageoperations.getBinEdges(extremes, **self.settings))
@@ -58,7 +61,7 @@ class _BinnedOnce:
 class _FirstOrder(_BinnedOnce, RadiomicsFirstOrder):  # type: ignore[misc]
     @staticmethod
     def _moment(values: Floats, moment: int) -> Any:
-        """By products, since numpy's power is slow for negative numbers."""
+        """Compute a central moment by products, since numpy's power is slow below zero."""
         centred = values - np.nanmean(values, 1, keepdims=True)
         return np.nanmean(np.prod([centred] * moment, axis=0), 1)
 
@@ -91,7 +94,7 @@ class _Shape(RadiomicsShape):  # type: ignore[misc]
 
 
 def _area_and_volume(mask: Mask, spacing_mm: Floats) -> Floats:
-    """Of pyradiomics' own mesh, summed over the layers between two slices."""
+    """Measure pyradiomics' own mesh, as a sum over the layers between two slices."""
 
     def mesh(*slices: int) -> Floats:
         return np.array(cShape.calculate_coefficients(mask[list(slices)], spacing_mm)[:2])
@@ -115,7 +118,7 @@ def _stretch_of_surface(mask: Mask, steps_mm: Floats) -> float:
 
 
 def _diameters_mm(mask: Mask, steps_mm: Floats) -> list[float]:
-    """The greatest within a slice, a row and a column, and the greatest of all."""
+    """Return the greatest diameter within a slice, a row and a column, and the greatest of all."""
     vertices = np.concatenate(
         [np.argwhere(np.diff(mask, axis=axis)) + half for axis, half in enumerate(np.eye(3) / 2)]
     )

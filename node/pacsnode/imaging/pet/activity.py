@@ -42,6 +42,7 @@ def calibrate(stack: Stack) -> Stack:
 
 
 def scaled(stack: Stack, gains: Floats | float, unit: str, conversion: Conversion) -> Stack:
+    """Return a stack whose values are multiplied by `gains`, and so are in another unit."""
     return replace(
         stack,
         slopes=stack.slopes * gains,
@@ -55,7 +56,7 @@ def check_agreement(stack: Stack, code: str, *keywords: str) -> None:
     """Refuse a stack whose first image does not speak for the rest."""
     for keyword in keywords:
         values = {frame.tags.get(keyword, ()) for row in stack.frames for frame in row}
-        if len({Tags(value=each).numbers("value") or each for each in values}) > 1:
+        if len({Tags(value=value).numbers("value") or value for value in values}) > 1:
             raise Refused(code, f"Its images differ in {keyword}.", CORRECT_IT)
 
 
@@ -75,7 +76,8 @@ def _in_stated_unit(stack: Stack) -> Stack:
         return _in_becquerels(stack, 1.0, Conversion(1, {"Units": "BQML"}))
     if units == "CNTS":
         by_weight = tags.text("SUVType") in ("", "BW")
-        if by_weight and (philips := _philips(stack, "PhilipsSUVScaleFactor", "(7053,1000)")):
+        philips = _philips(stack, "PhilipsSUVScaleFactor", "(7053,1000)")
+        if by_weight and philips:
             return scaled(stack, philips[0], SUVBW, philips[1])
         if philips := _philips(stack, "PhilipsActivityScaleFactor", "(7053,1009)"):
             return _in_becquerels(stack, *philips)
@@ -87,7 +89,7 @@ def _in_stated_unit(stack: Stack) -> Stack:
 
 
 def _philips(stack: Stack, keyword: str, tag: str) -> tuple[Floats, Conversion] | None:
-    factors = np.array([[f.tags.number(keyword) or 0 for f in row] for row in stack.frames])
+    factors = np.array([[frame.tags.number(keyword) or 0 for frame in row] for row in stack.frames])
     if factors.min() <= 0:
         return None
     first = float(factors[0, 0])

@@ -33,7 +33,7 @@ _SERIES_TIME = "SeriesTime"
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """The one decay reference of a stack."""
+    """This is the one decay reference of a stack."""
 
     moment: Moment | None
     """This is None where the reference is the injection itself."""
@@ -44,7 +44,7 @@ class Reference:
 
 
 def correction(tags: Tags) -> str:
-    """START, ADMIN or NONE. Enhanced PET names its reference, which is as good as START."""
+    """Return START, ADMIN or NONE. Enhanced PET names its reference, which counts as START."""
     enhanced = {"YES": "START", "NO": "NONE"}.get(tags.text("DecayCorrected"), "")
     kind = tags.text("DecayCorrection") or enhanced
     if kind not in ("START", "ADMIN", "NONE"):
@@ -100,7 +100,7 @@ def _of_uncorrected(stack: Stack, timing: Timing) -> Reference:
 
 
 def _of_one_series(frames: list[Frame], is_dynamic: bool) -> Reference:
-    """A kinetic analysis needs only that the images share a reference. An SUV needs its time."""
+    """Find the reference of one series. Kinetics need only a shared one; an SUV needs its time."""
     stated = date_time(frames[0].tags, "DecayCorrectionDateTime")
     if stated and not all(frame.acquired for frame in frames):
         return Reference(Moment(stated, "DecayCorrectionDateTime"))
@@ -116,7 +116,7 @@ def _of_one_series(frames: list[Frame], is_dynamic: bool) -> Reference:
 
 
 def _later_start(timing: Timing, first: Moment) -> Moment:
-    """The reference of a later series of a dynamic scan, given that of the first series.
+    """Find the reference of a later series of a dynamic scan, given that of the first series.
 
     Exports of one series per frame stamp each with a new SeriesTime and leave the pixels alone.
     Some also count FrameReferenceTime from that new time, so DecayFactor has the last word.
@@ -141,7 +141,7 @@ def _later_start(timing: Timing, first: Moment) -> Moment:
 
 
 def _stated(timing: Timing) -> list[Moment]:
-    """The times that the header states and that could be the reference, the best first."""
+    """List the times that the header states and that could be the reference, the best first."""
     if stated := date_time(timing.tags, "DecayCorrectionDateTime"):
         return [Moment(stated, "DecayCorrectionDateTime")]
     candidates = {
@@ -159,7 +159,7 @@ def _stated(timing: Timing) -> list[Moment]:
 
 
 def _scan_start(timing: Timing) -> Moment:
-    """The time to which one series was corrected under DecayCorrection START."""
+    """Find the time to which one series was corrected under DecayCorrection START."""
     stated = _stated(timing)
     by_offset, by_factor = timing.by_frame_reference_time, timing.by_decay_factor
     if not (stated or by_offset or by_factor):

@@ -37,7 +37,7 @@ _NO_TRACER_NAME = r"(?i)solution|unknown|other|none|(fluorine|f|18|\W)*"
 
 
 def height_cm(tags: Tags) -> float | None:
-    """PatientSize in centimetres, if a person can have it."""
+    """Return PatientSize in centimetres, if a person can have that height."""
     size = tags.number("PatientSize") or 0
     height = size * 100 if size < 3 else size
     return height if _HEIGHT_CM[0] <= height <= _HEIGHT_CM[1] else None
@@ -116,6 +116,7 @@ def of_uptake(stack: Stack, injected: Moment, uptake_s: float) -> list[Reason]:
 
 
 def duration_text(duration_s: float) -> str:
+    """Write a duration in seconds, minutes or hours, whichever reads best."""
     if abs(duration_s) < 300:
         return f"{round(duration_s)} s"
     return f"{duration_s / 60:.0f} min" if duration_s < 6 * 3600 else f"{duration_s / 3600:.1f} h"

@@ -31,7 +31,7 @@ _GIVE_WEIGHT = "If the weight is wrong, give the right one as weight_kg in the c
 
 @dataclass
 class _Record:
-    """What a conversion notes on its way."""
+    """A record holds what a conversion notes on its way."""
 
     basis: dict[str, str] = field(default_factory=dict)
     doubts: list[Reason] = field(default_factory=list)
@@ -242,7 +242,7 @@ def _dose_bq(tags: Tags, weight_kg: float) -> float:
 
 
 def _normaliser(stack: Stack, weight_kg: float, height_cm: float) -> float:
-    """What the scanner divided by in place of the weight: grams, or cm² of body surface."""
+    """Return what the scanner divided by in place of the weight: grams, or cm² of body surface."""
     if stack.unit == SUV_TYPES["BSA"]:
         return float(71.84 * weight_kg**0.425 * height_cm**0.725)  # Du Bois
     ratio = (weight_kg / height_cm) ** 2

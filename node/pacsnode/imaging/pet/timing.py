@@ -16,7 +16,7 @@ from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.geometry import Floats
 from pacsnode.imaging.stack import Stack
 from pacsnode.imaging.tags import Tags
-from pacsnode.imaging.times import date_time, seconds, series_time, time_of_day
+from pacsnode.imaging.times import CLOCK_SLACK_S, date_time, seconds, series_time, time_of_day
 from pacsnode.problems import Refused
 
 CORRECT_IT = "Correct the study and send it again."
@@ -24,9 +24,8 @@ TOLERANCE = 0.02
 """Attributes agree if the SUVs that they give differ by no more than this fraction."""
 LONGEST_SCAN_S = 4 * 3600
 
-_CLOCK_SLACK_S = 1.5  # many scanners write times in whole seconds
 _START, _MEAN = 0, 1
-"""Rows of `Timing._within_s`."""
+"""These index the rows of `Timing._within_s`."""
 
 DATE_TIME = "RadiopharmaceuticalStartDateTime"
 TIME = "RadiopharmaceuticalStartTime"
@@ -38,6 +37,8 @@ _SAME_DAY_HALF_LIFE_S = 4 * 3600
 
 @dataclass(frozen=True)
 class Moment:
+    """A moment is a time on the scanner's clock, with the attributes that it came from."""
+
     time: datetime
     source: str
     """The attributes that gave it."""
@@ -47,6 +48,7 @@ class Moment:
 
 
 def half_life_s(tags: Tags) -> float:
+    """Return RadionuclideHalfLife, or refuse a header that has none."""
     value = tags.number("RadionuclideHalfLife")
     if not value or value <= 0:
         raise Refused("no_half_life", "RadionuclideHalfLife is empty.", CORRECT_IT)
@@ -54,13 +56,13 @@ def half_life_s(tags: Tags) -> float:
 
 
 def tolerance_s(tags: Tags) -> float:
-    """The difference between two times that changes the SUV by `TOLERANCE`."""
-    return max(half_life_s(tags) * math.log2(1 + TOLERANCE), 2 * _CLOCK_SLACK_S)
+    """Return the difference between two times that changes the SUV by `TOLERANCE`."""
+    return max(half_life_s(tags) * math.log2(1 + TOLERANCE), 2 * CLOCK_SLACK_S)
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """The decay reference that one attribute gives for each image of a series.
+    """This is the decay reference that one attribute gives for each image of a series.
 
     Vendors count to the start of a frame, to its mean activity or to its middle. So there is one
     row for each of these conventions.
@@ -69,43 +71,46 @@ class Estimate:
     timing: "Timing"
     source: str
     references_s: Floats
-    """By convention, then by image. The times count from the first AcquisitionTime."""
+    """The times are by convention, then by image. They count from the first AcquisitionTime."""
     convention: int
     """The row that this vendor is known to use."""
 
     @property
     def moment(self) -> Moment:
-        """The reference of the image that was acquired first."""
+        """Return the reference of the image that was acquired first."""
         first = np.argmin(self.timing.starts_s)
         offset = timedelta(seconds=self.references_s[self.convention, first])
         return Moment(self.timing.acquired + offset, self.source)
 
     def error_s(self, time: datetime) -> float:
-        """How far the estimate is from a time. Another convention counts if it fits exactly."""
+        """Return the distance from a time. Another convention counts if it fits exactly."""
         errors_s = np.abs(self.references_s - (time - self.timing.acquired).total_seconds())
         worst_s = errors_s.max(axis=1)
         if not self.timing.is_dynamic:
             # A slice where two beds overlap may have the times of either bed.
             most_s = np.quantile(errors_s, 0.75, axis=1, method="higher")
             worst_s = np.maximum(most_s, worst_s - self.timing.durations_s.max())
-        is_exact = worst_s.min() <= 2 * _CLOCK_SLACK_S
+        is_exact = worst_s.min() <= 2 * CLOCK_SLACK_S
         return float(worst_s.min() if is_exact else worst_s[self.convention])
 
     def fits(self, time: datetime) -> bool:
+        """Tell whether a time agrees with the estimate to within `TOLERANCE` of the SUV."""
         return self.error_s(time) <= tolerance_s(self.timing.tags)
 
     @property
     def is_one_time(self) -> bool:
-        """Whether all images have the same reference."""
+        """Tell whether all images have the same reference."""
         firsts_s = self.references_s[:, np.argmin(self.timing.starts_s)]
-        return any(self.fits(self.timing.acquired + timedelta(seconds=s)) for s in firsts_s)
+        return any(
+            self.fits(self.timing.acquired + timedelta(seconds=first_s)) for first_s in firsts_s
+        )
 
     def __str__(self) -> str:
         return str(self.moment) if self.is_one_time else f"several times from {self.source}"
 
 
 class Timing:
-    """The times of the images of one series, in seconds from its first AcquisitionTime.
+    """This holds the times of the images of one series, in seconds from its first AcquisitionTime.
 
     `is_joined` says that the series is one time frame of a scan that came as several series.
     """
@@ -128,15 +133,16 @@ class Timing:
         return np.array([frame.tags.number(keyword) for frame in self.frames], float)
 
     def is_from(self, *vendors: str) -> bool:
+        """Tell whether Manufacturer starts with one of some upper-case names."""
         return self.tags.text("Manufacturer").upper().startswith(vendors)
 
     def starts_at(self, time: datetime | None) -> bool:
-        """Whether a time is the first AcquisitionTime."""
-        return time is not None and abs((self.acquired - time).total_seconds()) <= _CLOCK_SLACK_S
+        """Tell whether a time is the first AcquisitionTime."""
+        return time is not None and abs((self.acquired - time).total_seconds()) <= CLOCK_SLACK_S
 
     @cached_property
     def _within_s(self) -> Floats:
-        """How far into each frame its start, its mean activity and its middle lie."""
+        """Return how far into each frame its start, its mean activity and its middle lie."""
         rate = math.log(2) / half_life_s(self.tags)
         decays = np.maximum(rate * self.durations_s, 1e-12)
         means_s = np.log(decays / -np.expm1(-decays)) / rate
@@ -149,29 +155,29 @@ class Timing:
 
     @cached_property
     def _elapsed_s(self) -> Floats:
-        """The start of each frame by FrameReferenceTime alone."""
+        """Return the start of each frame by FrameReferenceTime alone."""
         elapsed_s: Floats = self._offsets_s - self._within_s[self._offset_convention]
         return elapsed_s
 
     @cached_property
     def shares_acquisition_time(self) -> bool:
-        """Whether AcquisitionTime is the start of the whole scan, and not that of each image.
+        """Tell whether AcquisitionTime is the start of the whole scan, not of each image.
 
         Some GE and Philips scanners write it so. If only one bed is left of such a scan, their
         private attributes show it.
         """
-        if self.is_joined or not self._has_offsets or self._acquired_s.max() > _CLOCK_SLACK_S:
+        if self.is_joined or not self._has_offsets or self._acquired_s.max() > CLOCK_SLACK_S:
             return False
         middles_s = self._offsets_s - self.durations_s / 2
         return (
-            float(min(np.ptp(self._offsets_s), np.ptp(middles_s))) > 2 * _CLOCK_SLACK_S
+            float(min(np.ptp(self._offsets_s), np.ptp(middles_s))) > 2 * CLOCK_SLACK_S
             or self.starts_at(date_time(self.tags, "GEScanDateTime"))
             or ("PhilipsSUVScaleFactor" in self.tags and self.starts_at(series_time(self.tags)))
         )
 
     @cached_property
     def starts_s(self) -> Floats:
-        """When the acquisition of each image began."""
+        """Return when the acquisition of each image began."""
         if not self.shares_acquisition_time:
             return self._acquired_s
         # In a late part of a scan, the shared time may be the start of that part.
@@ -181,12 +187,12 @@ class Timing:
 
     @property
     def start(self) -> datetime:
-        """When the acquisition of the first image began."""
+        """Return when the acquisition of the first image began."""
         return self.acquired + timedelta(seconds=max(self.starts_s.min(), 0))
 
     @property
     def measured_s(self) -> Floats:
-        """When the decaying activity equalled its mean over each frame."""
+        """Return when the decaying activity equalled its mean over each frame."""
         if self.durations_s.min() <= 0:
             raise Refused("no_scan_time", "ActualFrameDuration is empty.", CORRECT_IT)
         measured_s: Floats = self.starts_s + self._within_s[_MEAN]
@@ -194,6 +200,7 @@ class Timing:
 
     @cached_property
     def by_frame_reference_time(self) -> Estimate | None:
+        """Estimate the reference from FrameReferenceTime, if its values are usable."""
         if not self._has_offsets or not 0 <= self._offsets_s.min() <= LONGEST_SCAN_S:
             return None
         if self._offset_convention != _START and self.durations_s.min() <= 0:
@@ -206,7 +213,7 @@ class Timing:
 
     @cached_property
     def by_decay_factor(self) -> Estimate | None:
-        """The estimate by DecayFactor. Many writers put 1 in every image, which says nothing."""
+        """Estimate the reference from DecayFactor. A factor of 1 in every image says nothing."""
         factors = self._numbers("DecayFactor")
         if not np.all(factors > 0) or np.all(factors == 1) or self.durations_s.min() <= 0:
             return None

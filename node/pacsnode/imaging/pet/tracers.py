@@ -22,7 +22,7 @@ _NAMES = {
 
 @dataclass(frozen=True)
 class Nuclide:
-    """A nuclide. Its limits are wide: they take in infants and low-dose total-body scans."""
+    """A nuclide has wide dose limits, which take in infants and low-dose total-body scans."""
 
     name: str
     element: str
@@ -75,7 +75,7 @@ def named_in(text: str) -> Nuclide | None:
 
 
 def tracer_of(tags: Tags) -> str | None:
-    """One spelling for the common tracers; any other as the header writes it."""
+    """Name the tracer. Common ones get one spelling, and others that of the header."""
     # Rb-82 comes in one form only, and its name is often left at the scanner's default.
     if by_half_life(tags) is RB82:
         return "Rb-82"
@@ -88,12 +88,13 @@ def tracer_of(tags: Tags) -> str | None:
 
 
 def condition_of(tags: Tags) -> Condition | None:
-    """Rest or stress, from the patient state in the acquisition context (TID 3470)."""
+    """Read rest or stress, from the patient state in the acquisition context (TID 3470)."""
     state = _meaning(tags, "ConceptCodeSequence").lower()
     return "stress" if "stress" in state else "rest" if "resting" in state else None
 
 
 def is_attenuation_corrected(tags: Tags) -> bool | None:
+    """Tell whether an image is corrected for attenuation, or return None if it does not say."""
     if "AttenuationCorrected" in tags:
         return tags.text("AttenuationCorrected") == "YES"
     return "ATTN" in tags.words("CorrectedImage") if "CorrectedImage" in tags else None

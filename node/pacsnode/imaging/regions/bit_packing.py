@@ -15,6 +15,7 @@ from pydicom import Dataset, dcmread
 
 from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.pixels import stored_values
+from pacsnode.imaging.regions.region import EXPORT_AGAIN
 from pacsnode.problems import Refused
 
 Layout = tuple[int, ...]
@@ -44,7 +45,7 @@ def layouts_of(frames: list[Frame]) -> list[Layout]:
     if not fitting:
         declared = math.ceil(len(frames) * bits / 8)
         message = f"Its header declares {declared:,} bytes of pixels, not {length:,}."
-        raise Refused("bad_region", message, "Export it again.")
+        raise Refused("bad_region", message, EXPORT_AGAIN)
     return list(dict.fromkeys(fitting))
 
 

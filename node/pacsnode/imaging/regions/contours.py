@@ -21,6 +21,8 @@ _CROSSING = 0.1
 
 @dataclass(frozen=True, eq=False)
 class PlanarContour:
+    """This is one closed outline of an RTSTRUCT."""
+
     points_mm: Floats
     images: frozenset[tuple[str, str]]
     """The SOP instance and frame number of each image that it was drawn on."""
@@ -87,7 +89,7 @@ def _fill(label: str, plane: Plane, grid: Grid, index: int) -> Mask:
     """Fill the contours of one plane, as seen from one slice of a grid."""
     axes = np.array([grid.down, grid.across]).T / grid.pixel_mm
     # Rounding makes an outline that runs through pixel centres do so exactly, on every side.
-    polygons = [((each.points_mm - grid.origins_mm[index]) @ axes).round(9) for each in plane]
+    polygons = [((contour.points_mm - grid.origins_mm[index]) @ axes).round(9) for contour in plane]
     shape = grid.rows, grid.columns
     filled = raster.fill(polygons, shape)
     if len(plane) > 1:

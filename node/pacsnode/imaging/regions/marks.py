@@ -27,6 +27,8 @@ _Mm = Annotated[float, Field(gt=-FARTHEST_MM, lt=FARTHEST_MM)]
 
 
 class Mark(BaseModel):
+    """A mark is a point or a box, with who placed it and on which images."""
+
     label: str
     person: str
     created: str
@@ -38,8 +40,11 @@ class Mark(BaseModel):
 
     @classmethod
     def on(cls, stack: Stack, voxels: list[Voxel], label: str, person: str) -> Self:
+        """Place a point at one voxel of a stack, or a box between two."""
         if not all(
-            0 <= i < n for each in voxels for i, n in zip(each, stack.grid.shape, strict=True)
+            0 <= index < size
+            for voxel in voxels
+            for index, size in zip(voxel, stack.grid.shape, strict=True)
         ):
             raise Refused("bad_mark", f"It lies outside {stack.name}.")
         return cls(
@@ -54,6 +59,7 @@ class Mark(BaseModel):
 
 
 def read_mark(file: RegionFile) -> Region | Landmark:
+    """Read a mark's file as a landmark or a box-shaped region."""
     try:
         mark = Mark.model_validate_json(file.path.read_bytes())
     except ValidationError:

@@ -33,7 +33,7 @@ SUFFIXES = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd")
 _SAVE_AGAIN = "Save it again as a 3-D label image in one file."
 
 _MM_PER_UNIT = {1: 1000, 3: 0.001}
-"""By NIfTI's code for a unit of length. Millimetres are meant if it names none."""
+"""The keys are NIfTI's codes for units of length. Millimetres are meant if it names none."""
 _RAS_TO_LPS = np.array([[-1], [-1], [1]])
 _RIGHT_ANGLE = 1e-3
 """The largest cosine of two perpendicular axes."""
@@ -60,6 +60,7 @@ class _LabelImage:
 
 
 def mask_suffix(name: str) -> str | None:
+    """Return the suffix by which a name is that of a NIfTI or NRRD file, if it has one."""
     return next((suffix for suffix in SUFFIXES if name.lower().endswith(suffix)), None)
 
 

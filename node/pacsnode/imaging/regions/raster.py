@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pacsnode.imaging.geometry import Floats, Grid, Mask, bounding_box
+from pacsnode.imaging.geometry import CUBE_CORNERS, Floats, Grid, Mask, bounding_box
 
 LEAST_COVERAGE = 0.99
 SLICE_MISSING = 0.98
@@ -29,7 +29,7 @@ _TAPER = 0.8
 
 
 class Raster(NamedTuple):
-    """A region on a grid."""
+    """A raster is a region as it lies on one grid."""
 
     mask: Mask
     coverage: float
@@ -39,7 +39,7 @@ class Raster(NamedTuple):
 
 
 def fill(polygons: Sequence[Floats], shape: tuple[int, int]) -> Mask:
-    """The pixels whose centres lie inside an odd number of (row, column) polygons.
+    """Mark the pixels whose centres lie inside an odd number of (row, column) polygons.
 
     The even-odd rule makes holes of nested contours and closes the channel of a keyhole.
     """
@@ -75,6 +75,7 @@ def slab_at(heights_mm: Floats, planes_mm: Floats, slab_mm: float) -> NDArray[np
 
 
 def is_parallel(source: Grid, target: Grid) -> bool:
+    """Tell whether the slices of two grids are parallel."""
     return bool(abs(source.normal @ target.normal) > 0.9999)
 
 
@@ -113,7 +114,7 @@ def resample(mask: Mask, source: Grid, slab_mm: float, target: Grid) -> Raster:
 
 def _hull_mm(grid: Grid, slab_mm: float) -> Floats:
     """Return points that enclose every slab of a grid, with room for a shear."""
-    signs = np.indices((2, 2, 2)).reshape(3, -1).T * 2 - 1
+    signs = CUBE_CORNERS * 2 - 1
     middle = np.subtract(grid.shape[1:], 1) / 2
     reach_mm = np.array([0, *((middle + 0.5) * grid.pixel_mm)]) + slab_mm
     centres = grid.to_patient([(index, *middle) for index in range(grid.shape[0])])

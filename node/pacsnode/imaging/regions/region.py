@@ -18,6 +18,7 @@ from pacsnode.problems import Needs, Reason, Refused
 Method = Literal["manual", "semiautomatic", "automatic", "unknown"]
 Colour = tuple[int, int, int]
 
+EXPORT_AGAIN = "Export it again."
 FARTHEST_MM = 1e5
 """No coordinate in a patient is larger."""
 _MADE = {
@@ -30,18 +31,18 @@ _MADE = {
 
 @dataclass(frozen=True)
 class Origin:
-    """Who or what made a contour."""
+    """An origin says who or what made a contour."""
 
     method: Method
     person: str = ""
     program: str = ""
-    """Or the name of the file, if that is all there is to go by."""
+    """This is the name of the file if the file names no program."""
     supplied: bool = True
-    """False for a contour that an analysis made."""
+    """This is False for a contour that an analysis made."""
 
     @property
     def sentence(self) -> str:
-        """Such as "drawn by hand in MIM; the file names no author"."""
+        """Say it in words, such as "drawn by hand in MIM; the file names no author"."""
         if not self.supplied:
             return "made automatically by this analysis"
         made = _MADE[self.method]
@@ -53,7 +54,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class RegionFile:
-    """A file that a person named as a region. The store keeps it under another name."""
+    """This is a file that a person named as a region. The store keeps it under another name."""
 
     path: Path
     name: str
@@ -61,12 +62,12 @@ class RegionFile:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """The file that holds a region, and the images it says it was drawn on."""
+    """A source is the file that holds a region, and the images it says it was drawn on."""
 
     path: Path
     name: str
     instance: Instance | None = None
-    """None for NIfTI and NRRD, which refer to no images but have a `grid`."""
+    """This is None for NIfTI and NRRD, which refer to no images but have a `grid`."""
     series_uids: frozenset[str] = frozenset()
     instance_uids: frozenset[str] = frozenset()
     """The images that this region's own contours or frames reference.
@@ -85,19 +86,21 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class Region:
+    """A region is an ROI, a segment or a label, which can be laid on any grid."""
+
     label: str
     number: int
     source: Source
     frame_of_reference: str
     origin: Origin
     rasterise: Callable[[Grid], Raster] = field(repr=False)
-    """Gives the mask on a grid, and the share of the region that the grid covers."""
+    """It gives the mask on a grid, and the share of the region that the grid covers."""
     kind: str = ""
     """The RT ROI Interpreted Type, such as GTV, ORGAN or EXTERNAL."""
     colour: Colour | None = None
 
     def on(self, grid: Grid, *, partly: bool = False) -> Mask:
-        """The voxels of `grid` whose centres lie in the region.
+        """Return the voxels of `grid` whose centres lie in the region.
 
         Unless `partly` allows it, a grid that misses some of the region raises `Needs`.
         A region that cannot be placed with certainty raises `Refused`.
@@ -137,9 +140,11 @@ class Region:
 
 @dataclass(frozen=True, eq=False)
 class Landmark:
+    """A landmark is a named point in the patient."""
+
     label: str
     number: int
-    """Its own within the file, also where one ROI holds several points."""
+    """The number is unique within the file, also where one ROI holds several points."""
     source: Source
     frame_of_reference: str
     origin: Origin
@@ -148,7 +153,7 @@ class Landmark:
 
 @dataclass(frozen=True)
 class Contents:
-    """What a region file holds, and what in it gives no region or landmark."""
+    """This is what a region file holds, and what in it gives no region or landmark."""
 
     drawings: list[Region | Landmark] = field(default_factory=list)
     left_out: list[tuple[str, Reason]] = field(default_factory=list)
@@ -184,12 +189,13 @@ def origin_of(algorithm: str, person: object, instance: Instance) -> Origin:
 
 
 def check_unique(kind: str, numbers: Iterable[int]) -> None:
-    """A run knows a region by its number, so of two with one number it would measure the first."""
+    """Refuse a number that occurs twice, because a run knows a region by its number."""
     for number, count in Counter(numbers).items():
         if count > 1:
-            raise Refused("bad_region", f"It has {kind} {number} twice.", "Export it again.")
+            raise Refused("bad_region", f"It has {kind} {number} twice.", EXPORT_AGAIN)
 
 
 def source_name(kind: str, instance: Instance) -> str:
+    """Name an RTSTRUCT or a SEG for messages, by its series."""
     tags = instance.tags
     return f"{kind} {series_name([tags.count('SeriesNumber')], tags.text('SeriesDescription'))}"

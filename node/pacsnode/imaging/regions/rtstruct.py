@@ -13,6 +13,7 @@ from pacsnode.imaging.instances import Instance
 from pacsnode.imaging.regions import contours
 from pacsnode.imaging.regions.raster import Raster
 from pacsnode.imaging.regions.region import (
+    EXPORT_AGAIN,
     FARTHEST_MM,
     Contents,
     Landmark,
@@ -27,18 +28,19 @@ from pacsnode.problems import Reason, Refused
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR")
 """The last is not in the standard. It marks the contours that a planning system filled in."""
 _OPEN = ("OPEN_PLANAR", "OPEN_NONPLANAR")
-_AGAIN = "Export it again."
-_UNDECLARED = Reason("undeclared_roi", "StructureSetROISequence does not list it.", _AGAIN)
+_UNDECLARED = Reason("undeclared_roi", "StructureSetROISequence does not list it.", EXPORT_AGAIN)
 _EMPTY = Reason("no_contours", "It has no contours.")
 _ONLY_OPEN = Reason("open_contours", "Its contours are open lines, which enclose nothing.")
 _TOO_FEW = Reason("too_few_points", "A contour of fewer than three points encloses nothing.")
 
 
 def read_rtstruct(instance: Instance) -> Contents:
+    """Read the ROIs of a structure set as regions, and its points as landmarks."""
     dataset = instance.header()
     rois = dataset.get("StructureSetROISequence", [])
     outlined = dataset.get("ROIContourSequence", [])
-    check_unique("ROI", numbers := [int(roi.ROINumber) for roi in rois])
+    numbers = [int(roi.ROINumber) for roi in rois]
+    check_unique("ROI", numbers)
     check_unique("the contours of ROI", (int(item.ReferencedROINumber) for item in outlined))
     spare_numbers = count(max(numbers, default=0) + 1)
     by_number = {int(item.ReferencedROINumber): item for item in outlined}
@@ -46,7 +48,9 @@ def read_rtstruct(instance: Instance) -> Contents:
         int(item.ReferencedROINumber): item for item in dataset.get("RTROIObservationsSequence", [])
     }
     found = Contents()
-    found.left_out.extend((f"ROI {n}", _UNDECLARED) for n in by_number if n not in numbers)
+    found.left_out.extend(
+        (f"ROI {number}", _UNDECLARED) for number in by_number if number not in numbers
+    )
     for number, roi in zip(numbers, rois, strict=True):
         drawn, observed = by_number.get(number, Dataset()), observations.get(number, Dataset())
         label = str(roi.get("ROIName") or f"ROI {number}").strip()
@@ -106,12 +110,12 @@ def _sort_of(label: str, item: Dataset) -> Literal["point", "short", "closed", "
 
 def _source(instance: Instance, dataset: Dataset, frame: str, items: list[Dataset]) -> Source:
     series = {
-        str(each.SeriesInstanceUID)
+        str(item.SeriesInstanceUID)
         for reference in dataset.get("ReferencedFrameOfReferenceSequence", [])
         if not frame or reference.get("FrameOfReferenceUID") == frame
         for study in reference.get("RTReferencedStudySequence", [])
-        for each in study.get("RTReferencedSeriesSequence", [])
-        if each.get("SeriesInstanceUID")
+        for item in study.get("RTReferencedSeriesSequence", [])
+        if item.get("SeriesInstanceUID")
     }
     images = {uid for item in items for uid, _ in _images_of(item)}
     return Source(
@@ -122,8 +126,8 @@ def _source(instance: Instance, dataset: Dataset, frame: str, items: list[Datase
         frozenset(images),
         created=f"{dataset.get('StructureSetDate', '')}{dataset.get('StructureSetTime', '')}",
         predecessors=frozenset(
-            str(each.get("ReferencedSOPInstanceUID"))
-            for each in dataset.get("PredecessorStructureSetSequence", [])
+            str(predecessor.get("ReferencedSOPInstanceUID"))
+            for predecessor in dataset.get("PredecessorStructureSetSequence", [])
         ),
     )
 
@@ -149,7 +153,7 @@ def _points(label: str, item: Dataset) -> Floats:
     except ValueError:
         points = np.array([np.nan])
     if not (np.abs(points) < FARTHEST_MM).all():
-        raise Refused("bad_region", f"A contour of {label} is not a list of points.", _AGAIN)
+        raise Refused("bad_region", f"A contour of {label} is not a list of points.", EXPORT_AGAIN)
     # Writers differ on whether a repeated first point counts.
     declared = int(item.get("NumberOfContourPoints") or 0)
     if declared > len(points) + 1:

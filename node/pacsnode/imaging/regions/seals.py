@@ -32,7 +32,7 @@ _Point = tuple[float, float, float]
 
 @dataclass(frozen=True)
 class Voxels:
-    """The voxels of a segment, in a form that does not depend on how a file lays them out.
+    """These are a segment's voxels, in a form that does not depend on a file's layout.
 
     The position is not hashed, because editors round it in different ways.
     """
@@ -74,13 +74,13 @@ class Voxels:
 
 @dataclass(frozen=True)
 class Seal:
-    """What a SEG says of one segment: its label, how it was made, and its voxels."""
+    """A seal holds the label of a segment, how it was made, and its voxels."""
 
     label: str
     algorithm_type: str
     algorithm_name: str
     voxels: Voxels | None
-    """None if the segment is empty or cannot be read."""
+    """This is None if the segment is empty or cannot be read."""
 
     @classmethod
     def of(cls, segment: Dataset, voxels: Voxels | None) -> Self:
@@ -91,7 +91,7 @@ class Seal:
 
     @property
     def text(self) -> str:
-        """The seal as a ContributionDescription: percent-encoded JSON, so that it is ASCII."""
+        """Write the seal as a ContributionDescription: JSON, percent-encoded to be ASCII."""
         return _SEGMENT_PREFIX + quote(_JSON.dump_json(self), safe=' {}[]:,"')
 
     def find_in(self, seals: Sequence["Seal"]) -> "Seal | None":
@@ -122,10 +122,10 @@ def read_seals(dataset: Dataset) -> list[Seal]:
 
 def are_alike(first: Sequence[Seal], second: Sequence[Seal]) -> bool:
     """Tell whether two sets of segments have the same labels and voxels, in any order."""
+    pairs = [(seal, seal.find_in(second)) for seal in first]
+    pairs += [(seal, seal.find_in(first)) for seal in second]
     return len(first) == len(second) and all(
-        (found := seal.find_in(others)) and found.label == seal.label
-        for seals, others in [(first, second), (second, first)]
-        for seal in seals
+        twin and twin.label == seal.label for seal, twin in pairs
     )
 
 

@@ -14,6 +14,7 @@ from pacsnode.imaging.instances import Instance
 from pacsnode.imaging.regions import bit_packing, raster, seals
 from pacsnode.imaging.regions.raster import Raster
 from pacsnode.imaging.regions.region import (
+    EXPORT_AGAIN,
     Contents,
     Landmark,
     Origin,
@@ -25,12 +26,11 @@ from pacsnode.imaging.regions.region import (
     source_name,
 )
 from pacsnode.imaging.regions.seals import Seal, Voxels
-from pacsnode.imaging.series_splitting import by_position, check_geometry, directions
+from pacsnode.imaging.series_splitting import by_position, check_geometry, grid_of
 from pacsnode.problems import Reason, Refused
 
 SOP_CLASSES = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")
 
-_AGAIN = "Export it again."
 _ONE_VOLUME = "Export one segment for each view and phase."
 _EMPTY = Reason("no_contours", "It has no frames.")
 _SPACING_TOLERANCE = 0.1
@@ -39,7 +39,7 @@ _OCCUPANCY_TOLERANCE = 0.1
 
 @dataclass(frozen=True)
 class _File:
-    """What all segments of one SEG share."""
+    """This holds what all segments of one SEG share."""
 
     frames: list[Frame]
     layouts: list[bit_packing.Layout]
@@ -53,7 +53,7 @@ class _File:
 
 @dataclass(frozen=True)
 class _Segment:
-    """An item of SegmentSequence, with the frames that hold its pixels."""
+    """This is an item of SegmentSequence, with the frames that hold its pixels."""
 
     item: Dataset
     file: _File
@@ -68,7 +68,7 @@ class _Segment:
     def rasterise(self, target: Grid) -> Raster:
         """Resample the segment onto a grid."""
         planes = by_position(self.frames)
-        grid, is_drawn_on_target = _grid_of(planes), self.file.series_uids & target.series_uids
+        grid, is_drawn_on_target = _checked_grid(planes), self.file.series_uids & target.series_uids
         slab_mm = _slab_mm(self.label, self.frames[0], grid, target, bool(is_drawn_on_target))
         mask = self._mask(planes, grid)
         return raster.resample(mask, replace(grid, thickness_mm=slab_mm), slab_mm, target)
@@ -77,7 +77,7 @@ class _Segment:
         """Describe the segment as it is now."""
         try:
             planes = by_position(self.frames)
-            grid = _grid_of(planes)
+            grid = _checked_grid(planes)
             return Seal.of(self.item, Voxels.of(self._mask(planes, grid), grid))
         except Refused:  # `rasterise` refuses it in the same way, if a run uses it
             return Seal.of(self.item, None)
@@ -164,7 +164,7 @@ def _segments_of(instance: Instance, dataset: Dataset) -> list[_Segment]:
     kind, padding = dataset.get("SegmentationType"), dataset.get("PixelPaddingValue")
     full = int(dataset.MaximumFractionalValue) if kind == "FRACTIONAL" else 1
     if not 0 < full < 256:
-        raise Refused("bad_region", f"Its MaximumFractionalValue is {full}.", _AGAIN)
+        raise Refused("bad_region", f"Its MaximumFractionalValue is {full}.", EXPORT_AGAIN)
     by_number = defaultdict(list)
     if kind != "LABELMAP":
         for frame in frames:
@@ -254,7 +254,7 @@ def _check_declared(used: set[int], declared: list[int]) -> None:
     unknown = used.difference(declared)
     if unknown:
         message = f"The SEG has pixels of segment {min(unknown)}, which it does not declare."
-        raise Refused("bad_region", message, _AGAIN)
+        raise Refused("bad_region", message, EXPORT_AGAIN)
 
 
 def _drawn_on(dataset: Dataset, frames: list[Frame]) -> frozenset[str]:
@@ -274,11 +274,10 @@ def _is_background(segment: Dataset) -> bool:
     return any(code.get("CodeValue") == "125040" for code in types)
 
 
-def _grid_of(planes: list[list[Frame]]) -> Grid:
+def _checked_grid(planes: list[list[Frame]]) -> Grid:
     """Return the grid of a segment's planes, which has no thickness yet."""
     frames, tags = [frame for plane in planes for frame in plane], planes[0][0].tags
-    rows, columns = tags.count("Rows"), tags.count("Columns")
-    if len(planes) * rows * columns > limits.MASK_VOXELS:
+    if len(planes) * tags.count("Rows") * tags.count("Columns") > limits.MASK_VOXELS:
         raise Refused("too_large", f"A segment has over {limits.MASK_VOXELS:,} voxels.")
     if _spread(frames, "ImageOrientationPatient") > 0.01:
         raise Refused("bad_region", "The frames of a segment are not parallel.", _ONE_VOLUME)
@@ -287,10 +286,7 @@ def _grid_of(planes: list[list[Frame]]) -> Grid:
     if any(_spread(plane, "ImagePositionPatient") > 0.1 for plane in planes):
         message = "A segment has frames side by side in one plane."
         raise Refused("bad_region", message, "Export it with one frame for each slice.")
-    across, down, _ = directions(tags)
-    origins = np.array([plane[0].tags.numbers("ImagePositionPatient") for plane in planes])
-    between_rows, between_columns = tags.numbers("PixelSpacing")
-    return Grid(origins, across, down, (between_rows, between_columns), rows, columns, 0)
+    return grid_of(planes)
 
 
 def _spread(frames: list[Frame], keyword: str) -> float:
@@ -320,7 +316,9 @@ def _slab_mm(label: str, frame: Frame, own: Grid, target: Grid, is_drawn_on_targ
     if any(is_borne_out):
         return least_mm
     if not stated_mm:
-        raise Refused("bad_region", "The SEG gives neither slice spacing nor thickness.", _AGAIN)
+        raise Refused(
+            "bad_region", "The SEG gives neither slice spacing nor thickness.", EXPORT_AGAIN
+        )
     multiples = gaps_mm / stated_mm[0]
     is_on_lattice = np.allclose(multiples, np.rint(multiples).clip(1), atol=_SPACING_TOLERANCE)
     is_even = len(gaps_mm) > 1 and np.ptp(gaps_mm) < _SPACING_TOLERANCE * least_mm
