@@ -210,6 +210,7 @@ def _uses_more_than(mark: int, limit_bytes: int) -> bool:
 
 
 def _kill(process: BaseProcess, mark: int) -> None:
+    """Kill a child and every process that it has started, and wait for their end."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(cast(int, process.pid), signal.SIGKILL)
     process.kill()

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from pacsnode.problems import Needs, Refused
-from pacsnode.sdk import Case, Check, Findings, Grid, Mask, Role, Segment, Stack, bounding_box
+from pacsnode.sdk import Case, Check, Findings, Grid, Mask, Role, Stack, bounding_box
 from pacsnode.units import HOUNSFIELD
 
 _MARGIN_MM = 5
@@ -30,7 +30,7 @@ def _skip_checks(findings: Findings, case: Case) -> list[Check]:
     """
     checks = []
     for region in chain(*case.regions.values()):
-        used = [_stack_of(own, case) for own in findings.segments if own.label == region.label]
+        used = [case.stack_for(own.on) for own in findings.segments if own.label == region.label]
         skip_mm = 0.0
         for stack in used or case.stacks.values():
             with suppress(Needs, Refused):  # no analysis can have measured it on this stack
@@ -50,10 +50,6 @@ def _share_a_frame(first_uid: str, second_uid: str) -> bool:
     return first_uid == second_uid or not (first_uid and second_uid)
 
 
-def _stack_of(segment: Segment, case: Case) -> Stack:
-    return case.stacks[segment.on] if segment.on else case.primary
-
-
 def _gap_checks(findings: Findings, case: Case) -> list[Check]:
     checks = []
     for stack in case.stacks.values():
@@ -64,7 +60,7 @@ def _gap_checks(findings: Findings, case: Case) -> list[Check]:
         labels = [
             segment.label
             for segment in findings.segments
-            if _stack_of(segment, case) is stack and segment.mask[beside].any()
+            if case.stack_for(segment.on) is stack and segment.mask[beside].any()
         ]
         if labels:
             message = (
@@ -89,7 +85,7 @@ def _padding_checks(findings: Findings, case: Case) -> list[Check]:
         labels = [
             segment.label
             for segment in findings.segments
-            if _touches_padding(segment.mask, _stack_of(segment, case).grid, stack)
+            if _touches_padding(segment.mask, case.stack_for(segment.on).grid, stack)
         ]
         if labels:
             message = (

@@ -30,7 +30,7 @@ _SCANNER = ("Manufacturer", "ManufacturerModelName")
 
 
 def summarise(findings: Findings, case: Case, job: Job, model: str | None) -> dict[str, Any]:
-    """A result as `runs --json` and `findings.json` show it."""
+    """Describe a result as `runs --json` and `findings.json` show it."""
     modality = case.primary.modality if case.stacks else ""
     return {
         "analysis": {"name": job.analysis, "version": job.version, "parameters": job.parameters},
@@ -41,7 +41,7 @@ def summarise(findings: Findings, case: Case, job: Job, model: str | None) -> di
                 "series_uids": stack.series_uids,
                 "unit": stack.unit,
                 "tracer": stack.traits.tracer,
-                "scanner": " ".join(stack.tags.text(each) for each in _SCANNER).strip(),
+                "scanner": " ".join(stack.tags.text(keyword) for keyword in _SCANNER).strip(),
                 "conversion": asdict(stack.conversion) if stack.conversion else None,
             }
             for name, stack in case.stacks.items()
@@ -49,47 +49,50 @@ def summarise(findings: Findings, case: Case, job: Job, model: str | None) -> di
         "model": model,
         "phantom": case.is_phantom,
         "summary": list(findings.summary),
-        "checks": [asdict(each) for each in findings.checks],
+        "checks": [asdict(check) for check in findings.checks],
         "warnings": list(findings.warnings),
         "automatic": list(findings.automatic),
         "measurements": [
             {
-                "name": each.name,
-                "value": each.value,
-                "unit": each.unit,
-                "region": each.region,
-                "modality": case.stacks[each.on].modality if each.on else modality,
-                "headline": each.shown == "headline",
+                "name": measurement.name,
+                "value": measurement.value,
+                "unit": measurement.unit,
+                "region": measurement.region,
+                "modality": case.stacks[measurement.on].modality if measurement.on else modality,
+                "headline": measurement.shown == "headline",
             }
-            for each in findings.measurements
+            for measurement in findings.measurements
         ],
     }
 
 
 def save(findings: Findings, case: Case, job: Job, folder: Path, model: str | None = None) -> None:
+    """Write findings and their summary to a folder."""
     folder.mkdir(exist_ok=True)
-    arrays: dict[str, Any] = {f"data-{name}": each for name, each in findings.data.items()}
+    arrays: dict[str, Any] = {f"data-{name}": array for name, array in findings.data.items()}
     for index, segment in enumerate(findings.segments):
         box = bounding_box(segment.mask)
         arrays[f"segment-{index}"] = segment.mask[box]
-        arrays[f"corner-{index}"] = [each.start for each in box]
-    arrays |= {f"map-{index}": each.values for index, each in enumerate(findings.maps)}
+        arrays[f"corner-{index}"] = [axis.start for axis in box]
+    arrays |= {f"map-{index}": image.values for index, image in enumerate(findings.maps)}
     np.savez_compressed(folder / "arrays.npz", allow_pickle=False, **arrays)
     for index, page in enumerate(findings.pages):
         (folder / f"figure-{index}.png").write_bytes(page.png)
     kept = {
         "format": FORMAT,
-        "measurements": [_plain(each) for each in findings.measurements],
-        "segments": [_plain(each) | {"origin": asdict(each.origin)} for each in findings.segments],
-        "maps": [_plain(each) for each in findings.maps],
-        "pages": [_plain(each) for each in findings.pages],
+        "measurements": [_plain(measurement) for measurement in findings.measurements],
+        "segments": [
+            _plain(segment) | {"origin": asdict(segment.origin)} for segment in findings.segments
+        ],
+        "maps": [_plain(image) for image in findings.maps],
+        "pages": [_plain(page) for page in findings.pages],
     }
     (folder / "findings.json").write_text(json.dumps(kept))
     (folder / "result.json").write_text(json.dumps(summarise(findings, case, job, model)))
 
 
 def _plain(finding: Any) -> dict[str, Any]:
-    """A finding's fields, less its arrays."""
+    """Give a finding's fields without its arrays."""
     values = {field.name: getattr(finding, field.name) for field in fields(finding) if field.repr}
     return {
         key: value.item() if isinstance(value, np.generic) else value
@@ -98,29 +101,30 @@ def _plain(finding: Any) -> dict[str, Any]:
 
 
 def load(folder: Path, case: Case) -> Findings:
+    """Read the findings that `save` wrote for the same case."""
     kept = json.loads((folder / "findings.json").read_bytes())
     result = summary_in(folder)
     segments = []
-    for each, part, (z, y, x) in cropped_segments(folder):
-        mask = np.zeros((case.stacks.get(each["on"]) or case.primary).grid.shape, bool)
+    for stored, part, (z, y, x) in cropped_segments(folder):
+        mask = np.zeros(case.stack_for(stored["on"]).grid.shape, bool)
         mask[z:, y:, x:][tuple(map(slice, part.shape))] = part
-        segment = Segment(mask=mask, **_coded(each, "kind", "category"))
-        colour = each["colour"] and tuple(each["colour"])
-        segments.append(replace(segment, origin=Origin(**each["origin"]), colour=colour))
+        segment = Segment(mask=mask, **_coded(stored, "kind", "category"))
+        colour = stored["colour"] and tuple(stored["colour"])
+        segments.append(replace(segment, origin=Origin(**stored["origin"]), colour=colour))
     with np.load(folder / "arrays.npz") as arrays:
         maps = [
-            ParametricMap(values=arrays[f"map-{index}"], **each)
-            for index, each in enumerate(kept["maps"])
+            ParametricMap(values=arrays[f"map-{index}"], **stored)
+            for index, stored in enumerate(kept["maps"])
         ]
     return Findings(
-        [Measurement(**_coded(each, "code", "derivation")) for each in kept["measurements"]],
+        [Measurement(**_coded(stored, "code", "derivation")) for stored in kept["measurements"]],
         segments,
         maps,
         [
-            Page(pixels=np.asarray(Image.open(folder / f"figure-{index}.png")), **each)
-            for index, each in enumerate(kept["pages"])
+            Page(pixels=np.asarray(Image.open(folder / f"figure-{index}.png")), **stored)
+            for index, stored in enumerate(kept["pages"])
         ],
-        [Check(**each) for each in result["checks"]],
+        [Check(**check) for check in result["checks"]],
         result["summary"],
         result["warnings"],
         result["automatic"],
@@ -129,27 +133,29 @@ def load(folder: Path, case: Case) -> Findings:
 
 
 def cropped_segments(folder: Path) -> list[tuple[dict[str, Any], Mask, list[int]]]:
-    """Each segment's fields, its mask within its bounding box, and that box's first voxel."""
+    """Read each segment's fields, its mask within its bounding box, and that box's first voxel."""
     kept = json.loads((folder / "findings.json").read_bytes())["segments"]
     with np.load(folder / "arrays.npz") as arrays:
         return [
-            (each, arrays[f"segment-{index}"], arrays[f"corner-{index}"].tolist())
-            for index, each in enumerate(kept)
+            (stored, arrays[f"segment-{index}"], arrays[f"corner-{index}"].tolist())
+            for index, stored in enumerate(kept)
         ]
 
 
 def summary_in(folder: Path) -> dict[str, Any]:
+    """Read the summary of the findings in a folder."""
     return dict(json.loads((folder / "result.json").read_bytes()))
 
 
 def measured_in(folder: Path) -> Path:
-    """Where a run keeps its findings as they were before scoring."""
+    """Give the folder in which a run keeps its findings as they were before scoring."""
     return folder / "measured"
 
 
 def load_data(folder: Path) -> dict[str, NDArray[Any]]:
+    """Read the arrays that an analysis has kept for training and scoring."""
     with np.load(folder / "arrays.npz") as arrays:
-        return {n.removeprefix("data-"): arrays[n] for n in arrays if n.startswith("data-")}
+        return {key.removeprefix("data-"): arrays[key] for key in arrays if key.startswith("data-")}
 
 
 def _coded(values: dict[str, Any], *keys: str) -> dict[str, Any]:
@@ -157,8 +163,8 @@ def _coded(values: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 
 def by_name(measurements: Iterable[Mapping[str, Any]]) -> dict[str, float]:
-    """A summary's values. Of several regions, the first headline one stands for the case."""
+    """Give a summary's values by name. Of several regions, the first headline one is taken."""
     values: dict[str, float] = {}
-    for each in sorted(measurements, key=lambda each: not each["headline"]):
-        values.setdefault(each["name"], each["value"])
+    for measurement in sorted(measurements, key=lambda row: not row["headline"]):
+        values.setdefault(measurement["name"], measurement["value"])
     return values

@@ -10,14 +10,15 @@ from pacsnode.sdk import Analysis, Case, Findings, Model
 def scored(
     analysis: Analysis[Any], case: Case, findings: Findings, job: Job, model: Model | None
 ) -> Findings:
+    """Add the model's score to measured findings, or else a sentence on why there is none."""
     assert analysis.score is not None
     if model is None:
         note = f"No model is in use, so there is no score. `pacsnode train {job.profile}` fits one."
         return findings + Findings(summary=[note])
     card = model.card
-    tracers = {each.traits.tracer for each in case.stacks.values() if each.modality == "PT"}
+    tracers = {stack.traits.tracer for stack in case.stacks.values() if stack.modality == "PT"}
     if card.tracers and not tracers <= set(card.tracers):
-        given = ", ".join(each or "not stated" for each in tracers)
+        given = ", ".join(tracer or "not stated" for tracer in tracers)
         note = f"No score: the tracer is {given}, and the model knows {', '.join(card.tracers)}."
         return findings + Findings(warnings=[note])
     case = replace(case, clinical={**case.clinical, **job.covariates})

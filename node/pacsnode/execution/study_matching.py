@@ -22,6 +22,8 @@ Matched = tuple[list[Plan], dict[str, Any]]
 
 @dataclass(frozen=True)
 class StoredStudy:
+    """The files of a stored study, and what people have supplied for it."""
+
     files: Sequence[Path]
     region_files: Sequence[RegionFile]
     supplied: Supplied
@@ -32,16 +34,17 @@ class StoredStudy:
 def match_study(
     site: Site, stored: StoredStudy, others: Sequence[StoredStudy], profiles: Mapping[str, Profile]
 ) -> Matched:
-    """Every profile's plans for a study, and an overview of it. `others` are of the same day."""
+    """Give every profile's plans for a study, and its overview. `others` are of the same day."""
     vendors, roles = VendorProfiles(site.vendor_profiles), same_day.roles_of(profiles.values())
     study, supplied = _read(stored, vendors), stored.supplied
     can_pair = same_day.has_any(study, roles)
-    partners = [(_read(each, vendors), each.supplied) for each in others if can_pair]
+    partners = [(_read(other, vendors), other.supplied) for other in others if can_pair]
     matches = {
-        name: match(each, study, supplied, site.root, partners) for name, each in profiles.items()
+        name: match(profile, study, supplied, site.root, partners)
+        for name, profile in profiles.items()
     }
-    _, lent = same_day.widened(study, [each for each, _ in partners], roles)
-    plans = [plan for each in matches.values() for plan in each.plans]
+    _, lent = same_day.widened(study, [partner for partner, _ in partners], roles)
+    plans = [plan for found in matches.values() for plan in found.plans]
     return plans, overview(study, matches, supplied, lent.stacks) | {"can_pair": can_pair}
 
 

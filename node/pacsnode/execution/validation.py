@@ -40,21 +40,21 @@ def with_automatic(findings: Findings, case: Case) -> Findings:
 
 
 def vetted(findings: Findings, case: Case) -> Findings:
-    """Take out, with a word, what cannot be encoded."""
+    """Check findings against the contract, and take out with a warning what cannot be encoded."""
     _check_contract(findings, case)
     warnings = list(findings.warnings)
-    undefined = [each for each in findings.measurements if not math.isfinite(each.value)]
+    undefined = [found for found in findings.measurements if not math.isfinite(found.value)]
     if undefined:
-        names = ", ".join(f"{each.name} of {each.region}" for each in undefined[:5])
+        names = ", ".join(f"{found.name} of {found.region}" for found in undefined[:5])
         more = f" and {len(undefined) - 5} more" if undefined[5:] else ""
         warnings.append(f"Left out because they are not finite numbers: {names}{more}.")
-    segments = [each for each in findings.segments if each.mask.any()]
-    maps = [each for each in findings.maps if np.isfinite(each.values).any()]
-    empty = [each.label for each in findings.segments if each not in segments]
-    empty += [each.name for each in findings.maps if each not in maps]
+    segments = [segment for segment in findings.segments if segment.mask.any()]
+    maps = [image for image in findings.maps if np.isfinite(image.values).any()]
+    empty = [segment.label for segment in findings.segments if segment not in segments]
+    empty += [image.name for image in findings.maps if image not in maps]
     if empty:
         warnings.append(f"Left out because they are empty: {', '.join(empty)}.")
-    measurements = [each for each in findings.measurements if math.isfinite(each.value)]
+    measurements = [found for found in findings.measurements if math.isfinite(found.value)]
     return replace(
         findings, measurements=measurements, segments=segments, maps=maps, warnings=warnings
     )
@@ -66,15 +66,17 @@ def _check_contract(findings: Findings, case: Case) -> None:
 
     if not isinstance(findings, Findings):
         raise broken(f"The analysis returned {type(findings).__name__}, not Findings.")
-    for each in (*findings.measurements, *findings.segments, *findings.maps):
-        if (on := getattr(each, "on", None)) and on not in case.stacks:
+    for finding in (*findings.measurements, *findings.segments, *findings.maps):
+        on = getattr(finding, "on", None)
+        if on and on not in case.stacks:
             raise broken(f"A finding is on {on!r}, which is none of the run's stacks.")
-    arrays = [(each.label, each.on, each.mask.shape) for each in findings.segments]
-    arrays += [(each.name, each.on, each.values.shape) for each in findings.maps]
+    arrays = [(segment.label, segment.on, segment.mask.shape) for segment in findings.segments]
+    arrays += [(image.name, image.on, image.values.shape) for image in findings.maps]
     for name, on, shape in arrays:
-        if shape != (grid := (case.stacks[on] if on else case.primary).grid.shape):
+        grid = case.stack_for(on).grid.shape
+        if shape != grid:
             raise broken(f"{name} has the shape {shape}, and its stack {grid}.")
-    if len({each.label for each in findings.segments}) < len(findings.segments):
+    if len({segment.label for segment in findings.segments}) < len(findings.segments):
         raise broken("Two segments have the same label.")
-    if any(np.greater(each.pixels.shape, (*BODY_PIXELS[::-1], 3)).any() for each in findings.pages):
+    if any(np.greater(page.pixels.shape, (*BODY_PIXELS[::-1], 3)).any() for page in findings.pages):
         raise broken("A page is larger than Page.draw makes it.")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pacsnode.imaging.stack import Stack
 from pacsnode.learning.modelfile import check_fits
 from pacsnode.matching.candidates import Candidates, Target
-from pacsnode.matching.inputs.base import Draft, InputKind
+from pacsnode.matching.inputs.base import Draft, inputs_of
 from pacsnode.matching.inputs.stack import StackKind
 from pacsnode.matching.job import Binding, Job
 from pacsnode.matching.selection import notes_on
@@ -17,7 +17,7 @@ from pacsnode.sdk import Case
 def bind(candidates: Candidates, target: Target) -> tuple[Job, Stack]:
     """Give the job of a slot and its first stack. Raise `Needs` or `Refused` if there is none."""
     profile, draft = candidates.profile, Draft(target)
-    inputs = InputKind.of(profile)
+    inputs = inputs_of(profile)
     for kind in sorted(inputs, key=lambda kind: not kind.comes_first):
         kind.bind(candidates, draft)
     _check_complete(candidates, draft.binding)
@@ -38,7 +38,7 @@ def _check_complete(candidates: Candidates, binding: Binding) -> None:
     met = {spec.instead_of for name, spec in profile.inputs.items() if name in binding}
     missing = [
         kind.stand_in(candidates) or kind
-        for kind in InputKind.of(profile)
+        for kind in inputs_of(profile)
         if not (kind.spec.optional or kind.spec.instead_of)
         and not (kind.name in binding or kind.name in met)
     ]

@@ -1,4 +1,4 @@
-"""A person's word on which role a series has, and on which of tied series to use."""
+"""Resolving a person's choice of a series' role, or of one of several tied series."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from pacsnode.problems import UsageError
 
 
 def resolve_roles(overview: Mapping[str, Any], given: Mapping[str, str]) -> dict[str, Role | None]:
-    """Roles by part ID, from role names by stack ID or series number."""
+    """Turn role names by stack ID or series number into roles by part ID."""
     roles: dict[str, Role | None] = {}
     for selector, name in given.items():
         known = [*Role, "none"]
@@ -27,7 +27,7 @@ def resolve_roles(overview: Mapping[str, Any], given: Mapping[str, str]) -> dict
 def resolve_uses(
     overview: Mapping[str, Any], given: Mapping[str, str], profiles: Iterable[Profile]
 ) -> dict[str, str]:
-    """Stack IDs by "profile.input". An input named alone counts for every profile."""
+    """Turn `--use` into stack IDs by "profile.input". A bare input name counts in every profile."""
     inputs = {kind.key: kind.spec for kind in StackKind.of(*profiles)}
     uses: dict[str, str] = {}
     for name, selector in given.items():
@@ -52,12 +52,14 @@ def resolve_uses(
 def _find(
     overview: Mapping[str, Any], selector: str, lent: Iterable[Mapping[str, Any]] = ()
 ) -> Mapping[str, Any]:
-    known = [each for each in (*overview["stacks"], *overview["skipped"], *lent) if each["parts"]]
-    found = [each for each in known if selector in each["parts"]] or [
-        each for each in known if selector in map(str, each["series_numbers"])
+    known = [
+        series for series in (*overview["stacks"], *overview["skipped"], *lent) if series["parts"]
+    ]
+    found = [series for series in known if selector in series["parts"]] or [
+        series for series in known if selector in map(str, series["series_numbers"])
     ]
     if len(found) == 1:
         return dict(found[0])
-    options = "; ".join(f"{each['parts'][0]} for {each['name']}" for each in found or known)
+    options = "; ".join(f"{series['parts'][0]} for {series['name']}" for series in found or known)
     problem = "names several stacks" if found else "is neither a stack ID nor a series number here"
     raise UsageError("bad_choice", f"{selector} {problem}.", f"Give one of: {options}.")

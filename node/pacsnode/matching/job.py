@@ -19,6 +19,8 @@ def drawing_id(file: str, number: int) -> str:
 
 @dataclass(frozen=True)
 class BoundStack:
+    """A stack as a job names it, with all that is needed to read it again in the same way."""
+
     id: str
     files: list[str]
     role: Role | None
@@ -32,7 +34,7 @@ class BoundStack:
 
 @dataclass(frozen=True)
 class BoundDrawing:
-    """A region or a landmark."""
+    """A region or a landmark, named by its file and its number there."""
 
     file: str
     file_name: str
@@ -54,10 +56,10 @@ class Binding:
 
     def __contains__(self, name: str) -> bool:
         kinds = self.stacks, self.regions, self.landmarks, self.clinical, self.matrices
-        return any(name in each for each in kinds)
+        return any(name in kind for kind in kinds)
 
     def renamed(self, new_name: Callable[[str], str]) -> "Binding":
-        """The same, with other names for the files."""
+        """Give the same binding with other names for the files."""
 
         def drawing(bound: BoundDrawing) -> BoundDrawing:
             inner = bound.inner and drawing(bound.inner)
@@ -68,15 +70,17 @@ class Binding:
 
         return replace(
             self,
-            stacks={name: stack(each) for name, each in self.stacks.items()},
-            regions={name: [*map(drawing, each)] for name, each in self.regions.items()},
-            landmarks={name: [*map(drawing, each)] for name, each in self.landmarks.items()},
+            stacks={name: stack(bound) for name, bound in self.stacks.items()},
+            regions={name: [*map(drawing, bound)] for name, bound in self.regions.items()},
+            landmarks={name: [*map(drawing, bound)] for name, bound in self.landmarks.items()},
             filed_with=self.filed_with and stack(self.filed_with),
         )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """Everything that the result of one run depends on."""
+
     profile: str
     target: str
     plugin: str
@@ -94,6 +98,7 @@ class Job:
 
     @property
     def inputs_key(self) -> str:
+        """The hash of the inputs alone."""
         return digest(asdict(self.binding))
 
     @property
@@ -120,15 +125,19 @@ class Job:
         return list(dict.fromkeys(names))
 
     def brought_up_to(self, version: str, parameters: Mapping[str, Any]) -> Self:
+        """Give the job that measures the same inputs with today's code and parameters."""
         return replace(self, version=version, parameters=parameters, imaging_revision=REVISION)
 
     def to_json(self) -> dict[str, Any]:
+        """Give the job as the index stores it."""
         return asdict(self)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any] | None) -> Self:
+        """Read a job as the index stores it."""
         return TypeAdapter(cls).validate_python(data)
 
 
 def digest(value: object) -> str:
+    """Give the SHA-256 of any data that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -18,8 +18,9 @@ from pacsnode.problems import Problem
 def overview(
     study: Study, matches: Mapping[str, Match], supplied: Supplied, lent: Sequence[Stack] = ()
 ) -> dict[str, Any]:
+    """Describe a study's contents, and what each profile makes of them, as JSON data."""
     profiles: list[dict[str, Any]] = []
-    for name, each in matches.items():
+    for name, match in matches.items():
         profiles += [
             {
                 "profile": name,
@@ -27,18 +28,18 @@ def overview(
                 "status": "ready" if plan.job else plan.status,
                 "reason": asdict(plan.reason) if plan.reason else None,
             }
-            for plan in each.plans
+            for plan in match.plans
         ]
-        if each.no_run:
+        if match.no_run:
             profiles.append(
-                {"profile": name, "subject": "", "status": "no_run", "reason": asdict(each.no_run)}
+                {"profile": name, "subject": "", "status": "no_run", "reason": asdict(match.no_run)}
             )
     return {
-        "stacks": [_stack(each, supplied) for each in study.stacks],
-        "same_day_stacks": [_stack(each, supplied) for each in lent],
+        "stacks": [_stack(stack, supplied) for stack in study.stacks],
+        "same_day_stacks": [_stack(stack, supplied) for stack in lent],
         "matrices": sorted(supplied.matrices),
-        "regions": [_drawn(each) for each in study.drawings],
-        "skipped": [describe_skipped(each) for each in study.skipped],
+        "regions": [_drawn(drawn) for drawn in study.drawings],
+        "skipped": [describe_skipped(skipped) for skipped in study.skipped],
         "profiles": profiles,
     }
 
@@ -52,7 +53,7 @@ def _stack(stack: Stack, supplied: Supplied) -> dict[str, Any]:
         "why": stack.why,
         **asdict(stack.traits),
         "shape": list(stack.shape),
-        "spacing_mm": [round(each, 4) for each in stack.grid.spacing_mm],
+        "spacing_mm": [round(step_mm, 4) for step_mm in stack.grid.spacing_mm],
         "unit": stack.unit,
         "lossy": stack.is_lossy,
         "notes": list(stack.notes),
@@ -84,6 +85,7 @@ def _drawn(drawn: Drawn) -> dict[str, Any]:
 
 
 def describe_skipped(skipped: Skipped) -> dict[str, Any]:
+    """Describe a series or file that is not used, as JSON data."""
     return {
         "name": skipped.name,
         "files": len(skipped.files),

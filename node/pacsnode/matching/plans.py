@@ -9,7 +9,7 @@ from pacsnode.imaging.study import Study
 from pacsnode.matching import same_day
 from pacsnode.matching.binding import bind
 from pacsnode.matching.candidates import Candidates, Target, subject_of
-from pacsnode.matching.inputs.base import InputKind
+from pacsnode.matching.inputs.base import InputKind, inputs_of
 from pacsnode.matching.inputs.drawn import DrawnKind
 from pacsnode.matching.inputs.matrix import MatrixKind
 from pacsnode.matching.inputs.stack import StackKind
@@ -34,6 +34,8 @@ class Plan:
 
 @dataclass(frozen=True)
 class Match:
+    """The plans that one profile has for one study."""
+
     plans: list[Plan] = field(default_factory=list)
     no_run: Reason | None = None
     """Why there is no plan at all."""
@@ -42,6 +44,7 @@ class Match:
 
 
 def status_of(problem: Problem) -> Status:
+    """Give the status that a run has when a problem stops it."""
     if isinstance(problem, Needs):
         return Status.WAITING
     return Status.REFUSED if isinstance(problem, Refused) else Status.FAILED
@@ -91,7 +94,7 @@ def _targets(candidates: Candidates, first: StackKind, own: Study) -> list[Targe
 
 
 def _starters(profile: Profile) -> list[InputKind[Any]]:
-    return [kind for kind in InputKind.of(profile) if kind.spec.starts_run]
+    return [kind for kind in inputs_of(profile) if kind.spec.starts_run]
 
 
 def _nothing_to_do(candidates: Candidates) -> Reason:

@@ -23,16 +23,18 @@ def roles_of(profiles: Iterable[Profile]) -> set[Role]:
 
 
 def has_any(study: Study, roles: Collection[Role]) -> bool:
-    return any(each.role in roles for kind in (study.stacks, study.skipped) for each in kind)
+    """Tell whether a study has a series in one of the roles, even one that cannot be used."""
+    return any(series.role in roles for kind in (study.stacks, study.skipped) for series in kind)
 
 
 def disagreements(one: Study, other: Study) -> list[str]:
-    """The attributes that keep two studies from being one patient's on one day."""
+    """List the attributes that keep two studies from being one patient's on one day."""
     stacks = (*one.stacks, *other.stacks)
     if one.conflict or other.conflict or not (one.stacks and other.stacks):
         return list(_IDENTITY)
     values = {
-        keyword: {each.tags.text(keyword).rstrip("^= ") for each in stacks} for keyword in _IDENTITY
+        keyword: {stack.tags.text(keyword).rstrip("^= ") for stack in stacks}
+        for keyword in _IDENTITY
     }
     return [
         keyword
@@ -42,33 +44,37 @@ def disagreements(one: Study, other: Study) -> list[str]:
 
 
 def widened(study: Study, others: Sequence[Study], roles: Collection[Role]) -> tuple[Study, Lent]:
-    """The study with what its partners have in `roles`, and with what was drawn on that."""
+    """Add to a study what its partners have in `roles`, and what was drawn on that."""
     if not has_any(study, roles):
         return study, Lent()
     wide, stacks, notes = study, list[Stack](), []
-    for other in (each for each in others if has_any(each, roles)):
+    for other in others:
+        if not has_any(other, roles):
+            continue
         if differing := disagreements(study, other):
             if set(differing).isdisjoint(_IDENTITY[:2]):
                 notes.append(f"Another study of that ID and day has a different {differing[0]}.")
             continue
-        stacks += (lent := [each for each in other.stacks if each.role in roles])
+        lent = [stack for stack in other.stacks if stack.role in roles]
+        stacks += lent
         wide = replace(
             wide,
             stacks=wide.stacks + lent,
-            regions=wide.regions + [r for r in other.regions if referenced(r, lent)],
-            landmarks=wide.landmarks + [p for p in other.landmarks if referenced(p, lent)],
-            skipped=wide.skipped + [each for each in other.skipped if each.role in roles],
+            regions=wide.regions + [region for region in other.regions if referenced(region, lent)],
+            landmarks=wide.landmarks
+            + [point for point in other.landmarks if referenced(point, lent)],
+            skipped=wide.skipped + [series for series in other.skipped if series.role in roles],
         )
     return wide, Lent(stacks, notes)
 
 
 def filed_under(lent: Sequence[Stack], study: Study) -> Reason:
-    """Names the study that lent these stacks: by its UID, if no accession number tells it apart."""
-    unclear = {"", *(each.tags.text("AccessionNumber") for each in study.stacks)}
+    """Name the study that lent these stacks. Its UID serves if no accession number does."""
+    unclear = {"", *(stack.tags.text("AccessionNumber") for stack in study.stacks)}
     names = {
-        each.tags.text("StudyInstanceUID") if accession in unclear else accession
-        for each in lent
-        for accession in [each.tags.text("AccessionNumber")]
+        stack.tags.text("StudyInstanceUID") if accession in unclear else accession
+        for stack in lent
+        for accession in [stack.tags.text("AccessionNumber")]
     }
     where = " or ".join(sorted(names))
     return Reason(OTHER_STUDY, f"The run and its result are under study {where}, of the same day.")

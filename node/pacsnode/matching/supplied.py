@@ -9,6 +9,8 @@ from pacsnode.tables.matrices import Rows
 
 @dataclass(frozen=True)
 class Supplied:
+    """The values, choices, rejections and matrices that people have given for one study."""
+
     clinical: Mapping[str, float | str] = field(default_factory=dict)
     roles: Mapping[str, Role | None] = field(default_factory=dict)
     """By stack ID."""
@@ -20,11 +22,12 @@ class Supplied:
 
     @property
     def weight_kg(self) -> float | None:
+        """The patient's weight from the clinical table, if it is a number."""
         given = self.clinical.get("weight_kg")
         return given if isinstance(given, float) else None
 
     def over(self, other: "Supplied") -> "Supplied":
-        """With what was said of another study of the day, where nothing was said of this one."""
+        """Add what was said of another study of the day, where nothing was said of this one."""
         return replace(
             self,
             clinical={**other.clinical, **self.clinical},

@@ -1,4 +1,4 @@
-"""Match, analyse and encode on a folder, with the node's own code and no node."""
+"""Matching, analysing and encoding the files of a folder, without a running node."""
 
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -61,6 +61,8 @@ class Extras:
 
 @dataclass(frozen=True)
 class Matched:
+    """One study of a folder, with each profile's plans for it."""
+
     visit: Visit
     study: Study
     supplied: Supplied
@@ -68,6 +70,7 @@ class Matched:
 
 
 def read_folder(files: Iterable[File]) -> Folder:
+    """Read the headers of files, leave out duplicates, and group the instances by study."""
     folder = Folder()
     by_uid: dict[str, list[tuple[Instance, File]]] = {}
     for file in files:
@@ -80,17 +83,19 @@ def read_folder(files: Iterable[File]) -> Folder:
     for twins in by_uid.values():
         (best, _), *others = sorted(twins, key=lambda twin: twin[0].is_lossy)
         if all(
-            duplicates.same_content(e, best) or duplicates.is_lossy_copy(e, best) for e, _ in others
+            duplicates.same_content(twin, best) or duplicates.is_lossy_copy(twin, best)
+            for twin, _ in others
         ):
             studies.setdefault(best.study_uid, []).append(best)
             folder.stray += [Skipped(file.name, _COPY, (file.path,)) for _, file in others]
         else:
             folder.stray += [Skipped(file.name, _TWO_VERSIONS, (file.path,)) for _, file in twins]
-    folder.studies = {_visit(each): each for each in studies.values()}
+    folder.studies = {_visit(instances): instances for instances in studies.values()}
     return folder
 
 
 def read_file(file: File) -> Instance:
+    """Read a file's header, or raise `Refused` if it is no DICOM instance."""
     if file.problem:
         raise Refused(file.problem.code, file.problem.message, file.problem.action)
     if mask_suffix(file.name):
@@ -100,7 +105,7 @@ def read_file(file: File) -> Instance:
 
 def _visit(instances: list[Instance]) -> Visit:
     def first(keyword: str) -> str:
-        return next(filter(None, (each.tags.text(keyword) for each in instances)), "")
+        return next(filter(None, (instance.tags.text(keyword) for instance in instances)), "")
 
     keywords = "AccessionNumber", "StudyInstanceUID", "PatientID", "StudyDate"
     return Visit(*map(first, keywords))
@@ -109,6 +114,7 @@ def _visit(instances: list[Instance]) -> Visit:
 def match_folder(
     folder: Folder, profiles: Mapping[str, Profile], extras: Extras, vendors: VendorProfiles
 ) -> Iterator[Matched]:
+    """Match every study of a folder with every profile."""
     if (extras.regions or extras.roles or extras.matrices) and len(folder.studies) > 1:
         raise _several_studies("--region, --role and --matrix need", len(folder.studies))
     check_agreement(extras.clinical, list(folder.studies))
@@ -128,8 +134,11 @@ def match_folder(
         uses = _uses([study for study, _ in day.values()], extras, profiles.values())
         for visit, (study, supplied) in day.items():
             supplied = replace(supplied, uses=uses)
-            others = [each for other, each in day.items() if other != visit and lendable]
-            matches = {n: match(p, study, supplied, ROOT, others) for n, p in profiles.items()}
+            others = [partner for other, partner in day.items() if other != visit and lendable]
+            matches = {
+                name: match(profile, study, supplied, ROOT, others)
+                for name, profile in profiles.items()
+            }
             yield Matched(visit, study, supplied, matches)
 
 
@@ -138,7 +147,9 @@ def _read(
 ) -> tuple[Study, dict[str, Role | None]]:
     regions = [RegionFile(path, path.name) for path in dict.fromkeys(extras.regions)]
     named = {path.resolve() for path in extras.regions}
-    instances = [each for each in found if not named or each.path.resolve() not in named]
+    instances = [
+        instance for instance in found if not named or instance.path.resolve() not in named
+    ]
     study = read_study(instances, vendors, regions)
     if not extras.roles:
         return study, {}
@@ -149,7 +160,7 @@ def _read(
 def _uses(day: Sequence[Study], extras: Extras, profiles: Iterable[Profile]) -> dict[str, str]:
     if not extras.uses:
         return {}
-    seen = overview(day[0], {}, Supplied(), [each for study in day[1:] for each in study.stacks])
+    seen = overview(day[0], {}, Supplied(), [stack for study in day[1:] for stack in study.stacks])
     return choices.resolve_uses(seen, extras.uses, profiles)
 
 

@@ -41,15 +41,16 @@ class Member:
 
 
 def members_of_folder(matched: Iterable[analysing.Matched], profile: str) -> Iterator[Member]:
-    for each in matched:
-        match = each.matches[profile]
+    """Give a case for each run that a profile makes, or cannot make, of a folder's studies."""
+    for study in matched:
+        match = study.matches[profile]
         if match.no_run and match.no_run.code != OTHER_STUDY:
-            yield Member(each.visit, left_out=match.no_run.message)
+            yield Member(study.visit, left_out=match.no_run.message)
         for plan in match.plans:
             if plan.job:
-                yield Member(each.visit, plan.job, _content_key(plan.job), dict(match.clinical))
+                yield Member(study.visit, plan.job, _content_key(plan.job), dict(match.clinical))
             elif plan.reason:
-                yield Member(each.visit, left_out=plan.reason.message)
+                yield Member(study.visit, left_out=plan.reason.message)
 
 
 def members_of_matrices(
@@ -59,7 +60,7 @@ def members_of_matrices(
     outcomes: Sequence[Row],
     encoding: str | None,
 ) -> Iterator[Member]:
-    """Cases that have matrices and no images. The tables say whose they are."""
+    """Give the cases that have matrices and no images. The tables say whose they are."""
     needed = [kind.name for kind in MatrixKind.of(profile)]
     for case_id, found in read_cases(files, profile, encoding).items():
         visit = visit_named(case_id, (clinical, outcomes))
@@ -73,7 +74,7 @@ def members_of_matrices(
 
 
 def _content_key(job: Job) -> str:
-    """Outside the store a file's name says nothing of its content."""
+    """Give the measure key by the files' content, since outside the store a name proves nothing."""
 
     @cache
     def digest(name: str) -> str:
@@ -83,7 +84,7 @@ def _content_key(job: Job) -> str:
 
 
 def members_of_node(store: Store, profile: Profile) -> Iterator[Member]:
-    """A run that was measured under other settings is measured again, under today's."""
+    """Give a case for each current run. One measured under other settings is measured again."""
     analysis = profile.offering("train")
     query = select(Run).filter_by(is_current=True).join(Slot).where(Slot.profile == profile.name)
     with store.reading() as session:
@@ -109,11 +110,12 @@ def members_of_node(store: Store, profile: Profile) -> Iterator[Member]:
 
 
 def with_stored(members: Sequence[Member], shelf: Path) -> list[Member]:
+    """Point the cases at the findings that an earlier training has left in `shelf`."""
     return [
-        replace(each, folder=shelf / each.key)
-        if each.job and not each.folder and (shelf / each.key).is_dir()
-        else each
-        for each in members
+        replace(member, folder=shelf / member.key)
+        if member.job and not member.folder and (shelf / member.key).is_dir()
+        else member
+        for member in members
     ]
 
 
@@ -135,5 +137,5 @@ def measure(site: work.Site, profile: Profile, shelf: Path, member: Member) -> M
             if not folder.exists():
                 shutil.move(fresh, folder)
     checks = results.summary_in(folder)["checks"]
-    failed = [each["message"] for each in checks if not (each["passed"] or member.is_approved)]
+    failed = [check["message"] for check in checks if not (check["passed"] or member.is_approved)]
     return replace(member, folder=folder, left_out=" ".join(failed))

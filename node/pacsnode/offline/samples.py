@@ -8,18 +8,18 @@ from pacsnode.sdk import Sample
 
 
 def load_sample(folder: Path, **known: Any) -> tuple[Sample, dict[str, float]]:
-    """The sample, and its headline values for the model's card."""
+    """Read measured findings as a sample, with its headline values for the model's card."""
     result = results.summary_in(folder)
     values: dict[str, dict[str, float]] = {}
-    for each in result["measurements"]:
-        values.setdefault(each["region"], {})[each["name"]] = each["value"]
+    for row in result["measurements"]:
+        values.setdefault(row["region"], {})[row["name"]] = row["value"]
     inputs = list(result["inputs"].values())
     sample = Sample(
         measurements=values,
         data=results.load_data(folder),
         scanner=inputs[0]["scanner"] if inputs else "none (imported matrices)",
-        tracer=next((each["tracer"] for each in inputs if each["tracer"]), None),
+        tracer=next((stack["tracer"] for stack in inputs if stack["tracer"]), None),
         is_phantom=result["phantom"],
         **known,
     )
-    return sample, results.by_name(each for each in result["measurements"] if each["headline"])
+    return sample, results.by_name(row for row in result["measurements"] if row["headline"])

@@ -28,7 +28,7 @@ _LONG = Limits(seconds=7 * 24 * 3600, memory_mb=psutil.virtual_memory().total >>
 
 
 def check_settings(profile: Profile, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The training settings with their defaults, before any time is spent on measuring."""
+    """Check the training settings and add their defaults, before time is spent on measuring."""
     name = profile.offering("train").name
     return isolated(partial(_settings, profile.settings.plugin, name, given), IMPORT_LIMITS)
 
@@ -50,19 +50,22 @@ class Order:
 
 
 def train(order: Order, listener: progress.Listener) -> Card:
-    slim = [replace(each, job=None) for each in order.members]
+    """Train a model in a child, write it and its report, and return its card."""
+    slim = [replace(member, job=None) for member in order.members]
     return _followed(partial(_train, replace(order, members=slim)), listener)
 
 
 def _samples(order: Order) -> Iterator[tuple[Sample, dict[str, float]]]:
     patients: dict[str, int] = {}
-    for each in sorted(order.members, key=lambda each: (each.visit.date, each.visit.study_uid)):
-        if each.folder and not each.left_out:
+    for member in sorted(order.members, key=lambda case: (case.visit.date, case.visit.study_uid)):
+        if member.folder and not member.left_out:
             # Two patients who share an ID count as one, which is the safe side for a split.
-            number = patients.setdefault(each.visit.patient_id or repr(each.visit), len(patients))
-            known = order.outcomes.get(each.visit, {})
+            number = patients.setdefault(
+                member.visit.patient_id or repr(member.visit), len(patients)
+            )
+            known = order.outcomes.get(member.visit, {})
             yield load_sample(
-                each.folder, patient=str(number), clinical=each.clinical, outcomes=known
+                member.folder, patient=str(number), clinical=member.clinical, outcomes=known
             )
 
 
@@ -72,7 +75,7 @@ def _train(order: Order) -> Card:
     assert analysis.train is not None
     headlines = dict(_samples(order))
     trained = analysis.train(list(headlines), analysis.training.model_validate(settings))
-    values: dict[str, list[float]] = {name: list(each) for name, each in trained.scores.items()}
+    values: dict[str, list[float]] = {name: list(scores) for name, scores in trained.scores.items()}
     for sample in trained.used:
         for name, value in headlines.get(sample, {}).items():
             if name not in trained.scores:
@@ -80,7 +83,7 @@ def _train(order: Order) -> Card:
     method = analysis.name, analysis.version, profile.parameters
     card = modelfile.card_for(trained, *method, settings, values)
     sections = [report.card_section(card), *trained.sections]
-    if count := sum(bool(each.left_out) for each in members):
+    if count := sum(bool(member.left_out) for member in members):
         text = f"{count} of {len(members)} cases gave no usable measurements; `train` listed them."
         sections.insert(1, Section("Cases left out", [text]))
     report.write_report(order.report_file, f"{analysis.title}: a trained model", sections)
@@ -89,6 +92,7 @@ def _train(order: Order) -> Card:
 
 
 def run_validation(profile: Profile, seed: int, listener: progress.Listener) -> list[Section]:
+    """Run a plugin's validation in a child, and return the sections of its report."""
     name = profile.offering("validate").name
     return _followed(partial(_validate, profile.settings.plugin, name, seed), listener)
 

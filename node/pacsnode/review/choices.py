@@ -36,8 +36,8 @@ def choose(
         earlier, set_now = {} if forget else study.choices, resolve_roles(study.overview, roles)
         # A role and a use can be given together, so the use goes by the role that is set now.
         stacks = [
-            each | {"role": set_now.get(each["id"], each["role"])}
-            for each in study.overview.get("stacks", [])
+            stack | {"role": set_now.get(stack["id"], stack["role"])}
+            for stack in study.overview.get("stacks", [])
         ]
         used_now = resolve_uses(study.overview | {"stacks": stacks}, uses, profiles)
         for uid in ignore:
@@ -49,7 +49,7 @@ def choose(
             "roles": earlier.get("roles", {}) | set_now,
             "uses": earlier.get("uses", {}) | used_now,
         }
-        counts = {kind: len(each) for kind, each in study.choices.items()}
+        counts = {kind: len(chosen) for kind, chosen in study.choices.items()}
         audit.record(session, "choice_made", by, study, **counts)
         queues.study_changed(session, study)
         images.clear_if_whole(store, session, study)  # what it lacked may now be ignored

@@ -23,11 +23,12 @@ _STRIP = 44
 
 
 def pages(store: Store, run: Run) -> list[Path]:
+    """List the report pages of a run's latest release."""
     return sorted((store.root / run.releases[-1].folder).glob("page-*.png")) if run.releases else []
 
 
 def download(store: Store, run_id: int, kind: Kind, by: str) -> bytes:
-    """The DICOM objects as a ZIP, the measurements as CSV, or the pages as one PDF."""
+    """Give the DICOM objects as a ZIP, the measurements as CSV, or the pages as one PDF."""
     with store.reading() as session:
         run = find_run(session, run_id)
         if not run.releases:
@@ -41,28 +42,31 @@ def download(store: Store, run_id: int, kind: Kind, by: str) -> bytes:
 
 
 def _objects(store: Store, run: Run) -> bytes:
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for each in run.releases[-1].objects:
-            archive.write(store.root / each.path, each.file_name)
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for stored in run.releases[-1].objects:
+            archive.write(store.root / stored.path, stored.file_name)
     return buffer.getvalue()
 
 
 def _measurements(store: Store, run: Run) -> bytes:
     found = results.summary_in(store.root / str(run.folder))["measurements"]
-    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([_COLUMNS, *([inert(each[key]) for key in _COLUMNS] for each in found)])
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([_COLUMNS, *([inert(row[key]) for key in _COLUMNS] for row in found)])
     return text.getvalue().encode("utf-8-sig")
 
 
 def _report(store: Store, run: Run) -> bytes:
     first, *rest = (_with_state(Image.open(path), run) for path in pages(store, run))
     options = {"resolution": 130, "quality": 95, "subsampling": 0, "title": f"Run {run.id}"}
-    first.save(buffer := io.BytesIO(), "PDF", save_all=True, append_images=rest, **options)
+    buffer = io.BytesIO()
+    first.save(buffer, "PDF", save_all=True, append_images=rest, **options)
     return buffer.getvalue()
 
 
 def _with_state(page: Image.Image, run: Run) -> Image.Image:
-    """A page says "Complete" or "Held" for ever, though its run be rejected or superseded since."""
+    """Add a strip with the run's status. The page itself does not show a later rejection."""
     is_void = run.status not in (Status.COMPLETE, Status.HELD)
     text = f"Run {run.id}" + (f" is {run.status}. Do not use this result." if is_void else "")
     ground, ink = ("#ff8d7d", "black") if is_void else ("#1a212b", "#9aa7b6")

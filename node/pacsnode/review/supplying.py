@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 from pacsnode.child_process import isolated
 from pacsnode.config import NodeSettings
@@ -29,6 +28,8 @@ from pacsnode.store.ingest.intake import Intake
 
 @dataclass
 class Imported:
+    """What became of the files of one import."""
+
     outcomes: Counter[str] = field(default_factory=Counter)
     study_uids: set[str] = field(default_factory=set)
     skipped: list[Skipped] = field(default_factory=list)
@@ -41,6 +42,7 @@ class Imported:
 
 
 def add_files(store: Store, settings: NodeSettings, files: Iterable[File], by: str) -> Imported:
+    """Store DICOM files as if they had been received, and list those that were skipped."""
     intake, imported = Intake(store, settings), Imported()
     for file in files:
         try:
@@ -56,7 +58,7 @@ def add_files(store: Store, settings: NodeSettings, files: Iterable[File], by: s
 
 
 def add_region(store: Store, study_id: int, file: RegionFile, by: str) -> list[str]:
-    """Returns the labels that the file holds."""
+    """Check a region file, attach it to a study, and return the labels that it holds."""
     if file.name.endswith(marks.SUFFIX):  # it would name whomever it liked as its author
         raise Refused("bad_region", f"{file.name} is a mark.", "Place it on the series' page.")
     with store.reading() as session:
@@ -68,12 +70,13 @@ def add_region(store: Store, study_id: int, file: RegionFile, by: str) -> list[s
 
 def _labels(file: RegionFile, patient_id: str) -> list[str]:
     drawn = read_region_file(file)
-    for instance in filter(None, (each.source.instance for each in drawn)):
+    for instance in filter(None, (drawing.source.instance for drawing in drawn)):
         # Matching would notice too, but by stopping every run of the study.
-        if (found := instance.tags.text("PatientID")) != patient_id:
+        found = instance.tags.text("PatientID")
+        if found != patient_id:
             message = f"{file.name} is of patient {found!r}, and the study of {patient_id!r}."
             raise Refused("other_patient", message, "Nothing was attached.")
-    return [each.label for each in drawn]
+    return [drawing.label for drawing in drawn]
 
 
 def add_mark(
@@ -95,19 +98,20 @@ def add_mark(
         ]
     is_box = len(voxels) > 1
     takers = [
-        each
-        for each in offers
-        if (each["stack"]["id"], each["is_box"]) == (stack_id, is_box)
-        and each["label"] == (re.sub(r" \d+$", "", label) if each["is_numbered"] else label)
+        offer
+        for offer in offers
+        if (offer["stack"]["id"], offer["is_box"]) == (stack_id, is_box)
+        and offer["label"] == (re.sub(r" \d+$", "", label) if offer["is_numbered"] else label)
     ]
     if not takers:  # under another label, a box would be measured as if it were an outline
         kind = "box" if is_box else "point"
         raise Refused("bad_mark", f"No profile takes a {kind} named {label} on that series.")
     # What is taken from any series must replace its like there too, or there would be two.
-    name = label if all(each["is_shared"] for each in takers) else f"{label} on {stack_id}"
+    name = label if all(taker["is_shared"] for taker in takers) else f"{label} on {stack_id}"
     placing = partial(_mark, releases.site_of(context.config), stack, voxels, label, person[1])
     with context.store.workspace() as folder:
-        (path := Path(folder, "mark")).write_text(isolated(placing, viewing.LIMITS), "utf-8")
+        path = folder / "mark"
+        path.write_text(isolated(placing, viewing.LIMITS), "utf-8")
         attachments.add_region_file(context.store, study_id, path, person[0], name + marks.SUFFIX)
 
 

@@ -1,4 +1,4 @@
-"""Slices and outlines for a viewer. As everywhere, pixels are decoded in a child."""
+"""Slices and outlines for the console's viewer. Pixels are decoded in a child process."""
 
 import math
 from dataclasses import dataclass
@@ -43,7 +43,9 @@ class Slab:
 
 
 def stack_of_study(session: Session, study: Study, stack_id: str) -> BoundStack:
-    found = next((s for s in study.overview.get("stacks", []) if s["id"] == stack_id), None)
+    """Find one of a study's stacks by its ID."""
+    stacks = study.overview.get("stacks", [])
+    found = next((stack for stack in stacks if stack["id"] == stack_id), None)
     if found is None:
         raise UsageError("no_such_stack", f"The study has no stack {stack_id}.")
     if study.images_removed_at:
@@ -56,6 +58,7 @@ def stack_of_study(session: Session, study: Study, stack_id: str) -> BoundStack:
 
 
 def stack_of_run(run: Run, name: str) -> BoundStack:
+    """Find the stack that a run got for one of its inputs."""
     stacks = Job.from_json(run.job).binding.stacks if run.job else {}
     if name not in stacks:
         raise UsageError("no_such_stack", f"Run {run.id} has no input {name}.")
@@ -65,11 +68,12 @@ def stack_of_run(run: Run, name: str) -> BoundStack:
 
 
 def facts(site: Site, stack: BoundStack) -> dict[str, Any]:
-    """Its shape, spacing, unit and directions, and a window to start from."""
+    """Give a stack's shape, spacing, unit and directions, and a window to start from."""
     return _slab(site, _BOUND.dump_json(stack), 0, None).facts
 
 
 def plane(site: Site, stack: BoundStack, index: int, time: int) -> Volume:
+    """Give the values of one slice at one time point."""
     known = facts(site, stack)
     if not (0 <= index < known["shape"][0] and 0 <= time < known["times"]):
         raise UsageError("no_such_slice", f"There is no slice {index} at time {time}.")
@@ -94,7 +98,7 @@ def _middle_slab(shape: tuple[int, int, int]) -> int:
 
 @lru_cache(_SLABS_KEPT)
 def _slab(site: Site, stack: bytes, period: int, number: int | None) -> Slab:
-    """Periods count back from the last time point. With no number, it is the middle slab."""
+    """Read a slab, by default the middle one. Periods count back from the last time point."""
     return isolated(partial(_read, site, _BOUND.validate_json(stack), period, number), LIMITS)
 
 
@@ -117,26 +121,26 @@ def _read(site: Site, bound: BoundStack, period: int, number: int | None) -> Sla
         "times": len(stack.frames),
         "spacing_mm": grid.spacing_mm,
         "unit": drawing.unit_name(stack.unit or ""),
-        "window": [float(each) for each in windows.get(stack.modality, (low, high))],
-        "letters": [drawing.orientation_letters(each) for each in edges],
+        "window": [float(limit) for limit in windows.get(stack.modality, (low, high))],
+        "letters": [drawing.orientation_letters(edge) for edge in edges],
     }
     return Slab(first, values, known)
 
 
 def outlines(folder: Path, name: str) -> list[dict[str, Any]]:
-    """A run's segments on one input. Each has, by slice, an SVG path in pixels from the corner."""
+    """Give a run's segments on one input, each with an SVG path by slice, in pixels."""
     first = next(iter(results.summary_in(folder)["inputs"]), None)
     segments = results.cropped_segments(folder)
-    colours = [each["colour"] and tuple(each["colour"]) for each, _, _ in segments]
+    colours = [segment["colour"] and tuple(segment["colour"]) for segment, _, _ in segments]
     return [
         {
-            "label": each["label"],
-            "time": each["time"],
+            "label": segment["label"],
+            "time": segment["time"],
             "colour": "#{:02x}{:02x}{:02x}".format(*colour_among(colours, index)),
             "paths": {z + at: _path(cut, x, y) for at, cut in enumerate(mask) if cut.any()},
         }
-        for index, (each, mask, (z, y, x)) in enumerate(segments)
-        if (each["on"] or first) == name
+        for index, (segment, mask, (z, y, x)) in enumerate(segments)
+        if (segment["on"] or first) == name
     ]
 
 

@@ -23,6 +23,8 @@ P = TypeVar("P", bound=Parameters)
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis(Generic[P]):
+    """What a plugin declares: the inputs that it needs, and the functions that do its work."""
+
     name: str
     version: str
     """Change it whenever a result can change: it is part of every run's key.
@@ -57,16 +59,17 @@ class Analysis(Generic[P]):
 
 
 def check_inputs(inputs: Mapping[str, Input]) -> None:
-    stacks = {name: each for name, each in inputs.items() if isinstance(each, StackInput)}
+    """Raise `ValueError` if the inputs of an analysis do not fit together."""
+    stacks = {name: spec for name, spec in inputs.items() if isinstance(spec, StackInput)}
     first = stacks.get(next(iter(inputs), ""))
     if first is None or first.optional:
         raise ValueError("inputs must start with a StackInput that is not optional")
-    if any(each.each for each in list(stacks.values())[1:]):
+    if any(spec.each for spec in list(stacks.values())[1:]):
         raise ValueError("only the first of the inputs can have each=True")
-    if not any(each.starts_run for each in inputs.values()):
+    if not any(spec.starts_run for spec in inputs.values()):
         raise ValueError("at least one of the inputs must have starts_run=True")
-    for name, each in inputs.items():
-        if isinstance(each, DrawnInput) and each.on not in stacks:
-            raise ValueError(f"input {name} is on {each.on!r}, which is no StackInput")
-        if each.instead_of and each.instead_of not in inputs:
-            raise ValueError(f"input {name} is instead of {each.instead_of!r}, which is no input")
+    for name, spec in inputs.items():
+        if isinstance(spec, DrawnInput) and spec.on not in stacks:
+            raise ValueError(f"input {name} is on {spec.on!r}, which is no StackInput")
+        if spec.instead_of and spec.instead_of not in inputs:
+            raise ValueError(f"input {name} is instead of {spec.instead_of!r}, which is no input")

@@ -25,13 +25,18 @@ class Case:
 
     @property
     def primary(self) -> Stack:
-        """The first input, whose study receives the results."""
+        """The first stack, whose study receives the results."""
         return self.filed_with or next(iter(self.stacks.values()))
+
+    def stack_for(self, on: str | None) -> Stack:
+        """Give the stack that a finding's `on` names, or the primary one if it names none."""
+        return self.stacks[on] if on else self.primary
 
     @property
     def is_phantom(self) -> bool:
+        """Whether all of the case's images are synthetic."""
         stacks = filter(None, (*self.stacks.values(), self.filed_with))
-        return {each.tags.text("IssuerOfPatientID") for each in stacks} == {ISSUER}
+        return {stack.tags.text("IssuerOfPatientID") for stack in stacks} == {ISSUER}
 
     def is_automatic(self, origin: Origin) -> bool:
         """Tell whether a program made a contour with no person's help.

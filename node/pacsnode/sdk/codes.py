@@ -5,6 +5,8 @@ from pydicom.sr.coding import Code
 from pacsnode.imaging.stack import Role, Stack
 from pacsnode.units import ARBITRARY, HOUNSFIELD, SUVBW
 
+__all__ = ["ARBITRARY", "MAXIMUM", "MEAN", "MEDIAN", "MINIMUM", "VOLUME", "quantity_of", "unit_of"]
+
 VOLUME = Code("118565006", "SCT", "Volume")
 MINIMUM = Code("255605001", "SCT", "Minimum")
 MEDIAN = Code("373099004", "SCT", "Median")
@@ -23,7 +25,7 @@ _RELAXATION = {
 
 
 def quantity_of(stack: Stack) -> Code | None:
-    """What a stack's values are."""
+    """Give the code of the quantity that a stack's values are, if there is one."""
     if stack.role in _RELAXATION:
         return _RELAXATION[stack.role]
     if stack.modality == "MR":
@@ -32,4 +34,5 @@ def quantity_of(stack: Stack) -> Code | None:
 
 
 def unit_of(stack: Stack) -> str:
+    """Give the UCUM unit of a stack's values. It is arbitrary if the stack states none."""
     return stack.unit or ARBITRARY

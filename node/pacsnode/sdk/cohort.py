@@ -30,6 +30,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class Section:
+    """One part of a training or validation report."""
+
     title: str
     text: Sequence[str] = ()
     """Paragraphs."""

@@ -23,6 +23,25 @@ from pacsnode.imaging.stack import Stack, Volume
 from pacsnode.sdk.lettering import spell_out
 from pacsnode.units import unit_name as unit_name
 
+__all__ = [
+    "BACKGROUND",
+    "BODY_PIXELS",
+    "GOOD",
+    "MUTED",
+    "PALETTE",
+    "PANEL",
+    "RULE",
+    "TEXT",
+    "WARNING",
+    "outline",
+    "rgb",
+    "ruler",
+    "show_slice",
+    "unit_name",
+    "view_around",
+    "window_for",
+]
+
 BACKGROUND, PANEL, RULE = "#10141a", "#1a212b", "#323c4a"
 TEXT, MUTED = "#e9edf2", "#9aa7b6"
 GOOD, WARNING = "#5fd3a0", "#ffc65c"
@@ -79,12 +98,14 @@ def render(
 
 
 def png(pixels: NDArray[np.uint8]) -> bytes:
-    Image.fromarray(pixels).save(buffer := BytesIO(), "PNG", compress_level=3)
+    """Encode RGB pixels as a PNG file."""
+    buffer = BytesIO()
+    Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
     return buffer.getvalue()
 
 
 def view_around(mask: Mask, grid: Grid, least_mm: float = 140) -> Box:
-    """A box of the mask's slices, square in plane, with enough around it to find one's way."""
+    """Give a box of the mask's slices that is square in plane and shows its surroundings."""
     slices, rows, columns = bounding_box(mask)
     spans = zip((rows, columns), grid.pixel_mm, grid.shape[1:], strict=True)
     sides_mm = (
@@ -101,7 +122,7 @@ def view_around(mask: Mask, grid: Grid, least_mm: float = 140) -> Box:
 
 
 def window_for(stack: Stack, values: Volume, mask: Mask) -> tuple[float, float]:
-    """Display limits that show a region: `values` and `mask` cover the same box."""
+    """Choose display limits that show a region. `values` and `mask` cover the same box."""
     inside = values[mask]
     if stack.modality == "PT":
         return 0.0, max(float(inside.max()), 1e-6)
@@ -174,19 +195,20 @@ def ruler(axes: Axes, grid: Grid) -> None:
 
 
 def orientation_letters(direction: Floats) -> str:
-    """Where a direction points in the patient, strongest first: "L", or "LP" if oblique."""
+    """Name a direction in the patient, strongest part first: "L", or "LP" if it is oblique."""
     order = np.argsort(-np.abs(direction))[:2]
     letters = ("RL", "AP", "FH")
     return "".join(letters[a][int(direction[a] > 0)] for a in order if abs(direction[a]) > 0.35)
 
 
 def rgb(colour: str) -> tuple[int, int, int]:
+    """Turn a matplotlib colour into red, green and blue from 0 to 255."""
     red, green, blue = to_rgb(colour)
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
 def number(value: float) -> str:
-    """Four significant digits, without an exponent for ordinary sizes."""
+    """Write a value with four significant digits, and with no exponent for ordinary sizes."""
     if value and not 1e-3 <= abs(value) < 1e7:
         return f"{value:.3e}"
     text = f"{value:,.0f}" if abs(value) >= 999.95 else f"{value:#.4g}" if value else "0"

@@ -22,6 +22,8 @@ AUTOMATIC = Origin("automatic", supplied=False)
 
 @dataclass(frozen=True)
 class Measurement:
+    """One number that an analysis has measured in one region."""
+
     name: str
     value: float
     unit: str
@@ -47,6 +49,8 @@ class Measurement:
 
 @dataclass(frozen=True, eq=False)
 class Segment:
+    """A mask that becomes a segment of the result's SEG."""
+
     label: str
     mask: Mask = field(repr=False)
     """On the grid of its stack."""
@@ -70,12 +74,14 @@ class Segment:
 
     @classmethod
     def of(cls, region: Region, mask: Mask, on: str | None = None) -> Self:
-        """A supplied region as it was measured, with its label, colour and author."""
+        """Make the segment of a supplied region as it was measured, with its colour and author."""
         return cls(region.label, mask, on=on, origin=region.origin, colour=region.colour)
 
 
 @dataclass(frozen=True, eq=False)
 class ParametricMap:
+    """An image of computed values, which becomes a DICOM Parametric Map."""
+
     name: str
     values: Volume = field(repr=False)
     """On the grid of its stack; NaN where there is no value."""
@@ -106,6 +112,7 @@ class Page:
 
     @cached_property
     def png(self) -> bytes:
+        """The picture as a PNG file."""
         return drawing.png(self.pixels)
 
 
@@ -124,6 +131,8 @@ class Check:
 
 @dataclass(frozen=True)
 class Findings:
+    """All that an analysis gives back. Two of these can be joined with `+`."""
+
     measurements: Sequence[Measurement] = ()
     segments: Sequence[Segment] = ()
     maps: Sequence[ParametricMap] = ()
@@ -155,12 +164,13 @@ class Findings:
     def by_region(self) -> dict[str, dict[str, float]]:
         """The values of the measurements, by region and then by name."""
         values: dict[str, dict[str, float]] = {}
-        for each in self.measurements:
-            values.setdefault(each.region, {})[each.name] = each.value
+        for measurement in self.measurements:
+            values.setdefault(measurement.region, {})[measurement.name] = measurement.value
         return values
 
     @property
     def failed_checks(self) -> list[Check]:
+        """The checks that did not pass."""
         return [check for check in self.checks if not check.passed]
 
 

@@ -17,7 +17,7 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 
 @hookspec
 def pacsnode_analyses() -> Iterable[Analysis[Any]]:  # type: ignore[empty-body]
-    """The analyses that the plugin offers."""
+    """Give the analyses that the plugin offers."""
 
 
 @hookspec

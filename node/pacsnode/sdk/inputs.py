@@ -11,6 +11,8 @@ from pacsnode.imaging.stack import Condition, Plane, Role, Variant
 
 
 class Input(Table):
+    """The fields that every kind of input has."""
+
     optional: bool = False
     instead_of: str | None = None
     """Another input, which is not needed when this one is there. This one is then optional."""
@@ -37,6 +39,8 @@ class StackInput(Input):
 
 
 class DrawnInput(Input):
+    """The fields that regions and landmarks share."""
+
     on: str
     """The stack input that it belongs to."""
     any_series: bool = False
@@ -52,6 +56,8 @@ class DrawnInput(Input):
 
 
 class Wall(Table):
+    """The label patterns of a wall's outer and inner outlines."""
+
     outer: tuple[str, ...]
     inner: tuple[str, ...]
 

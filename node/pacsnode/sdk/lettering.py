@@ -1,4 +1,4 @@
-"""Text that its font cannot draw, spelt out, since boxes would make all such labels look alike."""
+"""Spelling out the characters that a font lacks. As boxes they would all look alike."""
 
 from matplotlib.artist import Artist
 from matplotlib.axis import Axis
@@ -10,7 +10,7 @@ from matplotlib.ticker import FixedFormatter, FuncFormatter
 
 
 def spelt_out(text: str, font: FontProperties) -> str:
-    """With its code point in place of each character that the font lacks."""
+    """Give the text with a code point in place of each character that the font lacks."""
     if text.isascii():
         return text
     has = get_font(findfont(font)).get_char_index
@@ -18,7 +18,7 @@ def spelt_out(text: str, font: FontProperties) -> str:
 
 
 def spell_out(artist: Artist) -> None:
-    """Do that to all text in a figure, or in a part of one."""
+    """Spell out the missing characters in all text of a figure, or of a part of one."""
     if isinstance(artist, Text):
         artist.set_text(spelt_out(artist.get_text(), artist.get_fontproperties()))
     elif isinstance(artist, Cell):
@@ -32,7 +32,7 @@ def spell_out(artist: Artist) -> None:
 
 
 def _spell_out_ticks(axis: Axis) -> None:
-    """Their labels are written anew whenever they are drawn."""
+    """Wrap the formatter of an axis, because tick labels are written anew when they are drawn."""
     label = axis.get_major_formatter()
     if isinstance(label, FixedFormatter | FuncFormatter | StrCategoryFormatter):
         font = axis.get_major_ticks(1)[0].label1.get_fontproperties()

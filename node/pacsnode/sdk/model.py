@@ -39,6 +39,8 @@ class Card(BaseModel):
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A model that a site has trained, as `score` gets it."""
+
     id: str
     """The start of the file's SHA-256."""
     card: Card

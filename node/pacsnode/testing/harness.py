@@ -23,6 +23,8 @@ from pacsnode.tables.clinical import Row
 
 @dataclass(frozen=True)
 class Result:
+    """One run of `analyze`: the case that the analysis got, and what it gave."""
+
     case: Case
     findings: Findings
     folder: Path
@@ -31,11 +33,11 @@ class Result:
     """Why a node with the default `review` would hold the result, if it would."""
 
     def value(self, name: str, region: str | None = None) -> float:
-        """The one measurement of that name, in that region if there are several."""
+        """Give the one measurement of that name, in that region if there are several."""
         found = [
-            each.value
-            for each in self.findings.measurements
-            if each.name == name and region in (None, each.region)
+            measurement.value
+            for measurement in self.findings.measurements
+            if measurement.name == name and region in (None, measurement.region)
         ]
         if len(found) != 1:
             raise LookupError(f"{len(found)} measurements are named {name!r} in region {region!r}")
@@ -43,10 +45,11 @@ class Result:
 
 
 def make_phantom(analysis: Analysis[Any], seed: int = 0, vendor: Vendor | None = None) -> Phantom:
-    """The analysis' own phantom."""
+    """Make the analysis' own phantom."""
     if analysis.phantom is None:
         raise ValueError(f"{analysis.name} has no phantom")
-    analysis.phantom(phantom := Phantom(analysis.name, seed, vendor))
+    phantom = Phantom(analysis.name, seed, vendor)
+    analysis.phantom(phantom)
     return phantom
 
 
@@ -77,16 +80,17 @@ def analyze(
         profile = replace(profile, model=(model, read_model(model).card))
     vendors, site, done = VendorProfiles(), work.Site(analysing.ROOT), list[Result]()
     extras = analysing.Extras(regions, rows)
-    for each in analysing.match_folder(found, {profile.name: profile}, extras, vendors):
-        if reason := each.matches[profile.name].no_run:
+    for matched in analysing.match_folder(found, {profile.name: profile}, extras, vendors):
+        if reason := matched.matches[profile.name].no_run:
             raise Needs(reason.code, reason.message)
-        for plan in each.matches[profile.name].plans:
+        for plan in matched.matches[profile.name].plans:
             if plan.job is None:
                 assert plan.reason is not None
                 kind = Needs if plan.status is Status.WAITING else Refused
                 raise kind(plan.reason.code, plan.reason.message, plan.reason.action)
             out = folder / f"run-{len(done) + 1}"
-            (kept := out / "findings").mkdir(parents=True, exist_ok=True)
+            kept = out / "findings"
+            kept.mkdir(parents=True, exist_ok=True)
             outcome = work.run_analysis(
                 analysis, site, plan.job, analysing.terms_of(profile), kept, out
             )

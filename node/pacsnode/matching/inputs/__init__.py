@@ -8,7 +8,7 @@ from pkgutil import iter_modules
 from typing import Any
 
 from pacsnode.imaging.vendors import VendorProfiles
-from pacsnode.matching.inputs.base import KINDS, InputKind, InputOptions, JobFiles
+from pacsnode.matching.inputs.base import KINDS, InputKind, InputOptions, JobFiles, inputs_of
 from pacsnode.matching.job import Job
 from pacsnode.plugins.profiles import Profile
 from pacsnode.sdk import Case
@@ -30,6 +30,6 @@ def options_for(
 ) -> dict[str, Any]:
     """List what a person can choose, draw or enter for a profile in one stored study."""
     options = InputOptions()
-    for kind in InputKind.of(profile):
+    for kind in inputs_of(profile):
         kind.add_options(options, overview, choices)
     return asdict(options)

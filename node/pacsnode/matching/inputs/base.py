@@ -70,12 +70,7 @@ class InputKind(ABC, Generic[Spec]):
     @classmethod
     def of(cls, *profiles: Profile) -> list[Self]:
         """List the inputs of some profiles that are of this kind, in their declared order."""
-        inputs = (
-            next(filter(None, map(KINDS.get, type(spec).mro())))(name, spec, profile)
-            for profile in profiles
-            for name, spec in profile.inputs.items()
-        )
-        return [kind for kind in inputs if isinstance(kind, cls)]
+        return [kind for kind in inputs_of(*profiles) if isinstance(kind, cls)]
 
     @abstractmethod
     def is_present(self, candidates: Candidates) -> bool:
@@ -91,7 +86,7 @@ class InputKind(ABC, Generic[Spec]):
 
     def stand_in(self, candidates: Candidates) -> "InputKind[Any] | None":
         """Find the input that takes this one's place in this study."""
-        inputs = reversed(InputKind.of(self.profile))
+        inputs = reversed(inputs_of(self.profile))
         return next((kind for kind in inputs if kind.replaces(candidates) == self.name), None)
 
     @abstractmethod
@@ -121,3 +116,12 @@ class InputKind(ABC, Generic[Spec]):
     @abstractmethod
     def add_options(self, options: InputOptions, overview: Json, choices: Json) -> None:
         """Add what a person can do for this input, given a stored study's overview and choices."""
+
+
+def inputs_of(*profiles: Profile) -> list[InputKind[Any]]:
+    """List all inputs of some profiles, each as the kind that its declaration belongs to."""
+    return [
+        next(filter(None, map(KINDS.get, type(spec).mro())))(name, spec, profile)
+        for profile in profiles
+        for name, spec in profile.inputs.items()
+    ]

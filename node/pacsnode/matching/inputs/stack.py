@@ -12,7 +12,7 @@ from pacsnode.imaging.stack import Stack, Traits
 from pacsnode.imaging.study import read_study
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.matching.candidates import Candidates, Target, problem_of
-from pacsnode.matching.inputs.base import Draft, InputKind, InputOptions, JobFiles, Json
+from pacsnode.matching.inputs.base import Draft, InputKind, InputOptions, JobFiles, Json, inputs_of
 from pacsnode.matching.job import Binding, BoundStack
 from pacsnode.problems import Failed, Needs, Problem, Refused
 from pacsnode.sdk import StackInput
@@ -82,7 +82,7 @@ class StackKind(InputKind[StackInput], declared_by=StackInput):
         if len(stacks) > 1:
             meant = {
                 stack
-                for kind in InputKind.of(self.profile)
+                for kind in inputs_of(self.profile)
                 for stack in kind.stacks_meant(candidates, self.name, stacks)
             }
             if len(meant) == 1:

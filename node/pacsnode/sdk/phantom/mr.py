@@ -77,7 +77,7 @@ _STYLES: dict[Vendor, dict[Role, _Style]] = {
 def write_mr(
     scanner: Scanner, values: NDArray[Any], grid: Grid, role: Role, tesla: float, start: datetime
 ) -> Series:
-    """`values` is (phase, slice, row, column)."""
+    """Write MR images from `values`, which is indexed by phase, slice, row and column."""
     style, series = _STYLES[scanner.vendor][role], Series(grid)
     common = {
         "ScanningSequence": "GR",

@@ -24,15 +24,19 @@ _PHILIPS_BQML_PER_COUNT = 2.5
 
 @dataclass(frozen=True)
 class Injection:
+    """The tracer, dose and time of an injection."""
+
     tracer: str
     dose_bq: float
     time: datetime
 
     @property
     def half_life_s(self) -> float:
+        """The half-life of the tracer's nuclide."""
         return _NUCLIDES[self.tracer][0]
 
     def left_bq(self, moment: datetime) -> float:
+        """Give the activity that is left of the dose at a moment."""
         return self.dose_bq * math.exp2(-(moment - self.time).total_seconds() / self.half_life_s)
 
 
@@ -45,7 +49,7 @@ def write_pet(
     start: datetime,
     description: str,
 ) -> Series:
-    """`activity_bq_ml` is (frame, slice, row, column)."""
+    """Write PET images from an array that is indexed by frame, slice, row and column."""
     series, vendor = Series(grid), scanner.vendor
     header = scanner.new_series(PositronEmissionTomographyImageStorage, "PT", description, start)
     header |= _acquisition(injection, grid, len(durations_s), vendor)

@@ -36,12 +36,13 @@ class Series:
     """An image of each slice, for a contour to refer to."""
 
     def add(self, image: Dataset, index: int) -> None:
+        """Add an image of the slice with this index."""
         self.images.append(image)
         self.by_slice.setdefault(index, image)
 
 
 class Scanner:
-    """Numbers one study's series and instances. The same identity gives the same UIDs."""
+    """It numbers one study's series and instances. The same identity gives the same UIDs."""
 
     def __init__(self, identity: str, vendor: Vendor) -> None:
         self.vendor = vendor
@@ -78,6 +79,7 @@ class Scanner:
     def new_series(
         self, sop_class: UID, modality: str, description: str, start: datetime
     ) -> dict[str, Any]:
+        """Give the attributes of the study's next series."""
         self._series += 1
         return {
             "SOPClassUID": sop_class,
@@ -89,6 +91,7 @@ class Scanner:
         }
 
     def new_instance(self, attributes: dict[str, Any]) -> Dataset:
+        """Make the study's next instance from the study's attributes and those given."""
         count = len(self.instances) + 1
         own = {"SOPInstanceUID": self._uid("instance", count), "InstanceNumber": count}
         syntax = ImplicitVRLittleEndian if self.vendor == "ge" else ExplicitVRLittleEndian
@@ -109,6 +112,7 @@ class Scanner:
     def new_image(
         self, series: Series, index: int, stored: NDArray[Any], attributes: dict[str, Any]
     ) -> Dataset:
+        """Make an image of one slice from its stored values, and add it to a series."""
         grid = series.grid
         image = self.new_instance(
             {
@@ -138,13 +142,13 @@ class Scanner:
         return image
 
     def slice_order(self, grid: Grid) -> range:
-        """GE numbers its images from the head down."""
+        """Give the order in which slices are written. GE numbers its images from the head down."""
         return range(grid.shape[0])[:: -1 if self.vendor == "ge" else 1]
 
 
 @lru_cache(maxsize=1024, typed=True)
 def _encoded(keyword: str, value: Any, implicit: bool) -> RawDataElement:
-    """A series repeats most of its attributes, and encoding them is most of the time taken."""
+    """Encode an attribute once. A series repeats most of them, and encoding is slow."""
     buffer = DicomBytesIO()
     buffer.is_implicit_VR, buffer.is_little_endian = implicit, True
     element = item(**{keyword: list(value) if isinstance(value, tuple) else value})[keyword]
@@ -154,4 +158,5 @@ def _encoded(keyword: str, value: Any, implicit: bool) -> RawDataElement:
 
 
 def stamp(level: str, moment: datetime) -> dict[str, str]:
+    """Give the date and time attributes of a level, such as StudyDate and StudyTime."""
     return {f"{level}Date": f"{moment:%Y%m%d}", f"{level}Time": f"{moment:%H%M%S.%f}"}

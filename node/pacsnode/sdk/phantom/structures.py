@@ -19,6 +19,7 @@ _STUDY_REFERENCE = "1.2.840.10008.3.1.2.3.1"
 def write_structures(
     scanner: Scanner, on: Series, masks: Mapping[str, Mask], points_mm: Mapping[str, ArrayLike]
 ) -> Dataset:
+    """Write an RTSTRUCT with the outlines of masks, and with points, on a series."""
     frame = scanner.study["FrameOfReferenceUID"]
     contours = {label: _outlines(on, mask) for label, mask in masks.items()}
     contours |= {label: [_contour("POINT", [point])] for label, point in points_mm.items()}
@@ -30,7 +31,8 @@ def write_structures(
         ReferencedSOPClassUID=_STUDY_REFERENCE,
         ReferencedSOPInstanceUID=scanner.study["StudyInstanceUID"],
         RTReferencedSeriesSequence=[
-            item(SeriesInstanceUID=uid, ContourImageSequence=each) for uid, each in images.items()
+            item(SeriesInstanceUID=uid, ContourImageSequence=references)
+            for uid, references in images.items()
         ],
     )
     return scanner.new_instance(

@@ -43,6 +43,7 @@ class Phantom:
         return self._scanner.instances
 
     def ct(self, hounsfield: NDArray[Any], grid: Grid) -> Series:
+        """Add a CT series from values in Hounsfield units."""
         series, start = Series(grid), self._scan_for(timedelta(minutes=1))
         header = self._scanner.new_series(CTImageStorage, "CT", "CT 3.0 soft tissue", start)
         header |= stamp("Acquisition", start) | {
@@ -57,7 +58,7 @@ class Phantom:
         return series
 
     def pet(self, suv: NDArray[Any], grid: Grid, description: str = "PET AC") -> Series:
-        """Static FDG PET, an hour after the injection, from SUVbw."""
+        """Add a static FDG PET, taken an hour after the injection, from values in SUVbw."""
         start = self._scan_for(timedelta(minutes=4))
         injection = Injection("FDG", _DOSE_BQ, start - timedelta(hours=1))
         activity = suv * injection.left_bq(start) / (1000 * self._scanner.study["PatientWeight"])
@@ -71,7 +72,7 @@ class Phantom:
         tracer: str = "FDG",
         description: str = "PET dynamic AC",
     ) -> Series:
-        """Frames of FDG or Rb-82 that start with the injection and are corrected to it."""
+        """Add frames of FDG or Rb-82 that start with the injection and are corrected to it."""
         start = self._scan_for(timedelta(seconds=round(sum(durations_s)) + 600))
         injection = Injection(tracer, _DOSE_BQ, start)
         return write_pet(
@@ -81,7 +82,7 @@ class Phantom:
     def mr(
         self, values: NDArray[Any], grid: Grid, role: Role = Role.MR, tesla: float = 3
     ) -> Series:
-        """MR in a role. A cine is (phase, slice, row, column); maps are in milliseconds."""
+        """Add MR in a role. A cine is (phase, slice, row, column), and maps are in milliseconds."""
         start = self._scan_for(grid.shape[0] * BREATH_HOLD + timedelta(minutes=1))
         phases = values if role is Role.CINE else values[None]
         return write_mr(self._scanner, phases, grid, Role(role), tesla, start)
@@ -92,10 +93,11 @@ class Phantom:
         masks: Mapping[str, Mask],
         points_mm: Mapping[str, ArrayLike] | None = None,
     ) -> Dataset:
-        """An RTSTRUCT that outlines masks on a series' grid, and marks points."""
+        """Add an RTSTRUCT that outlines masks on a series' grid, and marks points."""
         return write_structures(self._scanner, on, masks, points_mm or {})
 
     def save(self, folder: Path) -> list[Path]:
+        """Write the instances into a folder for each series, and return their paths."""
         paths: list[Path] = []
         for dataset in self.instances:
             series = folder / f"{dataset.SeriesNumber:03}-{dataset.Modality}"
