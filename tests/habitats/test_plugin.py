@@ -9,7 +9,7 @@ from pacsnode import sdk, testing
 from pacsnode.cardiac import phantom as anatomy
 from pacsnode.learning import modelfile
 from pacsnode.learning.novelty import Novelty
-from pacsnode.offline.samples import load_sample
+from pacsnode.offline.training import load_sample
 from pacsnode_habitats import cross_validation, phantom, training
 from pacsnode_habitats.analysis import HABITATS
 from pacsnode_habitats.settings import Parameters, Training

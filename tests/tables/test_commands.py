@@ -10,7 +10,7 @@ from pacsnode.cli import analyze, importing, inspecting, options, training
 from pacsnode.cli.batches import reprocess, retrieve
 from pacsnode.config import load_config
 from pacsnode.console.api import studies
-from pacsnode.offline.cohorts import Member
+from pacsnode.offline.cohorts import CohortCase
 from pacsnode.problems import UsageError
 from pacsnode.store import Store, clinical_values
 from pacsnode.store.index.tables import ClinicalRow
@@ -82,7 +82,7 @@ def test_a_table_that_may_contradict_itself_leaves_nothing_stored(tmp_path):
 
 def test_a_counter_is_seen_in_the_whole_table_when_the_cohort_is_a_small_part_of_it(capsys):
     table = [Row(n, Visit(f"A{n}"), {"zeile": float(n), "pulse": 60.0 + n % 7}) for n in range(500)]
-    members = [Member(row.visit, clinical=row.values) for row in table[::25]]
+    members = [CohortCase(row.visit, clinical=row.values) for row in table[::25]]
 
     kept = training._without_counters(members, table)
 

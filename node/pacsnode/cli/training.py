@@ -20,7 +20,7 @@ from pacsnode.problems import Refused, UsageError
 if TYPE_CHECKING:
     from pacsnode.config import Config
     from pacsnode.learning.progress import Listener, Step
-    from pacsnode.offline.cohorts import Member
+    from pacsnode.offline.cohorts import CohortCase
     from pacsnode.plugins.profiles import Profile
     from pacsnode.tables.clinical import Row, Values, Visit
 
@@ -105,7 +105,7 @@ def _gather(
     outcomes: list["Row"],
     cache: Path,
     encoding: str | None,
-) -> list["Member"]:
+) -> list["CohortCase"]:
     from pacsnode.child_process import scratch_folder
     from pacsnode.imaging.input_files import find_files
     from pacsnode.imaging.vendors import VendorProfiles
@@ -146,7 +146,7 @@ def _gather(
     return members
 
 
-def _without_counters(members: list["Member"], table: list["Row"]) -> list["Member"]:
+def _without_counters(members: list["CohortCase"], table: list["Row"]) -> list["CohortCase"]:
     """Drop the columns that count rows. The whole table shows them better than the cohort."""
     from pacsnode.learning.covariates import columns_of, is_counter
 
@@ -161,7 +161,7 @@ def _without_counters(members: list["Member"], table: list["Row"]) -> list["Memb
     ]
 
 
-def _assign(path: Path, rows: list["Row"], members: list["Member"]) -> dict["Visit", "Values"]:
+def _assign(path: Path, rows: list["Row"], members: list["CohortCase"]) -> dict["Visit", "Values"]:
     from pacsnode.tables.clinical import assign, check_agreement
 
     visits = list({member.visit for member in members})

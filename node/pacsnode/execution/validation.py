@@ -39,7 +39,7 @@ def with_automatic(findings: Findings, case: Case) -> Findings:
     return replace(findings, automatic=findings.automatic or list(dict.fromkeys(supplied + made)))
 
 
-def vetted(findings: Findings, case: Case) -> Findings:
+def validated(findings: Findings, case: Case) -> Findings:
     """Check findings against the contract, and take out with a warning what cannot be encoded."""
     _check_contract(findings, case)
     warnings = list(findings.warnings)

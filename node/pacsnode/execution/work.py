@@ -73,7 +73,7 @@ def run_analysis(
     if analysis.score:
         results.save(findings, case, job, results.measured_in(folder))
         findings = scoring.scored(analysis, case, findings, job, model)
-    findings = validation.with_input_notes(validation.vetted(findings, case), case, job)
+    findings = validation.with_input_notes(validation.validated(findings, case), case, job)
     results.save(findings, case, job, folder, model.id if model else None)
     return _release(site, job, terms, case, findings, release)
 
@@ -98,7 +98,7 @@ def _analysis_of(job: Job) -> Analysis[Any]:
 
 def _measure(analysis: Analysis[Any], case: Case, job: Job) -> Findings:
     parameters = analysis.parameters.model_validate(job.parameters)
-    return validation.vetted(analysis.measure(case, parameters), case)
+    return validation.validated(analysis.measure(case, parameters), case)
 
 
 def release_again(

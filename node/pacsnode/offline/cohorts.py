@@ -25,7 +25,7 @@ from pacsnode.tables.clinical import Row, Values, Visit, assign
 
 
 @dataclass(frozen=True)
-class Member:
+class CohortCase:
     """A case that was meant for a cohort."""
 
     visit: Visit
@@ -40,17 +40,19 @@ class Member:
     """Why it cannot be used."""
 
 
-def members_of_folder(matched: Iterable[analysing.Matched], profile: str) -> Iterator[Member]:
+def members_of_folder(matched: Iterable[analysing.Matched], profile: str) -> Iterator[CohortCase]:
     """Give a case for each run that a profile makes, or cannot make, of a folder's studies."""
     for study in matched:
         match = study.matches[profile]
         if match.no_run and match.no_run.code != OTHER_STUDY:
-            yield Member(study.visit, left_out=match.no_run.message)
+            yield CohortCase(study.visit, left_out=match.no_run.message)
         for plan in match.plans:
             if plan.job:
-                yield Member(study.visit, plan.job, _content_key(plan.job), dict(match.clinical))
+                yield CohortCase(
+                    study.visit, plan.job, _content_key(plan.job), dict(match.clinical)
+                )
             elif plan.reason:
-                yield Member(study.visit, left_out=plan.reason.message)
+                yield CohortCase(study.visit, left_out=plan.reason.message)
 
 
 def members_of_matrices(
@@ -59,18 +61,18 @@ def members_of_matrices(
     clinical: Sequence[Row],
     outcomes: Sequence[Row],
     encoding: str | None,
-) -> Iterator[Member]:
+) -> Iterator[CohortCase]:
     """Give the cases that have matrices and no images. The tables say whose they are."""
     needed = [kind.name for kind in MatrixKind.of(profile)]
     for case_id, found in read_cases(files, profile, encoding).items():
         visit = visit_named(case_id, (clinical, outcomes))
         if lacking := [name for name in needed if name not in found]:
-            yield Member(visit, left_out=f"It has no matrix {lacking[0]}.")
+            yield CohortCase(visit, left_out=f"It has no matrix {lacking[0]}.")
             continue
         known = assign(clinical, [visit])[0].get(visit, {})
         used = {name: value for name, value in known.items() if name in profile.inputs}
         job = job_for(profile, Binding(clinical=used, matrices=found))
-        yield Member(visit, job, job.measure_key, known)
+        yield CohortCase(visit, job, job.measure_key, known)
 
 
 def _content_key(job: Job) -> str:
@@ -83,7 +85,7 @@ def _content_key(job: Job) -> str:
     return replace(job, binding=job.binding.renamed(digest)).measure_key
 
 
-def members_of_node(store: Store, profile: Profile) -> Iterator[Member]:
+def members_of_node(store: Store, profile: Profile) -> Iterator[CohortCase]:
     """Give a case for each current run. One measured under other settings is measured again."""
     analysis = profile.offering("train")
     query = select(Run).filter_by(is_current=True).join(Slot).where(Slot.profile == profile.name)
@@ -91,15 +93,15 @@ def members_of_node(store: Store, profile: Profile) -> Iterator[Member]:
         for run in session.scalars(query):
             visit = clinical_values.visit_of(run.slot.study)
             if run.status != Status.COMPLETE:
-                yield Member(visit, left_out=f"Its run is {run.status}.")
+                yield CohortCase(visit, left_out=f"Its run is {run.status}.")
                 continue
             job = Job.from_json(run.job).brought_up_to(analysis.version, profile.parameters)
             stands = job.measure_key == run.measure_key
             read = integrity.files_of(store, str(run.folder)) if stands else job.files
             if damaged := integrity.check(store, read):
-                yield Member(visit, left_out=str(integrity.reason(damaged)))
+                yield CohortCase(visit, left_out=str(integrity.reason(damaged)))
                 continue
-            yield Member(
+            yield CohortCase(
                 visit,
                 job,
                 job.measure_key,
@@ -109,7 +111,7 @@ def members_of_node(store: Store, profile: Profile) -> Iterator[Member]:
             )
 
 
-def with_stored(members: Sequence[Member], shelf: Path) -> list[Member]:
+def with_stored(members: Sequence[CohortCase], shelf: Path) -> list[CohortCase]:
     """Point the cases at the findings that an earlier training has left in `shelf`."""
     return [
         replace(member, folder=shelf / member.key)
@@ -119,7 +121,7 @@ def with_stored(members: Sequence[Member], shelf: Path) -> list[Member]:
     ]
 
 
-def measure(site: work.Site, profile: Profile, shelf: Path, member: Member) -> Member:
+def measure(site: work.Site, profile: Profile, shelf: Path, member: CohortCase) -> CohortCase:
     """Measure a member if that is still to do, and leave it out if the result is doubtful."""
     if member.job is None:
         return member

@@ -14,9 +14,9 @@ import psutil
 
 from pacsnode.child_process import Limits, isolated
 from pacsnode.config import validate
+from pacsnode.execution import results
 from pacsnode.learning import modelfile, progress, report
-from pacsnode.offline.cohorts import Member
-from pacsnode.offline.samples import load_sample
+from pacsnode.offline.cohorts import CohortCase
 from pacsnode.plugins.discovery import IMPORT_LIMITS, load_analysis
 from pacsnode.plugins.profiles import Profile
 from pacsnode.sdk import Card, Sample, Section
@@ -42,7 +42,7 @@ class Order:
     """What a model is to be trained on, and where it goes."""
 
     profile: Profile
-    members: Sequence[Member]
+    members: Sequence[CohortCase]
     outcomes: Mapping[Visit, Values]
     settings: Mapping[str, Any]
     model_file: Path
@@ -53,6 +53,24 @@ def train(order: Order, listener: progress.Listener) -> Card:
     """Train a model in a child, write it and its report, and return its card."""
     slim = [replace(member, job=None) for member in order.members]
     return _followed(partial(_train, replace(order, members=slim)), listener)
+
+
+def load_sample(folder: Path, **known: Any) -> tuple[Sample, dict[str, float]]:
+    """Read measured findings as a sample, with its headline values for the model's card."""
+    result = results.summary_in(folder)
+    values: dict[str, dict[str, float]] = {}
+    for row in result["measurements"]:
+        values.setdefault(row["region"], {})[row["name"]] = row["value"]
+    inputs = list(result["inputs"].values())
+    sample = Sample(
+        measurements=values,
+        data=results.load_data(folder),
+        scanner=inputs[0]["scanner"] if inputs else "none (imported matrices)",
+        tracer=next((stack["tracer"] for stack in inputs if stack["tracer"]), None),
+        is_phantom=result["phantom"],
+        **known,
+    )
+    return sample, results.by_name(row for row in result["measurements"] if row["headline"])
 
 
 def _samples(order: Order) -> Iterator[tuple[Sample, dict[str, float]]]:

@@ -6,8 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from pacsnode.sdk.findings import Page
-from pacsnode.sdk.sequences import make_lists
+from pacsnode.sdk.findings import Page, make_lists
 
 Value = float | str
 

@@ -1,6 +1,6 @@
 """What an analysis gives back. The node turns it into SEG, SR, maps and report pages."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -14,10 +14,22 @@ from pacsnode.imaging.geometry import Mask
 from pacsnode.imaging.regions import Origin, Region
 from pacsnode.imaging.stack import Volume
 from pacsnode.sdk import drawing
-from pacsnode.sdk.sequences import make_lists
 
 TISSUE = Code("85756007", "SCT", "Tissue")
 AUTOMATIC = Origin("automatic", supplied=False)
+
+
+def make_lists(instance: object, *names: str) -> None:
+    """Turn the named fields of a frozen dataclass into lists.
+
+    One item becomes a list of one, so that a sentence is not read letter by letter. A generator
+    is read once, so that a second reader does not find it empty.
+    """
+    for name in names:
+        value = getattr(instance, name)
+        if isinstance(value, str) or not isinstance(value, Iterable):
+            value = [value] if value else []
+        object.__setattr__(instance, name, list(value))
 
 
 @dataclass(frozen=True)
