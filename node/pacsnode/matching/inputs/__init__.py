@@ -8,7 +8,7 @@ from pkgutil import iter_modules
 from typing import Any
 
 from pacsnode.imaging.vendors import VendorProfiles
-from pacsnode.matching.inputs.base import KINDS, InputKind, InputOptions, JobFiles, inputs_of
+from pacsnode.matching.inputs.base import KINDS, InputOptions, JobFiles, inputs_of
 from pacsnode.matching.job import Job
 from pacsnode.plugins.profiles import Profile
 from pacsnode.sdk import Case
