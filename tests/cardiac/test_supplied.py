@@ -109,6 +109,11 @@ def test_a_corrected_seg_replaces_the_draft_and_keeps_its_phase(tmp_path, monkey
         (draft,) = testing.analyze(MYOCARDIUM, folder, tmp_path / "draft")
     seg = pydicom.dcmread(next(draft.folder.glob("seg-*.dcm")))
     assert [each.SegmentLabel for each in seg.SegmentSequence] == ["cavity", "myocardium"]
+    untouched = [next(draft.folder.glob("seg-*.dcm"))]
+    (again,) = testing.analyze(MYOCARDIUM, folder, tmp_path / "again", regions=untouched)
+    assert [segment.origin.method for segment in again.findings.segments] == ["automatic"] * 2
+    assert "myocardium" in again.findings.automatic
+
     frames = seg.pixel_array.copy()
     erased = int(frames[-3, :56].sum())  # half of one slice of the wall
     frames[-3, :56] = 0

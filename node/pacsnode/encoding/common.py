@@ -157,7 +157,9 @@ def identity(
     }
 
 
-def algorithm_equipment(report: Report, description: str | None = None) -> Dataset:
+def algorithm_equipment(
+    report: Report, description: str | None = None
+) -> highdicom.ContributingEquipment:
     """Name the analysis as an item of ContributingEquipmentSequence."""
     algorithm = highdicom.ContributingEquipment(
         manufacturer=MANUFACTURER,

@@ -26,6 +26,14 @@ _OF_THE_ENCODING = {
     "ExtendedOffsetTableLengths",
     "DataSetTrailingPadding",
 }
+_OF_THE_SEGMENTS = (
+    "Rows",
+    "Columns",
+    "SegmentSequence",
+    "SharedFunctionalGroupsSequence",
+    "PerFrameFunctionalGroupsSequence",
+    "PixelData",
+)
 _PIXEL_GROUP = {keyword for keyword, tag in keyword_dict.items() if tag >> 16 == 0x0028}
 _SET_BY_LOSSY_CODECS = {"ImageType", "SourceImageSequence"} | _PIXEL_GROUP
 
@@ -79,9 +87,17 @@ def is_corrected(copy: Instance, released: Path) -> bool:
         return False
     original = read_instance(released)
     try:
+        if _undecoded_segments(copy.path) == _undecoded_segments(released):
+            return False
         return not seg.same_segments(copy, original)
     except Exception:  # noqa: BLE001 - what is too damaged to read is not as it was written
         return True
+
+
+def _undecoded_segments(path: Path) -> list[object]:
+    """Return the bytes that define a SEG's segments. Most copies keep them, and they read fast."""
+    dataset = dcmread(path, force=True)
+    return [getattr(dataset.get_item(keyword), "value", None) for keyword in _OF_THE_SEGMENTS]
 
 
 def _values(dataset: Dataset, ignored: set[str]) -> dict[int, object]:
