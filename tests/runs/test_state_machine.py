@@ -133,6 +133,11 @@ class Lifecycle(RuleBasedStateMachine):
         self.site.work("deliver")
 
     @invariant()
+    def the_rules_hold(self):
+        self.nothing_held_or_rejected_is_sent()
+        self.what_replaces_a_rejected_result_is_not_complete_without_approval()
+        self.every_run_has_a_next_action()
+
     def nothing_held_or_rejected_is_sent(self):
         runs = self.site.runs()
         owners = {each["sop_uid"]: run for run in runs for each in run["deliveries"]}
@@ -151,7 +156,6 @@ class Lifecycle(RuleBasedStateMachine):
                 assert voxels_in(sent) == run["measurements"][0]["value"]
                 assert (sent.VerificationFlag == "VERIFIED") == bool(is_approved)
 
-    @invariant()
     def what_replaces_a_rejected_result_is_not_complete_without_approval(self):
         for run in (run for name in ("gauge", "second") for run in self.results(name)):
             before = self.stopped.get(run["profile"])
@@ -161,7 +165,6 @@ class Lifecycle(RuleBasedStateMachine):
             if self.on_run.get(self.tainted.get(run["id"])) is False:
                 assert run["status"] != "complete" or self.on_run.get(run["id"])
 
-    @invariant()
     def every_run_has_a_next_action(self):
         store = self.site.store
         for run in (run for run in self.site.runs() if run["is_current"]):

@@ -1,5 +1,8 @@
 """Carrying out a store's workflows by hand, in the test's thread and in the queue's order."""
 
+import math
+import time
+
 from sqlalchemy import text
 
 from pacsnode.service.workflows import STEPS
@@ -14,16 +17,18 @@ def subjects(store, *kinds):
     return [queues.subject_of(row.workflow_uuid) for row in rows]
 
 
-def end_delays(store, *kinds):
+def end_delays(store, *kinds, until=math.inf):
     with store.writing() as session:
         for row in queues.unfinished(session, *map(Workflow, kinds), status="DELAYED"):
-            _set_status(store, session, row, "ENQUEUED")
+            if row.delay_until_epoch_ms <= until * 1000:
+                _set_status(store, session, row, "ENQUEUED")
 
 
-def work(context, *kinds, most=10_000):
-    """Run the workflows of these kinds until none is ready, or `most` of them."""
+def work(context, *kinds):
+    """Run the workflows of these kinds until none is ready."""
     store = context.store
-    for _ in range(most):
+    end_delays(store, *kinds, until=time.time())
+    while True:
         with store.writing() as session:
             ready = queues.unfinished(session, *map(Workflow, kinds), status="ENQUEUED", limit=1)
             if not ready:
