@@ -6,7 +6,6 @@ import scipy
 from pacsnode import cardiac, sdk
 from pacsnode.cardiac import aha
 from pacsnode.learning.novelty import Novelty
-from pacsnode.units import ARBITRARY
 from pacsnode_habitats import (
     abnormality,
     alignment,
@@ -90,7 +89,7 @@ def _medians(patient: Patient, pet_unit: str) -> list[sdk.Measurement]:
     regions |= {
         aha.region(n): used & (patient.segments == n) for n in np.unique(patient.segments[used])
     }
-    units = "ms", "ms", ARBITRARY, pet_unit
+    units = "ms", "ms", sdk.codes.ARBITRARY, pet_unit
     return [
         sdk.Measurement(
             name,

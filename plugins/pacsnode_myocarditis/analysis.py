@@ -6,7 +6,6 @@ import numpy as np
 from pydantic import Field
 
 from pacsnode import cardiac, sdk
-from pacsnode.imaging.times import age_years
 from pacsnode_myocarditis import (
     cohort,
     extraction,
@@ -51,7 +50,7 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
         for name, value in extraction.extract(patch).items()
         for unit in [extraction.unit_of(name)]
     ]
-    age = age_years(case.primary.tags)
+    age = sdk.age_years(case.primary.tags)
     source = "automatic" if ventricle.is_automatic else "as supplied"
     findings = replace(contour, segments=[replace(s, pictured=False) for s in contour.segments])
     for name in ("t2", "lge"):

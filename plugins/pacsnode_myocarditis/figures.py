@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pacsnode import sdk
-from pacsnode.cardiac.ventricle import WALL_COLOUR
+from pacsnode.cardiac import WALL_COLOUR
 from pacsnode.learning.design_matrix import DesignColumn
 from pacsnode.sdk import drawing
 from pacsnode_myocarditis.preprocessing import SEQUENCES, AlignedSequence, PreparedHeart

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from pacsnode import cardiac, sdk
-from pacsnode.cardiac import aha, phantom
-from pacsnode.cardiac.ventricle import DENSITY_G_ML, MASS
+from pacsnode.cardiac import DENSITY_G_ML, MASS, aha, phantom
 from pacsnode_myocardium import figures, wall
 
 

@@ -9,10 +9,15 @@ from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
 from pacsnode import cardiac, sdk
-from pacsnode.cardiac import LeftVentricle, aha
-from pacsnode.cardiac.orientation import to_apex
-from pacsnode.cardiac.rings import Ring
-from pacsnode.cardiac.ventricle import CAVITY_COLOUR, DENSITY_G_ML, WALL_COLOUR
+from pacsnode.cardiac import (
+    CAVITY_COLOUR,
+    DENSITY_G_ML,
+    WALL_COLOUR,
+    LeftVentricle,
+    Ring,
+    aha,
+    to_apex,
+)
 from pacsnode.sdk import drawing
 
 _THICKNESS_MM, _MASS_G = (0, 20), (0, 20)

@@ -7,8 +7,7 @@ import numpy as np
 import scipy
 from scipy.cluster import hierarchy
 
-from pacsnode.sdk import Floats, Mask
-from pacsnode.sdk.cohort import Value
+from pacsnode.sdk import Floats, Mask, Value
 from pacsnode_radfit.mrf import Labels
 
 _COUNTS = range(2, 6)

@@ -53,7 +53,7 @@ def validate(seed: int) -> Iterator[sdk.Section]:
 
 
 def calibrate(rates: tuple[float, float], wanted: float, seeds: range) -> float:
-    """Find the noise at which k-means reaches a Dice, so that the task is as hard as the paper's."""
+    """Find the noise at which k-means reaches a Dice, so the task is as hard as the paper's."""
     truth = _sphere()
 
     def surplus(noise: float) -> float:

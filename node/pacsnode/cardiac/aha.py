@@ -11,6 +11,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from pacsnode import sdk
 
+__all__ = [
+    "NAMES",
+    "TERRITORIES",
+    "Axes",
+    "Numbers",
+    "means",
+    "region",
+    "segment_at",
+    "segments",
+    "segments_at",
+]
+
 Numbers = NDArray[np.uint8]
 
 _SIX = ("anterior", "anteroseptal", "inferoseptal", "inferior", "inferolateral", "anterolateral")

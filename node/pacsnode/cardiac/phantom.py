@@ -13,6 +13,8 @@ from pacsnode import sdk
 from pacsnode.cardiac import aha
 from pacsnode.sdk.phantom.series import Series
 
+__all__ = ["CINE_SIGNAL", "Heart", "Labels", "Tissue", "cine", "signal", "write_cine"]
+
 Labels = NDArray[np.uint8]
 
 

@@ -13,6 +13,8 @@ from pacsnode.learning.classification import Calibration
 from pacsnode.learning.splits import folds
 from pacsnode.sdk import Floats, Mask
 
+__all__ = ["HeldOut", "RiskCurve", "check_calibration", "months_per_unit"]
+
 _MONTHS = {"d|days?": 12 / 365.25, "w|weeks?": 84 / 365.25, "mo|months?": 1.0, "y|years?": 12.0}
 _GROUPS, _FOLDS = 4, 5
 

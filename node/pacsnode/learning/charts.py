@@ -14,6 +14,17 @@ from pacsnode.learning.survival import censored
 from pacsnode.sdk import Floats, Mask, Page
 from pacsnode.sdk.drawing import MUTED, PALETTE
 
+__all__ = [
+    "ForestRow",
+    "RiskGroups",
+    "calibration_curves",
+    "decision_curves",
+    "forest",
+    "kaplan_meier",
+    "roc_curves",
+    "shapley_summary",
+]
+
 
 @dataclass(frozen=True, eq=False)
 class ForestRow:

@@ -8,6 +8,19 @@ import scipy
 from pacsnode.learning import formatting
 from pacsnode.sdk import Floats, Mask
 
+__all__ = [
+    "Auc",
+    "Calibration",
+    "auc",
+    "brier",
+    "calibration",
+    "delong",
+    "net_benefit",
+    "rates",
+    "roc_area",
+    "youden",
+]
+
 
 @dataclass(frozen=True)
 class Auc:

@@ -10,6 +10,8 @@ from pacsnode.sdk import Refused, suggest
 from pacsnode.sdk.cohort import Value
 from pacsnode.tables.cells import unit_in
 
+__all__ = ["Covariates", "choose_covariates", "columns_of"]
+
 _MOST_LEVELS = 8
 _MOST_MISSING = 0.3
 _COUNTER_NAME = re.compile(

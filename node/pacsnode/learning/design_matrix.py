@@ -10,6 +10,8 @@ from pydantic import BaseModel
 from pacsnode.sdk import Floats
 from pacsnode.sdk.cohort import Value
 
+__all__ = ["DesignColumn", "DesignMatrix", "Row", "level_of"]
+
 Row = Mapping[str, Value]
 
 LEAST_PER_LEVEL = 3

@@ -15,6 +15,8 @@ from pacsnode.learning.splits import folds
 from pacsnode.problems import Failed
 from pacsnode.sdk import Floats, Mask
 
+__all__ = ["ElasticNet", "Penalty"]
+
 _FOLDS = 5
 _MOST_STEPS = 100_000
 _ROUGH, _EXACT = 1e-4, 1e-6

@@ -4,6 +4,8 @@ from importlib.util import find_spec
 
 from pacsnode.sdk import Refused
 
+__all__ = ["require_training"]
+
 _EXTRAS = {
     "train": ("lightgbm", "onnxmltools", "skl2onnx", "statsmodels", "xgboost"),
     "cnn": ("jax", "onnx", "optax"),

@@ -4,6 +4,8 @@ import numpy as np
 
 from pacsnode.sdk import Floats
 
+__all__ = ["interval", "p_equals", "p_value", "with_interval"]
+
 
 def interval(value: float, low: float, high: float) -> str:
     """Write an estimate with its 95% confidence interval."""

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from pacsnode.learning.design_matrix import Row
 from pacsnode.sdk import Floats
 
+__all__ = ["Novelty", "clinical_position"]
+
 _REFUSED = 0.01
 _TAIL = 0.25
 _FOLDS = 50

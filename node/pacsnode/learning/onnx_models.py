@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from pacsnode.problems import Failed
 from pacsnode.sdk import Floats, onnx_models
 
+__all__ = ["Graph", "export", "predictor", "runner"]
+
 Graph = NDArray[np.uint8]
 
 _TOLERANCE = 1e-4

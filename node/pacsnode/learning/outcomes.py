@@ -9,6 +9,8 @@ import numpy as np
 from pacsnode.config import suggest
 from pacsnode.sdk import Floats, Mask, Refused, Sample
 
+__all__ = ["LEAST_EVENTS", "Outcomes", "collect_outcomes"]
+
 LEAST_EVENTS = 10
 """With fewer, a fold of a cross-validation has too few to fit or to test on."""
 

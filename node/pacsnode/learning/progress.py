@@ -5,6 +5,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
+__all__ = ["track"]
+
 T = TypeVar("T")
 
 

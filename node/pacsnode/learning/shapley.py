@@ -6,6 +6,8 @@ import numpy as np
 
 from pacsnode.sdk import Floats
 
+__all__ = ["shapley_values", "synthetic_background"]
+
 
 def synthetic_background(rows: Floats, count: int = 64) -> Floats:
     """Give a background with a cohort's means and covariance, and none of its patients' rows."""

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from pacsnode.learning import formatting
 from pacsnode.sdk import Floats, Mask
 
+__all__ = ["RESAMPLES", "Indices", "SplitScores", "folds", "stratified_splits"]
+
 Indices = NDArray[np.intp]
 
 TEST_SHARE = 0.25

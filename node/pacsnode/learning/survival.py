@@ -10,6 +10,18 @@ from pacsnode.learning.design_matrix import DesignMatrix, Row
 from pacsnode.learning.splits import Indices, folds
 from pacsnode.sdk import Floats, Mask, Refused
 
+__all__ = [
+    "CoxFit",
+    "CoxProcedure",
+    "CrossValidated",
+    "censored",
+    "comparable",
+    "concordance",
+    "fit_cox",
+    "likelihood_ratio",
+    "log_rank",
+]
+
 _RESAMPLES = 199
 
 

@@ -6,7 +6,6 @@ from fnmatch import fnmatch
 import numpy as np
 
 from pacsnode import sdk
-from pacsnode.sdk.inputs import Input, Wall
 from pacsnode_mace.flow.scan import merged
 from pacsnode_mace.flow.ventricle import SuppliedAnatomy
 
@@ -19,9 +18,11 @@ _POINTS = {
 _LEAST_WALL_ML = 20
 
 
-def inputs(state: str) -> dict[str, Input]:
+def inputs(state: str) -> dict[str, sdk.Input]:
     """Declare the optional outline and landmarks of the rest or the stress scan."""
-    outlines = Wall(outer=("epi", "epicard*", "lv?epi*"), inner=("endo", "endocard*", "lv?endo*"))
+    outlines = sdk.Wall(
+        outer=("epi", "epicard*", "lv?epi*"), inner=("endo", "endocard*", "lv?endo*")
+    )
     return {
         f"{state}_wall": sdk.RegionInput(
             on=state, optional=True, labels=_WALL, walls={"myocardium": outlines}
