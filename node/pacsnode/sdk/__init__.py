@@ -4,14 +4,23 @@ from pacsnode.config import suggest
 from pacsnode.imaging.geometry import Box, Floats, Grid, Mask, bounding_box
 from pacsnode.imaging.regions import Landmark, Origin, Region
 from pacsnode.imaging.stack import Role, Stack, Volume
+from pacsnode.imaging.times import age_years
 from pacsnode.problems import Needs, Refused
-from pacsnode.sdk import codes, drawing, onnx_models
+from pacsnode.sdk import codes, drawing, onnx_models, phantom
 from pacsnode.sdk.analysis import Analysis, Parameters
 from pacsnode.sdk.case import Case
-from pacsnode.sdk.cohort import Sample, Section, Trained
+from pacsnode.sdk.cohort import Sample, Section, Trained, Value
 from pacsnode.sdk.findings import Check, Findings, Measurement, Page, ParametricMap, Segment
 from pacsnode.sdk.hooks import hookimpl
-from pacsnode.sdk.inputs import ClinicalInput, LandmarkInput, MatrixInput, RegionInput, StackInput
+from pacsnode.sdk.inputs import (
+    ClinicalInput,
+    Input,
+    LandmarkInput,
+    MatrixInput,
+    RegionInput,
+    StackInput,
+    Wall,
+)
 from pacsnode.sdk.model import Card, Model
 from pacsnode.sdk.phantom import Phantom
 
@@ -25,6 +34,7 @@ __all__ = [
     "Findings",
     "Floats",
     "Grid",
+    "Input",
     "Landmark",
     "LandmarkInput",
     "Mask",
@@ -47,11 +57,15 @@ __all__ = [
     "Stack",
     "StackInput",
     "Trained",
+    "Value",
     "Volume",
+    "Wall",
+    "age_years",
     "bounding_box",
     "codes",
     "drawing",
     "hookimpl",
     "onnx_models",
+    "phantom",
     "suggest",
 ]

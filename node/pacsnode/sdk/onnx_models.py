@@ -2,6 +2,8 @@
 
 from typing import Any
 
+__all__ = ["load"]
+
 
 def load(content: bytes) -> Any:
     """Give an onnxruntime session for the bytes of a model. It runs on one thread of the CPU."""
