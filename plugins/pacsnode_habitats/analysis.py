@@ -87,7 +87,8 @@ def _medians(patient: Patient, pet_unit: str) -> list[sdk.Measurement]:
     used = (patient.labels >= 0) & supervoxels.core_of(patient.segments > 0)
     regions = {"global": used}
     regions |= {
-        aha.region(n): used & (patient.segments == n) for n in np.unique(patient.segments[used])
+        aha.region(number): used & (patient.segments == number)
+        for number in np.unique(patient.segments[used])
     }
     units = "ms", "ms", sdk.codes.ARBITRARY, pet_unit
     return [

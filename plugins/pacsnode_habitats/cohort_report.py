@@ -27,7 +27,10 @@ def agreement(found: cross_validation.NestedValidation, figure: str, best: Train
         "The stored atlas has the same search's choice on all of them: "
         f"{cross_validation.title_of(best)}.",
     ]
-    table = [("Chosen settings", "Folds"), *((k, str(n)) for k, n in found.chosen.most_common())]
+    table = [
+        ("Chosen settings", "Folds"),
+        *((k, str(count)) for k, count in found.chosen.most_common()),
+    ]
     return sdk.Section(NO_AGREEMENT.title, text, table)
 
 
@@ -48,7 +51,8 @@ def atlas_section(atlas: Atlas) -> sdk.Section:
         figure.colorbar(image, figure.add_axes((0.925, 0.14, 0.012, 0.83)), label="Score")
 
     tests = ", ".join(
-        f"{t} {formatting.p_value(p)}" for t, p in zip(TITLES, habitats.anova_p, strict=True)
+        f"{title} {formatting.p_value(p)}"
+        for title, p in zip(TITLES, habitats.anova_p, strict=True)
     )
     rows = [
         (

@@ -22,11 +22,11 @@ from pacsnode_habitats.settings import MODALITIES, Limits, Training
 
 GRID: list[dict[str, Any]] = [  # Appendix D
     *(
-        {"kernel": k, "gamma": g}
+        {"kernel": k, "gamma": gamma}
         for k in ("laplacian", "rbf")
-        for g in (0.15, 0.25, 0.35, 0.5, 0.6, 0.75, 1, 5, 10)
+        for gamma in (0.15, 0.25, 0.35, 0.5, 0.6, 0.75, 1, 5, 10)
     ),
-    *({"kernel": "nearest_neighbors", "neighbours": n} for n in (5, 10, 12, 15, 20, 30)),
+    *({"kernel": "nearest_neighbors", "neighbours": count} for count in (5, 10, 12, 15, 20, 30)),
     {"kernel": "polynomial"},
 ]
 _THRESHOLDS = list(itertools.product((0.25, 0.2, 0.15), repeat=2))
@@ -90,7 +90,10 @@ def _scores(
             for patient in (patients[row] for row in test):
                 assigned = atlas.assign(patient.values)
                 found.append(
-                    [agreement(atlas.with_thresholds(*t), patient, assigned) for t in _THRESHOLDS]
+                    [
+                        agreement(atlas.with_thresholds(*pair), patient, assigned)
+                        for pair in _THRESHOLDS
+                    ]
                 )
         return np.asarray(np.mean(found, axis=0))
     return np.zeros(len(_THRESHOLDS))
@@ -135,7 +138,9 @@ def nested(
         for train, test in progress.track(outer, "Outer folds"):
             best = search([patients[row] for row in train], limits, settings, rng)
             atlas = _fit(patients, train, limits, best)
-            scores = [agreement(atlas, patients[n], atlas.assign(patients[n].values)) for n in test]
+            scores = [
+                agreement(atlas, patients[row], atlas.assign(patients[row].values)) for row in test
+            ]
             found[test] += np.divide(scores, settings.repeats)
             by_fold.append(float(np.mean(scores)))
             chosen[title_of(best)] += 1

@@ -52,7 +52,10 @@ def combinations_page(high: sdk.Mask, counts: sdk.Floats) -> sdk.Page:
     colours = [drawing.RULE, *(2 * drawing.PALETTE)][: len(present)]
 
     def name(combination: int, joint: str) -> str:
-        return joint.join(t for bit, t in enumerate(judged) if combination >> bit & 1) or "none"
+        return (
+            joint.join(title for bit, title in enumerate(judged) if combination >> bit & 1)
+            or "none"
+        )
 
     def paint(figure: Figure) -> None:
         cardiac.bullseye(
@@ -61,13 +64,14 @@ def combinations_page(high: sdk.Mask, counts: sdk.Floats) -> sdk.Page:
             (-0.5, len(present) - 0.5),
             ListedColormap(colours),
             text={
-                n: f"{name(combination, ' ')}\n{shares[n][combination]:.0%}"
-                for n, combination in main.items()
+                number: f"{name(combination, ' ')}\n{shares[number][combination]:.0%}"
+                for number, combination in main.items()
             },
             size=14,
         )
         patches = [
-            Patch(color=c, label=name(e, " + ")) for c, e in zip(colours, present, strict=True)
+            Patch(color=colour, label=name(combination, " + "))
+            for colour, combination in zip(colours, present, strict=True)
         ]
         figure.legend(
             handles=patches,

@@ -51,8 +51,8 @@ def patient(phantom: sdk.Phantom) -> None:
     kinds = (("lge", "t1"), ("pet",), ("t2", "pet"))
     lesions = [
         Lesion(modalities, rng.uniform(0, 360))
-        for modalities, p in zip(kinds, (0.8, 0.6, 0.3), strict=True)
-        if rng.random() < p
+        for modalities, chance in zip(kinds, (0.8, 0.6, 0.3), strict=True)
+        if rng.random() < chance
     ]
     heart = Heart.random(rng)
     lge = write_study(phantom, heart, lesions)

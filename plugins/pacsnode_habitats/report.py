@@ -38,7 +38,8 @@ def describe(
             )
         )
         measurements += [
-            sdk.Measurement(key, v, "1", aha.region(n)) for n, v in fractions[index].items()
+            sdk.Measurement(key, share, "1", aha.region(number))
+            for number, share in fractions[index].items()
         ]
         if high[:, index].any():
             mask = patient.on_grid(patient.painted(high[:, index], False), grid, False)
@@ -61,7 +62,9 @@ def without_description(findings: sdk.Findings) -> sdk.Findings:
     """Take out what `describe` added, so that an atlas can describe the findings anew."""
     return replace(
         findings,
-        measurements=[e for e in findings.measurements if not e.name.startswith("high_fraction")],
+        measurements=[
+            value for value in findings.measurements if not value.name.startswith("high_fraction")
+        ],
         segments=[
             segment for segment in findings.segments if not segment.label.startswith("high ")
         ],

@@ -58,7 +58,7 @@ class Parameters(cardiac.ContourParameters):
     @field_validator("limits", mode="before")
     @classmethod
     def _adds_to_the_papers(cls, given: Any) -> Any:
-        return {"3": AT_3T} | {f"{float(k):g}": v for k, v in dict(given).items()}
+        return {"3": AT_3T} | {f"{float(k):g}": limits for k, limits in dict(given).items()}
 
 
 class Clustering(sdk.Parameters):

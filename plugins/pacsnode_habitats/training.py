@@ -29,12 +29,12 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
     limits = patients[0].limits
     cohort = [
         cross_validation.AssessedPatient(
-            p.values,
-            np.concatenate([p.values, p.augmented]),
-            p.counts,
-            cross_validation.assessments(s.outcomes),
+            patient.values,
+            np.concatenate([patient.values, patient.augmented]),
+            patient.counts,
+            cross_validation.assessments(sample.outcomes),
         )
-        for p, s in zip(patients, used, strict=True)
+        for patient, sample in zip(patients, used, strict=True)
     ]
     read = [patient for patient in cohort if patient.known.any()]
     chosen, figure, agreement = _against_readers(read, limits, settings)

@@ -63,7 +63,11 @@ def cohort(
 
 def fitted(phantoms: Sequence[DividedPhantom], settings: Training | None = None) -> Judge:
     """Fit an atlas, and give a function that marks high supervoxels with it."""
-    atlas = Atlas.fit([p.values for p in phantoms if len(p.values)], AT_3T, settings or Training())
+    atlas = Atlas.fit(
+        [phantom.values for phantom in phantoms if len(phantom.values)],
+        AT_3T,
+        settings or Training(),
+    )
     return lambda values: atlas.is_high(values, atlas.assign(values))
 
 
@@ -87,7 +91,9 @@ def accuracies(judge: Judge, phantoms: Sequence[DividedPhantom]) -> sdk.Floats:
 
 def flagged(judge: Judge, phantoms: Sequence[DividedPhantom]) -> float:
     """Give the share of segments that are positive in any modality."""
-    found = (accuracy.by_segment(_high_voxels(judge, p), p.segments) for p in phantoms)
+    found = (
+        accuracy.by_segment(_high_voxels(judge, phantom), phantom.segments) for phantom in phantoms
+    )
     return float(np.concatenate([positive.any(axis=1) for positive in found]).mean())
 
 
@@ -130,7 +136,7 @@ def validate(seed: int) -> Iterator[sdk.Section]:
         [
             ("Method", *header),
             *(
-                (name, *(f"{a:.2f} / {b:.2f}" for a, b in by_noise))
+                (name, *(f"{first:.2f} / {second:.2f}" for first, second in by_noise))
                 for name, by_noise in rows.items()
             ),
             ("Paper, definition not given", *(f"{figure:.2f}" for figure in PAPER)),
@@ -144,7 +150,7 @@ def validate(seed: int) -> Iterator[sdk.Section]:
         [
             ("Atlas of", *header),
             *(
-                (name, *("" if np.isnan(v) else f"{v:.1%}" for v in by_noise))
+                (name, *("" if np.isnan(share) else f"{share:.1%}" for share in by_noise))
                 for name, by_noise in healthy.items()
             ),
         ],

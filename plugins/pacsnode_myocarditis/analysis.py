@@ -52,7 +52,9 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
     ]
     age = sdk.age_years(case.primary.tags)
     source = "automatic" if ventricle.is_automatic else "as supplied"
-    findings = replace(contour, segments=[replace(s, pictured=False) for s in contour.segments])
+    findings = replace(
+        contour, segments=[replace(segment, pictured=False) for segment in contour.segments]
+    )
     for name in ("t2", "lge"):
         findings += _alignment(name, heart.sequences[name], heart)
     data = patch.to_data() | {"is_psir": np.array(case.stacks["lge"].traits.variant == "psir")}
@@ -90,7 +92,10 @@ def _alignment(name: str, aligned: AlignedSequence, heart: PreparedHeart) -> sdk
         outcome = f"The {title} stack was moved {found.shift_mm:.1f} mm onto the cine."
         values.append(("shift", found.shift_mm, "mm"))
     return sdk.Findings(
-        [sdk.Measurement(f"{n}_{name}", value, unit, REGION, on=name) for n, value, unit in values],
+        [
+            sdk.Measurement(f"{kind}_{name}", value, unit, REGION, on=name)
+            for kind, value, unit in values
+        ],
         checks=[
             sdk.Check(f"registration_{name}", found.doubt is None, outcome),
             sdk.Check(f"coverage_{name}", bool(coverage >= _LEAST_COVERAGE), covers),

@@ -36,7 +36,10 @@ def sections(
 ) -> list[sdk.Section]:
     """Give the sections of the report, in the order of the paper's results."""
     sets = {
-        title: (cohort.events[rows], {n: m.probabilities[rows] for n, m in models.fitted.items()})
+        title: (
+            cohort.events[rows],
+            {name: model.probabilities[rows] for name, model in models.fitted.items()},
+        )
         for title, rows in cohort.sets.items()
     }
     return [
@@ -180,7 +183,10 @@ def _delong(sets: Sets) -> sdk.Section:
 def _calibration(sets: Sets, names: list[str]) -> sdk.Section:
     def curves(events: sdk.Mask, scores: Scores) -> dict[str, classification.Calibration]:
         held_out = scores is not sets[TRAINING][1]
-        return {n: classification.calibration(events, scores[n], held_out=held_out) for n in names}
+        return {
+            name: classification.calibration(events, scores[name], held_out=held_out)
+            for name in names
+        }
 
     def draw(axes: Axes, events: sdk.Mask, scores: Scores) -> None:
         axes.set_prop_cycle(color=[PALETTE[list(scores).index(name)] for name in names])

@@ -122,7 +122,10 @@ def drivers_page(drivers: Sequence[Driver], probability: float, model: str) -> s
         figure.set_layout_engine("constrained")
         axes, points = figure.add_subplot(), [100 * driver.share for driver in shown]
         bars = axes.barh(
-            range(len(shown)), points, 0.6, color=[_RAISES if p > 0 else _LOWERS for p in points]
+            range(len(shown)),
+            points,
+            0.6,
+            color=[_RAISES if size > 0 else _LOWERS for size in points],
         )
         axes.bar_label(bars, [driver.points for driver in shown], padding=6)
         axes.set_yticks(

@@ -128,7 +128,10 @@ def _image(
     inside = points[wall]
     levels, angles = heart.axes.level(inside), heart.axes.angle_deg(inside)
     depth_mm = np.array(
-        [scipy.ndimage.distance_transform_edt(e != Tissue.CAVITY, grid.pixel_mm) for e in labels]
+        [
+            scipy.ndimage.distance_transform_edt(plane != Tissue.CAVITY, grid.pixel_mm)
+            for plane in labels
+        ]
     )[wall]
     damage = np.zeros(len(inside))
     for level, angle, radius_mm, strength in lesions:
@@ -149,7 +152,9 @@ def _shading(grid: sdk.Grid, rng: np.random.Generator) -> sdk.Floats:
 def write(phantom: sdk.Phantom, case: Patient, *, outlined: bool = False) -> None:
     """Write a patient as a DICOM study, with the true contour if `outlined`."""
     roles = {"cine": sdk.Role.CINE, "t2": sdk.Role.T2_WEIGHTED, "lge": sdk.Role.LGE}
-    series = {name: phantom.mr(s.values, s.grid, roles[name]) for name, s in case.scans.items()}
+    series = {
+        name: phantom.mr(scan.values, scan.grid, roles[name]) for name, scan in case.scans.items()
+    }
     if outlined:
         phantom.regions(series["cine"], {"myocardium": case.myocardium})
     for instance in phantom.instances:

@@ -54,10 +54,17 @@ def error_mm(found: Registration, patient: phantom.Patient, name: str) -> float:
 def measure(seed: int, is_ill: bool, site: str) -> MeasuredPhantom:
     """Simulate one patient, and extract its features under the true contour."""
     patient = phantom.simulate(np.random.default_rng(seed), is_ill, site)
-    images = {n: (s.values.reshape(s.grid.shape), s.grid) for n, s in patient.scans.items()}
+    images = {
+        name: (scan.values.reshape(scan.grid.shape), scan.grid)
+        for name, scan in patient.scans.items()
+    }
     heart = preprocessing.prepare(images, patient.myocardium)
     patch = extraction.Patch.of(heart, _RESAMPLE_MM, _BIN_WIDTH)
-    found = {name: s.registration for name, s in heart.sequences.items() if s.registration}
+    found = {
+        name: sequence.registration
+        for name, sequence in heart.sequences.items()
+        if sequence.registration
+    }
     sample = sdk.Sample(
         patient=str(seed),
         measurements={extraction.REGION: extraction.extract(patch)},
@@ -79,7 +86,10 @@ def measure(seed: int, is_ill: bool, site: str) -> MeasuredPhantom:
 
 
 def _registration(measured: list[MeasuredPhantom], seed: int) -> sdk.Section:
-    errors = {n: np.array([subject.errors_mm[n] for subject in measured]).T for n in ("t2", "lge")}
+    errors = {
+        name: np.array([subject.errors_mm[name] for subject in measured]).T
+        for name in ("t2", "lge")
+    }
     return sdk.Section(
         "Registration",
         [
@@ -156,7 +166,7 @@ def _held_out(
     table = [
         ("AUC (95% CI)", *(f"{title} ({len(rows)})" for title, rows in sets.items())),
         *(
-            (name, *(str(a).replace("95% CI ", "") for a in by_set))
+            (name, *(str(auc).replace("95% CI ", "") for auc in by_set))
             for name, by_set in aucs.items()
         ),
     ]

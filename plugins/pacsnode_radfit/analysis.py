@@ -65,7 +65,9 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
         for split in found
         if split.beta != parameters.beta
     ]
-    checks += [sdk.Check("lesion", False, s.lesion.doubt) for s in found if s.lesion.doubt]
+    checks += [
+        sdk.Check("lesion", False, split.lesion.doubt) for split in found if split.lesion.doubt
+    ]
     first_component = np.full(pet.grid.shape, np.nan, np.float32)
     for split in found:
         first_component[split.lesion.mask] = split.components.scores[:, 0]

@@ -86,7 +86,9 @@ def simulate_scan(
 ) -> sdk.Floats:
     """Give the frames of a labelled object. The blur is a FWHM; noise is that of counting."""
     sigma = np.divide(blur_voxels, 2.355)
-    shares = [ndimage.gaussian_filter(1.0 * (labels == n), sigma) for n in range(len(curves))]
+    shares = [
+        ndimage.gaussian_filter(1.0 * (labels == label), sigma) for label in range(len(curves))
+    ]
     activity = np.tensordot(np.transpose(curves), shares, axes=1)
     deviation = noise * np.sqrt(activity.clip(0) / durations_s[:, None, None, None])
     return np.asarray(activity + deviation * rng.standard_normal(activity.shape))

@@ -31,7 +31,11 @@ class Phenotypes:
 def find_phenotypes(signatures: Floats, rng: np.random.Generator) -> Phenotypes:
     """Cluster signatures by Ward's method, into the number of clusters that is most stable."""
     tree = hierarchy.ward(signatures)
-    counts = [n for n in _COUNTS if n == 2 or np.bincount(_cut(tree, n)).min() >= _LEAST_PATIENTS]
+    counts = [
+        count
+        for count in _COUNTS
+        if count == 2 or np.bincount(_cut(tree, count)).min() >= _LEAST_PATIENTS
+    ]
     ambiguity = consensus(signatures, counts, rng)
     labels = _cut(tree, min(ambiguity, key=lambda count: round(ambiguity[count], 2)))
     means = np.bincount(labels, signatures.mean(axis=1)) / np.bincount(labels)

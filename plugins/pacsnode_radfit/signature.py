@@ -18,7 +18,9 @@ def signature(scores: Floats, labels: Labels) -> dict[str, float]:
     # Equation 1 with each class weighted by its size; as printed it shrinks with the lesion's.
     between = sum(len(group) * ((group.mean(axis=0) - centre) ** 2).sum() for group in groups)
     pairs = (0, 1), (1, 2), (0, 2)
-    distances = [bhattacharyya(groups[a], groups[b], _RIDGE * total) for a, b in pairs]
+    distances = [
+        bhattacharyya(groups[first], groups[second], _RIDGE * total) for first, second in pairs
+    ]
     return dict(zip(FEATURES, [float(between / (len(scores) * total)), *distances], strict=True))
 
 

@@ -131,7 +131,10 @@ def two_classes(seeds: range, noises: list[float], methods: dict[str, Method]) -
         [
             ("Method", "On", *SPHERES),
             *((*key, *map(_cell, dices)) for key, dices in scores.items()),
-            *((name, "components", *(f"{v:.2f}" for v in dices)) for name, dices in quoted.items()),
+            *(
+                (name, "components", *(f"{figure:.2f}" for figure in dices))
+                for name, dices in quoted.items()
+            ),
         ],
         passed=bool(calibrated and reached),
     )

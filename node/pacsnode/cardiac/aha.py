@@ -28,7 +28,9 @@ Numbers = NDArray[np.uint8]
 _SIX = ("anterior", "anteroseptal", "inferoseptal", "inferior", "inferolateral", "anterolateral")
 _FOUR = ("anterior", "septal", "inferior", "lateral")
 _RINGS = (("basal", _SIX), ("mid", _SIX), ("apical", _FOUR))
-NAMES = dict(enumerate([*(f"{ring} {w}" for ring, walls in _RINGS for w in walls), "apex"], 1))
+NAMES = dict(
+    enumerate([*(f"{ring} {wall}" for ring, walls in _RINGS for wall in walls), "apex"], 1)
+)
 TERRITORIES = {"LAD": (1, 2, 7, 8, 13, 14, 17), "RCA": (3, 4, 9, 10, 15), "LCX": (5, 6, 11, 12, 16)}
 
 
@@ -65,7 +67,9 @@ class Axes:
         centre = self.base_mm
         if self.centres_mm is not None:
             levels, known = self.level(points_mm), self.level(self.centres_mm)
-            centre = np.stack([np.interp(levels, known, c) for c in self.centres_mm.T], axis=-1)
+            centre = np.stack(
+                [np.interp(levels, known, coordinate) for coordinate in self.centres_mm.T], axis=-1
+            )
         offset = np.asarray(points_mm) - centre
         return np.asarray(offset - (offset @ self.direction)[..., None] * self.direction)
 

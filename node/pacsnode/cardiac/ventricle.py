@@ -201,9 +201,10 @@ def _likely_phase(cine: sdk.Stack, parameters: ContourParameters) -> int:
 def _insertion(case: sdk.Case) -> sdk.Floats | None:
     points = case.landmarks.get("rv_insertion", ())
     if len(points) > 1:
+        labels = ", ".join(point.label for point in points)
         raise sdk.Needs(
             "several_insertions",
-            f"{len(points)} points could be the insertion: {', '.join(p.label for p in points)}.",
+            f"{len(points)} points could be the insertion: {labels}.",
             "Choose the anterior one with `labels` under the profile's inputs.rv_insertion.",
         )
     return points[0].point_mm if points else None

@@ -21,7 +21,9 @@ _GROUPS, _FOLDS = 4, 5
 
 def months_per_unit(column: str) -> float | None:
     """Read the unit from the end of a name such as `time_days`. Give None if it has none."""
-    return next((n for unit, n in _MONTHS.items() if re.search(f"_({unit})$", column)), None)
+    return next(
+        (months for unit, months in _MONTHS.items() if re.search(f"_({unit})$", column)), None
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ def card_section(card: Card) -> Section:
         else "No",
         **card.validation,
     }
-    return Section("Model card", table=[("", ""), *((k, v) for k, v in rows.items() if v)])
+    return Section("Model card", table=[("", ""), *((k, text) for k, text in rows.items() if text)])
 
 
 def write_report(path: Path, title: str, sections: Sequence[Section]) -> None:

@@ -32,7 +32,12 @@ def stratified_splits(events: Mask, count: int, seed: int) -> list[tuple[Indices
     rng, rows = np.random.default_rng(seed), np.arange(len(events))
     classes = rows[events], rows[~events]
     tests = [
-        np.concatenate([rng.choice(c, round(TEST_SHARE * len(c)), replace=False) for c in classes])
+        np.concatenate(
+            [
+                rng.choice(members, round(TEST_SHARE * len(members)), replace=False)
+                for members in classes
+            ]
+        )
         for _ in range(count)
     ]
     return [(np.setdiff1d(rows, test), np.sort(test)) for test in tests]

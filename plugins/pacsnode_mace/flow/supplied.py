@@ -57,7 +57,9 @@ def read(case: sdk.Case, state: str) -> SuppliedAnatomy:
 
 def _one(points: Sequence[sdk.Landmark], name: str) -> sdk.Floats | None:
     found = [
-        point for point in points if any(fnmatch(point.label.lower(), p) for p in _POINTS[name])
+        point
+        for point in points
+        if any(fnmatch(point.label.lower(), pattern) for pattern in _POINTS[name])
     ]
     if len(found) > 1:
         message = f"{len(found)} landmarks mark the {name}."

@@ -37,7 +37,10 @@ def sections(
     settings: Training,
 ) -> list[sdk.Section]:
     """Give the sections of the report that the settings and the outcomes allow."""
-    tables = ({r: v for r, v in results.items() if r.regression == name} for name in _TITLES)
+    tables = (
+        {recipe: result for recipe, result in results.items() if recipe.regression == name}
+        for name in _TITLES
+    )
     found = [
         _cohort(cohort),
         _method(settings),

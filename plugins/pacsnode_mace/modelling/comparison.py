@@ -68,7 +68,10 @@ def compare(
             if isinstance(model, FeatureModel):
                 weights = zip(model.linear.names, model.linear.coefficients, strict=True)
                 selected[recipe].update({name: int(weight != 0) for name, weight in weights})
-    return {r: _judge(cohort, r, scores[r], cut_offs[r], selected[r]) for r in recipes}
+    return {
+        recipe: _judge(cohort, recipe, scores[recipe], cut_offs[recipe], selected[recipe])
+        for recipe in recipes
+    }
 
 
 def _judge(

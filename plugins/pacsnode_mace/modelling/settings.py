@@ -72,5 +72,9 @@ class Training(sdk.Parameters):
                 if not (regression == "cox" and kind in NETWORKS)
             ]
         found += [chosen.image_only, chosen]
-        clinical = [Recipe(self.signal, None, r.regression, True) for r in found if r.with_clinical]
+        clinical = [
+            Recipe(self.signal, None, recipe.regression, True)
+            for recipe in found
+            if recipe.with_clinical
+        ]
         return list(dict.fromkeys(found + clinical))

@@ -44,7 +44,10 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
         is_corrected=cohort.is_corrected,
         features=image if isinstance(image, FeatureModel) else None,
         segment_means=polar.by_segment(cohort.maps[chosen.signal]).mean(axis=0).tolist(),
-        scorers=[_scorer(cohort, whole, r, validated[r], calibrated[r]) for r in calibrated],
+        scorers=[
+            _scorer(cohort, whole, recipe, validated[recipe], calibrated[recipe])
+            for recipe in calibrated
+        ],
     )
     clinical = stored.scorers[0].clinical
     return sdk.Trained(

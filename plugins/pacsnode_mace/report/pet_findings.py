@@ -46,7 +46,10 @@ def describe(
     }
     segment = partial(sdk.Segment, origin=origins["stress"], pictured=False)
     segments = [
-        *(segment(aha.region(n), stress.mask(n), colour=colours[n]) for n in aha.NAMES),
+        *(
+            segment(aha.region(number), stress.mask(number), colour=colours[number])
+            for number in aha.NAMES
+        ),
         segment("wall at rest", rest.mask(), on="rest", origin=origins["rest"]),
     ]
     sources = _sources(supplied)

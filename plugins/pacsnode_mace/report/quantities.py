@@ -57,6 +57,7 @@ def reserve_sentence(maps: FlowMaps) -> str:
     """State the flow reserve of each coronary territory."""
     reserve = maps.signal("mfr")
     means = (
-        f"{n} {polar.mean_over(reserve, segments):.2f}" for n, segments in aha.TERRITORIES.items()
+        f"{name} {polar.mean_over(reserve, segments):.2f}"
+        for name, segments in aha.TERRITORIES.items()
     )
     return f"Flow reserve by territory: {', '.join(means)}."

@@ -85,7 +85,9 @@ def _risk(scorer: Scorer, value: float) -> sdk.Findings:
 
 
 def _shares(found: Drivers) -> list[sdk.Measurement]:
-    shares = {_REGION: found.level} | {aha.region(n): found.segments[n - 1] for n in aha.NAMES}
+    shares = {_REGION: found.level} | {
+        aha.region(number): found.segments[number - 1] for number in aha.NAMES
+    }
     return [
         sdk.Measurement("risk_score_share", share, "1", region, shown="export")
         for region, share in shares.items()

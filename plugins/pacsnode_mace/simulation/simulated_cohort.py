@@ -36,7 +36,8 @@ def patient(rng: np.random.Generator) -> Patient:
     """Draw a patient whose hazard rises with the depth of their defects."""
     depths = rng.uniform(0.2, 0.6, 3) * (rng.random(3) < _DEFECT_SHARES)
     spared = np.prod(
-        [1 - d * _territory(at, rng) for d, at in zip(depths, _ARTERIES_DEG, strict=True)], axis=0
+        [1 - depth * _territory(at, rng) for depth, at in zip(depths, _ARTERIES_DEG, strict=True)],
+        axis=0,
     )
     rest = 0.9 * rng.lognormal(0, 0.2)
     stress = rest * 2.7 * rng.lognormal(0, 0.22)
@@ -93,4 +94,7 @@ def cohort(seed: int, count: int = 234, events: int = 47) -> list[sdk.Sample]:
 def shuffled(samples: list[sdk.Sample], seed: int) -> list[sdk.Sample]:
     """Give the same patients with each other's outcomes."""
     order = np.random.default_rng([seed, 1]).permutation(len(samples))
-    return [replace(s, outcomes=samples[at].outcomes) for s, at in zip(samples, order, strict=True)]
+    return [
+        replace(sample, outcomes=samples[at].outcomes)
+        for sample, at in zip(samples, order, strict=True)
+    ]
