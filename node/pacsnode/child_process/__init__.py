@@ -81,12 +81,15 @@ def isolated(
     with (
         receiver,
         sender,
-        _tmpdir(workspace) as tmpdir,
         _logging_to(log) as output,
+        ExitStack() as reaping,  # the kernel frees the child's memory while its folder is removed
+        _tmpdir(workspace) as tmpdir,
         cleanup.janitor.watching(mark),
     ):
         process = context.Process(target=_main, args=(work, sender, limits, output, tmpdir, mark))
         process.start()
+        reaping.callback(process.close)
+        reaping.callback(process.join)
         try:
             sender.close()
             answer = _await(process, mark, receiver, limits, should_stop)
@@ -102,10 +105,10 @@ def _tmpdir(workspace: Path | None) -> Iterator[Path]:
     """Give a scratch folder. If its path is too long for sockets, give a short link to it."""
     with scratch_folder(workspace) as folder, ExitStack() as stack:
         if len(bytes(folder)) > _LONGEST_TMPDIR:
+            link = Path("/tmp", f"pacsnode-{os.urandom(8).hex()}")
             with suppress(OSError):  # without /tmp, all but sockets still work
-                link = stack.enter_context(scratch_folder(Path("/tmp"))) / "tmp"
                 link.symlink_to(folder)
-                folder = link
+                folder = stack.enter_context(cleanup.temporary(link))
         yield folder
 
 
@@ -210,13 +213,11 @@ def _uses_more_than(mark: int, limit_bytes: int) -> bool:
 
 
 def _kill(process: BaseProcess, mark: int) -> None:
-    """Kill a child and every process that it has started, and wait for their end."""
+    """Kill a child and every process that it has started."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(cast(int, process.pid), signal.SIGKILL)
     process.kill()
     cleanup.kill_marked(mark, spare=process.pid)
-    process.join()
-    process.close()
 
 
 def _main(

@@ -18,7 +18,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -69,15 +69,17 @@ def _is_running(pid: int) -> bool:
     return False
 
 
-def remove(folder: Path) -> None:
-    """Remove a folder, also if a program has made parts of it read-only."""
-    shutil.rmtree(folder, ignore_errors=True)
+def remove(path: Path) -> None:
+    """Remove a link or a folder, also if a program has made parts of it read-only."""
+    shutil.rmtree(path, ignore_errors=True)
     with suppress(OSError):
-        if not folder.is_symlink() and folder.is_dir():
-            folder.chmod(0o700)
-            for entry in folder.iterdir():
+        if path.is_symlink():
+            path.unlink()
+        elif path.is_dir():
+            path.chmod(0o700)
+            for entry in path.iterdir():
                 remove(entry)
-            shutil.rmtree(folder)
+            shutil.rmtree(path)
 
 
 class _Janitor:
@@ -118,17 +120,18 @@ janitor = _Janitor()
 
 
 @contextmanager
-def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """Give a private folder that is removed when the block ends or this process is killed.
-
-    It is made in `parent`, or else in the system's temporary folder.
-    """
-    folder = Path(mkdtemp(prefix="pacsnode-", dir=parent)).absolute()
-    with janitor.watching(str(folder)):
+def temporary(path: Path) -> Iterator[Path]:
+    """Remove a folder or link when the block ends or this process is killed."""
+    with janitor.watching(str(path)):
         try:
-            yield folder
+            yield path
         finally:
-            remove(folder)
+            remove(path)
+
+
+def scratch_folder(parent: Path | None = None) -> AbstractContextManager[Path]:
+    """Make a private, `temporary` folder in `parent`, or else in the system's temporary folder."""
+    return temporary(Path(mkdtemp(prefix="pacsnode-", dir=parent)).absolute())
 
 
 def _clean_up_after_parent() -> None:
