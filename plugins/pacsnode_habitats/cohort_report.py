@@ -27,11 +27,8 @@ def agreement(found: cross_validation.NestedValidation, figure: str, best: Train
         "The stored atlas has the same search's choice on all of them: "
         f"{cross_validation.title_of(best)}.",
     ]
-    table = [
-        ("Chosen settings", "Folds"),
-        *((k, str(count)) for k, count in found.chosen.most_common()),
-    ]
-    return sdk.Section(NO_AGREEMENT.title, text, table)
+    rows = [(choice, str(count)) for choice, count in found.chosen.most_common()]
+    return sdk.Section(NO_AGREEMENT.title, text, [("Chosen settings", "Folds"), *rows])
 
 
 def atlas_section(atlas: Atlas) -> sdk.Section:

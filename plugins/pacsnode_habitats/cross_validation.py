@@ -89,12 +89,8 @@ def _scores(
             atlas = Atlas.fit([patients[row].values for row in train], limits, settings)
             for patient in (patients[row] for row in test):
                 assigned = atlas.assign(patient.values)
-                found.append(
-                    [
-                        agreement(atlas.with_thresholds(*pair), patient, assigned)
-                        for pair in _THRESHOLDS
-                    ]
-                )
+                variants = (atlas.with_thresholds(*pair) for pair in _THRESHOLDS)
+                found.append([agreement(variant, patient, assigned) for variant in variants])
         return np.asarray(np.mean(found, axis=0))
     return np.zeros(len(_THRESHOLDS))
 

@@ -52,10 +52,8 @@ def combinations_page(high: sdk.Mask, counts: sdk.Floats) -> sdk.Page:
     colours = [drawing.RULE, *(2 * drawing.PALETTE)][: len(present)]
 
     def name(combination: int, joint: str) -> str:
-        return (
-            joint.join(title for bit, title in enumerate(judged) if combination >> bit & 1)
-            or "none"
-        )
+        titles = (title for bit, title in enumerate(judged) if combination >> bit & 1)
+        return joint.join(titles) or "none"
 
     def paint(figure: Figure) -> None:
         cardiac.bullseye(

@@ -63,11 +63,8 @@ def cohort(
 
 def fitted(phantoms: Sequence[DividedPhantom], settings: Training | None = None) -> Judge:
     """Fit an atlas, and give a function that marks high supervoxels with it."""
-    atlas = Atlas.fit(
-        [phantom.values for phantom in phantoms if len(phantom.values)],
-        AT_3T,
-        settings or Training(),
-    )
+    values = [phantom.values for phantom in phantoms if len(phantom.values)]
+    atlas = Atlas.fit(values, AT_3T, settings or Training())
     return lambda values: atlas.is_high(values, atlas.assign(values))
 
 

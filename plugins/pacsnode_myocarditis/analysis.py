@@ -52,9 +52,8 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
     ]
     age = sdk.age_years(case.primary.tags)
     source = "automatic" if ventricle.is_automatic else "as supplied"
-    findings = replace(
-        contour, segments=[replace(segment, pictured=False) for segment in contour.segments]
-    )
+    unpictured = [replace(segment, pictured=False) for segment in contour.segments]
+    findings = replace(contour, segments=unpictured)
     for name in ("t2", "lge"):
         findings += _alignment(name, heart.sequences[name], heart)
     data = patch.to_data() | {"is_psir": np.array(case.stacks["lge"].traits.variant == "psir")}

@@ -28,9 +28,8 @@ Numbers = NDArray[np.uint8]
 _SIX = ("anterior", "anteroseptal", "inferoseptal", "inferior", "inferolateral", "anterolateral")
 _FOUR = ("anterior", "septal", "inferior", "lateral")
 _RINGS = (("basal", _SIX), ("mid", _SIX), ("apical", _FOUR))
-NAMES = dict(
-    enumerate([*(f"{ring} {wall}" for ring, walls in _RINGS for wall in walls), "apex"], 1)
-)
+_WALLS = [f"{ring} {wall}" for ring, walls in _RINGS for wall in walls]
+NAMES = dict(enumerate([*_WALLS, "apex"], 1))
 TERRITORIES = {"LAD": (1, 2, 7, 8, 13, 14, 17), "RCA": (3, 4, 9, 10, 15), "LCX": (5, 6, 11, 12, 16)}
 
 

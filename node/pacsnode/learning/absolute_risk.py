@@ -21,9 +21,8 @@ _GROUPS, _FOLDS = 4, 5
 
 def months_per_unit(column: str) -> float | None:
     """Read the unit from the end of a name such as `time_days`. Give None if it has none."""
-    return next(
-        (months for unit, months in _MONTHS.items() if re.search(f"_({unit})$", column)), None
-    )
+    stated = (months for unit, months in _MONTHS.items() if re.search(f"_({unit})$", column))
+    return next(stated, None)
 
 
 @dataclass(frozen=True, eq=False)

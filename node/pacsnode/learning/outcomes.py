@@ -37,9 +37,8 @@ def collect_outcomes(samples: Sequence[Sample], event: str, time: str | None = N
     known = list(dict.fromkeys(name for sample in samples for name in sample.outcomes))
     columns = tuple(_column(name, known) for name in (event, time) if name)
     complete = [sample for sample in samples if all(name in sample.outcomes for name in columns)]
-    if halves := sum(any(name in sample.outcomes for name in columns) for sample in samples) - len(
-        complete
-    ):
+    started = sum(any(name in sample.outcomes for name in columns) for sample in samples)
+    if halves := started - len(complete):
         raise Refused(
             "bad_outcome",
             f"{halves} studies have only one of {' and '.join(columns)}.",

@@ -30,14 +30,9 @@ def folds(events: Mask, count: int, rng: np.random.Generator) -> Iterator[tuple[
 def stratified_splits(events: Mask, count: int, seed: int) -> list[tuple[Indices, Indices]]:
     """Give the training and test rows of random splits that hold out a quarter of each class."""
     rng, rows = np.random.default_rng(seed), np.arange(len(events))
-    classes = rows[events], rows[~events]
+    classes = [(group, round(TEST_SHARE * len(group))) for group in (rows[events], rows[~events])]
     tests = [
-        np.concatenate(
-            [
-                rng.choice(members, round(TEST_SHARE * len(members)), replace=False)
-                for members in classes
-            ]
-        )
+        np.concatenate([rng.choice(group, size, replace=False) for group, size in classes])
         for _ in range(count)
     ]
     return [(np.setdiff1d(rows, test), np.sort(test)) for test in tests]

@@ -39,9 +39,8 @@ def extract(kind: Handcrafted, maps: sdk.Floats, width: float | None) -> Feature
     if kind == "global":
         return Features(["global mean"], maps.mean(axis=(1, 2))[:, None])
     if kind == "segments":
-        return Features(
-            [f"{number} {name}" for number, name in aha.NAMES.items()], polar.by_segment(maps)
-        )
+        names = [f"{number} {name}" for number, name in aha.NAMES.items()]
+        return Features(names, polar.by_segment(maps))
     whole = np.ones(_GRID.shape, bool)
     rows = [
         radiomics.extract(polar_map[None], whole, _GRID, _CLASSES[kind], {"binWidth": width})

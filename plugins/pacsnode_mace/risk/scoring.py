@@ -85,9 +85,8 @@ def _risk(scorer: Scorer, value: float) -> sdk.Findings:
 
 
 def _shares(found: Drivers) -> list[sdk.Measurement]:
-    shares = {_REGION: found.level} | {
-        aha.region(number): found.segments[number - 1] for number in aha.NAMES
-    }
+    by_segment = zip(map(aha.region, aha.NAMES), found.segments, strict=True)
+    shares = {_REGION: found.level, **dict(by_segment)}
     return [
         sdk.Measurement("risk_score_share", share, "1", region, shown="export")
         for region, share in shares.items()
