@@ -15,7 +15,7 @@ from pacsnode.network import commitment as protocol
 from pacsnode.network.commitment import PUSH_MODEL, CommitmentReport
 from pacsnode.network.storage_scp import listening
 from pacsnode.problems import Reason
-from pacsnode.runs import slots
+from pacsnode.runs import lifecycle
 from pacsnode.states import Status
 from pacsnode.store.index.tables import Run
 from tests.links.sites import dicom_peer
@@ -68,7 +68,9 @@ def test_a_replaced_result_is_not_sent_again(site, result, pacs):
         site.deliver()
         forget(pacs, next(iter(result)))
         with site.store.writing() as session:
-            slots.retire(session.get(Run, 1), Status.SUPERSEDED, Reason("replaced", ""))
+            lifecycle.vacate(
+                session, session.get(Run, 1), Status.SUPERSEDED, Reason("replaced", "")
+            )
         assert ask(site) == [("sent", "failed"), COMMITTED]
 
 

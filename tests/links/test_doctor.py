@@ -14,6 +14,7 @@ from pacsnode.plugins.profiles import Profile, ProfileSettings
 from pacsnode.problems import Reason, UsageError
 from pacsnode.runs import models
 from pacsnode.service import doctor
+from pacsnode.service.node import follow_settings
 from tests.links.sites import dicom_peer
 from tests.node.test_delivery import ONLY_IMAGES
 from tests.support.peers import bad_line, storescp
@@ -95,7 +96,7 @@ def test_certificates_that_are_wrong_or_run_out_soon(site, trust):
 
 
 def test_a_failing_webhook_is_reported_and_not_called(site, server):
-    webhook.announce(site.configure(webhook={"url": server.url}).context)
+    follow_settings(site.configure(webhook={"url": server.url}).context)
     assert found(site.config, "webhook").startswith("ok")
     server.answers.append((500, {}, b""))
     site.add_run()

@@ -125,8 +125,8 @@ def test_a_batch_waits_for_its_window_and_the_next_firing_for_the_batch(rig):
     start, end = (datetime.now(UTC) + timedelta(hours=hours) for hours in (2, 3))
     rig.configure(f'{NIGHTLY}states = ["never"]\nwindow = "{start:%H:%M}-{end:%H:%M}"')
     rig.fire()
-    for _ in range(2):
-        miss(rig, days=1)
+    for days in (2, 1):
+        miss(rig, days)
         rig.fire()
     assert (rig.step().step().report(1)["outcome"], firings(rig)) == ("1 to go", 1)
     rig.configure(f'{NIGHTLY}states = ["never"]\nwindow = "{end:%H:%M}-{start:%H:%M}"')

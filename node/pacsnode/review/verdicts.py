@@ -1,5 +1,7 @@
 """Approving and rejecting a result. Both work whether or not the node is running."""
 
+import math
+import time
 from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
@@ -65,7 +67,7 @@ def _reviewable(session: Session, run_id: int, reviewer: Reviewer) -> Run:
     if not (run.is_current and run.has_result):
         message = f"Run {run_id} is {run.status}. Only a slot's current result can be reviewed."
         raise UsageError("not_reviewable", message)
-    is_late = reviewer.seen is None and run.changed_at > (reviewer.began_at or run.changed_at)
+    is_late = not reviewer.seen and (reviewer.began_at or math.inf) < run.changed_at <= time.time()
     if is_late or reviewer.seen not in (None, run.edition):
         raise UsageError(
             "run_changed",

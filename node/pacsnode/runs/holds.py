@@ -16,7 +16,7 @@ _LOOK = "Look at its pages, then run `pacsnode approve` or `pacsnode reject`."
 
 
 @dataclass(frozen=True)
-class Result:
+class ResultFacts:
     """All that decides one result's hold, apart from the verdicts."""
 
     facts: Facts
@@ -38,7 +38,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class VerdictFacts:
     """A person's approval or rejection of a run and its contours."""
 
     run: int
@@ -50,10 +50,10 @@ class Verdict:
 class History:
     """The results of one study by their runs' IDs, and its verdicts from the oldest."""
 
-    results: Mapping[int, Result] = field(default_factory=dict)
-    verdicts: Sequence[Verdict] = ()
+    results: Mapping[int, ResultFacts] = field(default_factory=dict)
+    verdicts: Sequence[VerdictFacts] = ()
 
-    def on_run(self, run: int) -> Verdict | None:
+    def on_run(self, run: int) -> VerdictFacts | None:
         """Return the verdict that stands on a run."""
         return next((verdict for verdict in self.verdicts[::-1] if verdict.run == run), None)
 
@@ -63,7 +63,7 @@ class History:
         latest = {key: verdict for verdict in self.verdicts for key in verdict.contour_ids}
         return frozenset(key for key, verdict in latest.items() if not verdict.is_approval)
 
-    def on_contour(self, ids: Collection[str]) -> Verdict | None:
+    def on_contour(self, ids: Collection[str]) -> VerdictFacts | None:
         """Return the verdict that stands on a contour, in whichever run it was given."""
         return next((v for v in self.verdicts[::-1] if set(ids) & set(v.contour_ids)), None)
 
@@ -82,7 +82,7 @@ def hold_of_new(
     history: History, review: Review, replaces: Sequence[int], facts: Facts
 ) -> Reason | None:
     """Say why a result that is not in the history yet will be held."""
-    results = {**history.results, 0: Result(facts, review, replaces)}
+    results = {**history.results, 0: ResultFacts(facts, review, replaces)}
     return hold(replace(history, results=results), 0)
 
 

@@ -75,17 +75,17 @@ def vacate(session: Session, run: Run, status: Status, reason: Reason) -> None:
 
 def adopt(run: Run, facts: Facts, review: Review) -> None:
     """Make a new result the one of its slot. Call `review` afterwards."""
-    _take_slot(run, holds.Result(facts, review))
+    _take_slot(run, holds.ResultFacts(facts, review))
     run.has_result = True
 
 
 def revive(run: Run, review: Review) -> None:
     """Make an earlier result current again, without computing it. Call `review` afterwards."""
-    _take_slot(run, replace(holds.Result.from_json(run.review_facts or {}), review=review))
+    _take_slot(run, replace(holds.ResultFacts.from_json(run.review_facts or {}), review=review))
     run.is_current = True
 
 
-def _take_slot(run: Run, result: holds.Result) -> None:
+def _take_slot(run: Run, result: holds.ResultFacts) -> None:
     replaces = sorted({*result.replaces, *stopped_predecessors(run.slot)} - {run.id})
     run.review_facts = asdict(replace(result, replaces=replaces))
     run.slot.last_result_id = run.id
@@ -107,8 +107,8 @@ def history_of(study: Study) -> holds.History:
     runs = [run for slot in study.slots for run in slot.runs]
     verdicts = sorted((verdict for run in runs for verdict in run.verdicts), key=lambda v: v.id)
     return holds.History(
-        {run.id: holds.Result.from_json(run.review_facts) for run in runs if run.review_facts},
-        [holds.Verdict(v.run_id, v.is_approval, v.contour_ids) for v in verdicts],
+        {run.id: holds.ResultFacts.from_json(run.review_facts) for run in runs if run.review_facts},
+        [holds.VerdictFacts(v.run_id, v.is_approval, v.contour_ids) for v in verdicts],
     )
 
 

@@ -148,7 +148,7 @@ class _Executor:
                 if time.monotonic() > round_at:
                     round_at = time.monotonic() + self._member.round_s
                     self.takeover.hand_on()
-                    if self._member.has_rejoined():  # its queue has been removed meanwhile
+                    if self._context.store.is_shared:  # whoever took it for lost removed its queue
                         self.register_queues()
                     each_round()
                 self._wake_queues()

@@ -82,12 +82,6 @@ class Member:
         """What `compare` last found."""
         self._store, self._settings, self._profiles = store, settings, dict(profiles)
         self._started_at: float | None = None
-        self._has_rejoined = False
-
-    def has_rejoined(self) -> bool:
-        """Tell, once, that the others took this process for lost and it has joined again."""
-        answer, self._has_rejoined = self._has_rejoined, False
-        return answer
 
     def compare(self, session: Session) -> frozenset[str] | None:
         """The profiles in which this differs from the newest node, or None until it sees one."""
@@ -168,7 +162,6 @@ class Member:
                     log.warning("worker_lost worker=%s", row.name)
         if not is_known:
             self._join()
-            self._has_rejoined = True
             log.warning("rejoined reason=taken_for_lost worker=%s", self.name)
 
     @contextmanager

@@ -68,13 +68,10 @@ class Scheduler:
         )
 
     def start(self) -> None:
-        """Do each task now, make up what was missed, and plan from the present time."""
+        """Make up missed firings and plan from the present time. The first call does each task."""
         context, scheduler = self._context, self._scheduler
         schedules.set_timers(context)
         schedules.fire_due(context)
-        with context.store.writing() as session:
-            for name in _TASKS:
-                queues.enqueue(session, Workflow.PERIODIC, name)
         scheduler.remove_all_jobs()
         for schedule in context.config.schedules.values():
             scheduler.add_job(self._fire, _Trigger(schedule.next_time), [schedules.fire_due])
@@ -82,6 +79,9 @@ class Scheduler:
             trigger = _Trigger(partial(_next_multiple, period_s))
             scheduler.add_job(self._fire, trigger, [partial(_enqueue, name, period_s)])
         if not scheduler.running:
+            with context.store.writing() as session:
+                for name in _TASKS:
+                    queues.enqueue(session, Workflow.PERIODIC, name)
             scheduler.start()
 
     def stop(self) -> None:

@@ -41,7 +41,8 @@ class Takeover:
             if not is_mine:
                 return
             # These are read first, since a process joins before it makes a queue or takes work.
-            own_queues = [q.name for q in client.list_queues() if q.name.startswith(_OWN_QUEUE)]
+            names = {queue.name for queue in client.list_queues()} | queues.with_work(session)
+            own_queues = [name for name in names if name.startswith(_OWN_QUEUE)]
             folders, holders = store.executor_folders(), _holders(session, own_queues)
             present = {self._name, *session.scalars(select(Worker.name))}
             present -= {self._name} if leaving else set()

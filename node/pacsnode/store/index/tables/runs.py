@@ -91,7 +91,7 @@ class Run(Base):
     """Holds the findings, or the log of a failure."""
     has_result: Mapped[bool] = mapped_column(default=False)
     review_facts: Mapped[dict[str, Any] | None]
-    """Its result as `holds.Result` describes it."""
+    """Its result as `holds.ResultFacts` describes it."""
     is_release_due: Mapped[bool] = mapped_column(default=False, index=True)
     """Whether its last release says something that is no longer true."""
     created_at: Mapped[float] = mapped_column(default=time.time)
