@@ -112,7 +112,8 @@ def test_nothing_is_left_however_the_child_ends(tmp_path, litter, ending, outcom
     except Interrupted:
         found = "interrupted"
     assert found == outcome
-    assert litter.wait().left() == []
+    assert set(litter.wait().left()) <= {litter.pids[0]}  # the kernel may still be freeing it
+    wait_for(lambda: not litter.left(), litter.left, 5)
     assert litter.scratch.parent == workspace
 
 
@@ -125,7 +126,16 @@ def test_the_end_of_one_child_spares_the_processes_of_another(litter):
 
     with pytest.raises(Interrupted):
         isolated(code(litter.code + "time.sleep(600)"), Limits(), None, run_another_then_stop)
-    assert litter.left() == []
+    wait_for(lambda: not litter.left(), litter.left, 5)
+
+
+def test_children_that_have_ended_hold_no_file_descriptors(tmp_path):
+    def open_after(count):
+        for _ in range(count):
+            isolated(os.getpid, Limits(), tmp_path / "log")
+        return psutil.Process().num_fds()
+
+    assert open_after(1) + 10 > open_after(30)
 
 
 def test_nothing_is_left_when_the_node_is_killed(tmp_path, node, litter):

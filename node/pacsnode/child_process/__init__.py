@@ -82,14 +82,11 @@ def isolated(
         receiver,
         sender,
         _logging_to(log) as output,
-        ExitStack() as reaping,  # the kernel frees the child's memory while its folder is removed
         _tmpdir(workspace) as tmpdir,
         cleanup.janitor.watching(mark),
     ):
         process = context.Process(target=_main, args=(work, sender, limits, output, tmpdir, mark))
         process.start()
-        reaping.callback(process.close)
-        reaping.callback(process.join)
         try:
             sender.close()
             answer = _await(process, mark, receiver, limits, should_stop)
@@ -213,7 +210,11 @@ def _uses_more_than(mark: int, limit_bytes: int) -> bool:
 
 
 def _kill(process: BaseProcess, mark: int) -> None:
-    """Kill a child and every process that it has started."""
+    """Kill a child and every process that it has started.
+
+    The child is not joined, because the kernel needs longer to free its memory than it needed to
+    start it. multiprocessing collects it when the next one starts.
+    """
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(cast(int, process.pid), signal.SIGKILL)
     process.kill()
@@ -238,9 +239,7 @@ def _main(
     tempfile.tempdir = os.environ["TMPDIR"] = os.environ["JOBLIB_TEMP_FOLDER"] = str(tmpdir)
     vars(multiprocessing.current_process())["_config"].pop("tempdir", None)
     # What a plugin prints may name a patient, so it stays out of the node's own log.
-    descriptor = output.fileno() if output else os.open(os.devnull, os.O_WRONLY)
-    os.dup2(descriptor, 1)
-    os.dup2(descriptor, 2)
+    _print_to(output)
     cast(TextIOWrapper, sys.stdout).reconfigure(line_buffering=True)  # a kill then loses no line
     faulthandler.enable(2)
     warnings.filterwarnings("ignore", module="pydicom|highdicom")
@@ -256,7 +255,16 @@ def _main(
         answer = _failure(error)
     with suppress(OSError, ValueError):  # a plugin may have closed it
         sys.stdout.flush()
+        sys.stderr.flush()
+    _print_to(None)  # the log is then complete before the child has ended
     sender.send(answer)
+
+
+def _print_to(output: Connection | None) -> None:
+    """Point standard output and error at a pipe, or at nothing."""
+    with output or Path(os.devnull).open("wb") as target:
+        os.dup2(target.fileno(), 1)
+        os.dup2(target.fileno(), 2)
 
 
 def _failure(error: Exception) -> Failed:
