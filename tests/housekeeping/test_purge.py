@@ -13,10 +13,10 @@ from pacsnode.store.index.tables import (
     ClinicalRow,
     Delivery,
     Instance,
-    RegionFile,
     Release,
     Run,
     SetAside,
+    StoredRegionFile,
     Study,
 )
 from pacsnode.store.index.tables.batches import Item, Replacement, Stage
@@ -124,7 +124,7 @@ def test_the_same_id_of_another_issuer_keeps_its_studies_values_and_files(site):
         "south",
         "either",
     }
-    assert (site.store.root / site.all(select(RegionFile.path))[0]).exists()
+    assert (site.store.root / site.all(select(StoredRegionFile.path))[0]).exists()
 
 
 def test_a_study_of_two_patients_goes_only_when_asked_for(site):

@@ -15,7 +15,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from pacsnode.config import NodeSettings
 from pacsnode.problems import Failed, UsageError
-from pacsnode.service.heartbeat import Member, Watch
+from pacsnode.service.heartbeat import Heartbeat, SilenceWatch
 from pacsnode.store import Store, health, queues
 from pacsnode.store.index.tables import Study
 from pacsnode.store.index.tables.workers import Worker
@@ -185,7 +185,7 @@ def test_a_wrong_clock_moves_no_deadline(machine, settings, monkeypatch, caplog,
     store, true_time = machine(), time.time
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", lambda: true_time() + skew_s)
-        with Member(store, settings, "node", {}).present(), store.writing() as session:
+        with Heartbeat(store, settings, "node", {}).present(), store.writing() as session:
             assert store.is_served()
             session.add(study := Study(uid="1"))
             session.flush()
@@ -198,7 +198,7 @@ def test_a_wrong_clock_moves_no_deadline(machine, settings, monkeypatch, caplog,
 
 
 def test_silence_is_counted_in_the_watchers_rounds():
-    watch = Watch(round_s=5)
+    watch = SilenceWatch(round_s=5)
 
     def silent(slow_beat):
         beats = {"frozen": 0, "slow": slow_beat}
@@ -210,26 +210,26 @@ def test_silence_is_counted_in_the_watchers_rounds():
 
 def test_maintenance_and_running_processes_keep_each_other_out(machine, settings):
     one, other = machine(), machine()
-    with Member(one, settings, "worker", {}).present():
+    with Heartbeat(one, settings, "worker", {}).present():
         assert not other.is_served()
         with pytest.raises(Failed, match="Another node"), other.serving():
             pass
-    late = Member(one, settings, "node", {})
+    late = Heartbeat(one, settings, "node", {})
     with other.serving(), pytest.raises(Failed, match="to itself"), late.present():
         pass
     assert health.live_workers(other) == []
 
 
 def test_a_folder_that_is_not_the_shared_one_is_noticed(machine, settings, tmp_path):
-    stray = Member(machine(data_dir=tmp_path / "local"), settings, "worker", {})
-    node = Member(machine(), settings, "node", {})
+    stray = Heartbeat(machine(data_dir=tmp_path / "local"), settings, "worker", {})
+    node = Heartbeat(machine(), settings, "node", {})
     with node.present(), pytest.raises(UsageError, match="Mount the shared"), stray.present():
         pass
 
 
 def test_one_machine_lists_its_node_while_it_runs(tmp_path):
     with Store(tmp_path / "data") as store:
-        node = Member(store, NodeSettings(workers=3), "node", {})
+        node = Heartbeat(store, NodeSettings(workers=3), "node", {})
         with node.present():
             assert (store.is_served(), health.live_workers(store)) == (
                 False,

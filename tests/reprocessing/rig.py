@@ -102,11 +102,11 @@ class Rig:
         request = create.Request(by="Ada", profiles=profiles, states=states, **options)
         with self.store.writing() as session:
             causes = candidates.find(session, profiles, candidates.Selection([*map(State, states)]))
-            return create.create(session, request, causes, queries).id
+            return create.new_batch(session, request, causes, queries).id
 
     def report(self, batch):
         with self.store.reading() as session:
-            found = outcomes.report(self.store, session, create.find(session, batch))
+            found = outcomes.report(self.store, session, create.find_batch(session, batch))
         return json.loads(json.dumps(found))
 
     def step(self, *kinds):

@@ -186,7 +186,7 @@ def test_a_batch_that_sends_nothing_lets_a_live_run_finish(rig):
     with rig.store.writing() as session:
         session.get(Run, 1).status = "running"
         request = create.Request(by="Ada", profiles=[], states=["stale"])
-        batch = create.create(session, request, {1: {"gauge": "another result is stale"}}).id
+        batch = create.new_batch(session, request, {1: {"gauge": "another result is stale"}}).id
     rig.set(gain=2)
     rig.finish(batch, "match")
     assert [(run["status"], run["may_send"]) for run in rig.runs()] == [("running", True)]

@@ -24,7 +24,7 @@ from pacsnode.problems import UsageError
 from pacsnode.review import actions
 from pacsnode.service.workflows import resume
 from pacsnode.store import attachments, queries
-from pacsnode.store.index.tables import RegionFile
+from pacsnode.store.index.tables import StoredRegionFile
 from tests.runs.site import Site, voxels_in, without_children
 from tests.support import workflows
 
@@ -71,7 +71,7 @@ class Lifecycle(RuleBasedStateMachine):
     @rule()
     def the_correction_is_removed(self):
         with self.site.store.reading() as session:
-            files = session.scalars(select(RegionFile.id)).all()
+            files = session.scalars(select(StoredRegionFile.id)).all()
         for file in files:
             attachments.remove_region_file(self.site.store, 1, file, "Ada")
         self.site.work("match")

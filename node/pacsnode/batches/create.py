@@ -33,7 +33,7 @@ class Request:
     accept_partial: bool = False
 
 
-def create(
+def new_batch(
     session: Session, request: Request, causes: Causes, queries: Iterable[Query] = ()
 ) -> Batch:
     batch = Batch(
@@ -74,7 +74,7 @@ def create(
     return batch
 
 
-def find(session: Session, batch_id: int) -> Batch:
+def find_batch(session: Session, batch_id: int) -> Batch:
     batch = session.get(Batch, batch_id) if 0 < batch_id < 2**31 else None
     if batch is None:
         hint = "`pacsnode batches` lists them."
@@ -89,7 +89,7 @@ def priority_of(batch: Batch) -> Priority:
 
 def cancel(session: Session, batch_id: int, by: str) -> None:
     """Studies that are under way are finished."""
-    batch = find(session, batch_id)
+    batch = find_batch(session, batch_id)
     if batch.finished_at:
         raise UsageError("batch_finished", f"Batch {batch_id} has finished already.")
     end_rest(session, batch, Stage.SKIPPED, Reason("cancelled", "The batch was cancelled."))

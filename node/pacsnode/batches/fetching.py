@@ -23,7 +23,7 @@ _MOST_ATTEMPTS = 3
 _MOST_INTERRUPTIONS = 5
 
 
-def why_not(
+def reason_to_skip(
     session: Session, source: str, uid: str, offered: int | None, is_routine: bool
 ) -> Reason | None:
     """Why a study need not be fetched, if it need not. `is_routine` says that a schedule pulls."""
@@ -95,7 +95,7 @@ def _uid_if_wanted(context: Context, source: str, item_id: int) -> str | None:
             item.set(Stage.FAILED, _INTERRUPTED)
             return None
         is_routine = item.is_pull and item.batch.schedule is not None
-        reason = why_not(session, source, item.study_uid, item.offered, is_routine)
+        reason = reason_to_skip(session, source, item.study_uid, item.offered, is_routine)
         if item.is_holding or reason is None:
             return item.study_uid
         if item.is_pull:

@@ -112,7 +112,7 @@ def _note_progress(session: Session) -> None:
     passed_over = select(Item).filter_by(stage=Stage.MATCHING).join(Study)
     for item in session.scalars(passed_over.where(Study.revision == Study.matched_revision)).all():
         assert item.study is not None
-        if removed.awaited(session, item.study):  # retention was quicker than the match
+        if removed.awaited_studies(session, item.study):  # retention was quicker than the match
             item.set(Stage.READY)
         else:
             reason = Reason("partly_retrieved", "Only part of it is stored.", "Retrieve it again.")
@@ -122,7 +122,7 @@ def _note_progress(session: Session) -> None:
 def _admit(session: Session, item: Item) -> None:
     study, is_fetched = item.study, item.stage == Stage.FETCHED
     assert study is not None
-    if lacking := removed.awaited(session, study):
+    if lacking := removed.awaited_studies(session, study):
         _fetch_first(session, item, lacking)
         return
     at_work = select(Item.id).filter_by(study_id=study.id)
@@ -169,7 +169,7 @@ def rerun(context: Context, run_id: int, by: str) -> str:
         request = create.Request(
             by=by, profiles=[profile], states=selection.states, sends_on_approval=True
         )
-        batch, cause = create.create(session, request, causes), causes[run.slot.study_id]
+        batch, cause = create.new_batch(session, request, causes), causes[run.slot.study_id]
         return (
             f"Batch {batch.id} runs it again ({cause[profile.name]}). "
             "The new result will be sent once it is approved."

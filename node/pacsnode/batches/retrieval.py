@@ -48,7 +48,9 @@ def preview(config: Config, store: Store, name: str, queries: Iterable[Query]) -
             stopped.append(names | {"code": reason.code, "reason": str(reason)})
         with store.reading() as session:
             for each in answer.studies:
-                skip = fetching.why_not(session, name, each.uid, each.instances, is_routine=False)
+                skip = fetching.reason_to_skip(
+                    session, name, each.uid, each.instances, is_routine=False
+                )
                 studies[each.uid] = {
                     "study_uid": each.uid,
                     "accession_number": each.accession,
@@ -124,7 +126,7 @@ def _find(context: Context, source: QuerySource, name: str, sought: Item) -> Non
                 new.offered, new.is_pull = study.instances, True
                 new.query = Query(patient_id=study.patient_id).to_json()
                 session.add(new)
-                if reason := fetching.why_not(
+                if reason := fetching.reason_to_skip(
                     session, name, study.uid, study.instances, is_routine
                 ):
                     new.set(Stage.SKIPPED, reason)

@@ -85,7 +85,7 @@ def _fire(context: Context, name: str, schedule: Schedule, due_at: float) -> Non
     with context.store.writing() as session:
         if timer := session.scalar(select(Timer).filter_by(schedule=name, due_at=due_at)):
             timer.due_at = schedule.next_time(max(time.time(), due_at))
-            batch = create.create(session, request, causes, [query] if schedule.pull else [])
+            batch = create.new_batch(session, request, causes, [query] if schedule.pull else [])
             log.info("schedule_fired schedule=%r batch=%d studies=%d", name, batch.id, len(causes))
 
 

@@ -21,12 +21,12 @@ def doctor(json: options.Json = False, config: options.ConfigFile = options.DEFA
     except UsageError as error:  # the rest can still be checked
         profiles, mistake = {}, error
 
-    from pacsnode.service.doctor import Check, examine
+    from pacsnode.service.doctor import Diagnosis, examine
 
     with show.working("Checking"):
         checks = examine(settings, profiles)
     if mistake:
-        checks.append(Check("profiles", "failed", str(mistake)))
+        checks.append(Diagnosis("profiles", "failed", str(mistake)))
     if json:
         show.as_json({"checks": [asdict(check) for check in checks]})
     else:

@@ -15,7 +15,7 @@ from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR
 
 from pacsnode import MANUFACTURER, __version__
 from pacsnode.encoding.report import Report
-from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.instances import DicomInstance
 from pacsnode.imaging.stack import Stack
 from pacsnode.imaging.writing import item
 from pacsnode.units import ARBITRARY, HOUNSFIELD, SUVBW
@@ -115,7 +115,7 @@ def unit_code(unit: str) -> Code:
     return Code(unit, "UCUM", long_string(meanings.get(unit, unit)))
 
 
-def stand_in(instance: Instance) -> Dataset:
+def stand_in(instance: DicomInstance) -> Dataset:
     """Return an instance's UIDs with blank patient values, as highdicom may reject the real ones.
 
     `finish` puts the real ones in, unchanged.
@@ -125,7 +125,7 @@ def stand_in(instance: Instance) -> Dataset:
     return blanks
 
 
-def uids_of(instance: Instance) -> Dataset:
+def uids_of(instance: DicomInstance) -> Dataset:
     """Return a data set with only the class, instance, series and study UIDs of an instance."""
     return item(
         SOPClassUID=instance.sop_class,

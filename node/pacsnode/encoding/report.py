@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.instances import DicomInstance
 from pacsnode.imaging.regions.region import Colour
 from pacsnode.imaging.stack import Stack
 from pacsnode.sdk import Findings, Segment
@@ -38,7 +38,7 @@ class Report:
     """The stacks are keyed by input name, and the primary one comes first."""
     uses_images: bool = True
     """This is False if the one stack only says where the results are filed."""
-    region_objects: Sequence[Instance] = ()
+    region_objects: Sequence[DicomInstance] = ()
     profile: str
     analysis: str
     version: str

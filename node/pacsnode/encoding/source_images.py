@@ -13,7 +13,7 @@ from pydicom.uid import MRImageStorage
 
 from pacsnode.encoding.common import stable_uid, stand_in
 from pacsnode.imaging.frames import Frame
-from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.instances import DicomInstance
 from pacsnode.imaging.stack import Stack
 from pacsnode.imaging.writing import decimals, item
 
@@ -105,7 +105,7 @@ def _frame_reference(frame: Frame) -> Dataset:
     return reference
 
 
-def _reference(instance: Instance) -> Dataset:
+def _reference(instance: DicomInstance) -> Dataset:
     return item(ReferencedSOPClassUID=instance.sop_class, ReferencedSOPInstanceUID=instance.uid)
 
 

@@ -14,7 +14,7 @@ from pacsnode.sdk import Case, Findings, Landmark, Region, Segment
 
 
 @dataclass(frozen=True)
-class Contour:
+class ContourFacts:
     """A region, landmark or segment of a run. Two that share an ID are the same contour."""
 
     label: str
@@ -24,14 +24,14 @@ class Contour:
 
 
 @dataclass(frozen=True)
-class Facts:
+class FindingsFacts:
     """What the node must know of a result to decide whether it is held."""
 
     failed_checks: list[str]
-    contours: list[Contour]
+    contours: list[ContourFacts]
 
 
-def facts_of(findings: Findings, case: Case, job: Job) -> Facts:
+def facts_of(findings: Findings, case: Case, job: Job) -> FindingsFacts:
     """Collect the facts of a result. A contour that the plugin only names counts too."""
     segments = {
         segment.label: (segment, _voxels_id(segment.mask, _grid_of(segment, case)))
@@ -40,21 +40,23 @@ def facts_of(findings: Findings, case: Case, job: Job) -> Facts:
     contours = list(_supplied(case, job, segments))
     known = {key for contour in contours for key in contour.ids}
     contours += [
-        Contour(label, [key], label in findings.automatic)
+        ContourFacts(label, [key], label in findings.automatic)
         for label, (_, key) in segments.items()
         if key not in known
     ]
     named = {contour.label for contour in contours if contour.is_automatic}
     made = [key for segment, key in segments.values() if case.is_automatic(segment.origin)]
     contours += [
-        Contour(name, [digest(made)] if made else [], True)
+        ContourFacts(name, [digest(made)] if made else [], True)
         for name in findings.automatic
         if name not in named
     ]
-    return Facts([check.message for check in findings.failed_checks], contours)
+    return FindingsFacts([check.message for check in findings.failed_checks], contours)
 
 
-def _supplied(case: Case, job: Job, segments: dict[str, tuple[Segment, str]]) -> Iterator[Contour]:
+def _supplied(
+    case: Case, job: Job, segments: dict[str, tuple[Segment, str]]
+) -> Iterator[ContourFacts]:
     bound = job.binding.regions | job.binding.landmarks
     opened: dict[str, Sequence[Region | Landmark]] = {**case.regions, **case.landmarks}
     for name, drawings in opened.items():
@@ -68,7 +70,7 @@ def _supplied(case: Case, job: Job, segments: dict[str, tuple[Segment, str]]) ->
                 with suppress(Problem):  # the analysis has not used it on this grid
                     mask = drawing.rasterise(case.primary.grid).mask
                     ids += [_voxels_id(mask, case.primary.grid)] if mask.any() else []
-            yield Contour(drawing.label, ids, case.is_automatic(drawing.origin))
+            yield ContourFacts(drawing.label, ids, case.is_automatic(drawing.origin))
 
 
 def _grid_of(segment: Segment, case: Case) -> Grid:

@@ -8,7 +8,7 @@ from typing import Any
 from pacsnode.execution.work import Site
 from pacsnode.imaging.instances import read_instance
 from pacsnode.imaging.regions import RegionFile
-from pacsnode.imaging.study import Study, read_study
+from pacsnode.imaging.study import StudyContents, read_study
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.matching import same_day
 from pacsnode.matching.overview import overview
@@ -48,7 +48,7 @@ def match_study(
     return plans, overview(study, matches, supplied, lent.stacks) | {"can_pair": can_pair}
 
 
-def _read(stored: StoredStudy, vendors: VendorProfiles) -> Study:
+def _read(stored: StoredStudy, vendors: VendorProfiles) -> StudyContents:
     instances = [read_instance(path) for path in stored.files]
     study = read_study(instances, vendors, stored.region_files, stored.supplied.roles)
     # What is left of a damaged series could pass for the whole.

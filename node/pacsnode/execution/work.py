@@ -7,7 +7,7 @@ from typing import Any
 
 from pacsnode.encoding import Encoded, Report, SopReference, write_objects
 from pacsnode.execution import results, scoring, validation
-from pacsnode.execution.contours import Facts, facts_of
+from pacsnode.execution.contours import FindingsFacts, facts_of
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.learning.modelfile import read_model
 from pacsnode.matching.inputs import open_case
@@ -27,10 +27,10 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Terms:
+class ReleaseTerms:
     """The circumstances of a release."""
 
-    hold: Callable[[Facts], Reason | None] | None = None
+    hold: Callable[[FindingsFacts], Reason | None] | None = None
     """It says why a new result is held, so that its pages can say so too."""
     approved_by: str | None = None
     predecessor: SopReference | None = None
@@ -40,17 +40,22 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class WrittenRelease:
     """A release that has been written, and what its result's review depends on."""
 
     objects: list[Encoded]
-    facts: Facts
+    facts: FindingsFacts
     hold: Reason | None
 
 
 def run_job(
-    site: Site, job: Job, terms: Terms, findings: Path, release: Path, measured: Path | None = None
-) -> Outcome:
+    site: Site,
+    job: Job,
+    terms: ReleaseTerms,
+    findings: Path,
+    release: Path,
+    measured: Path | None = None,
+) -> WrittenRelease:
     """Analyse, and write the findings and their first release to two folders.
 
     `measured` holds the findings of an earlier run with the same measure key, if there was one.
@@ -62,11 +67,11 @@ def run_analysis(
     analysis: Analysis[Any],
     site: Site,
     job: Job,
-    terms: Terms,
+    terms: ReleaseTerms,
     folder: Path,
     release: Path,
     measured: Path | None = None,
-) -> Outcome:
+) -> WrittenRelease:
     case = open_case(job, site.root, VendorProfiles(site.vendor_profiles))
     findings = results.load(measured, case) if measured else _measure(analysis, case, job)
     model = read_model(site.root / job.model) if job.model else None
@@ -102,8 +107,8 @@ def _measure(analysis: Analysis[Any], case: Case, job: Job) -> Findings:
 
 
 def release_again(
-    site: Site, job: Job, terms: Terms, findings: Path, release: Path, earlier: Path | None
-) -> Outcome:
+    site: Site, job: Job, terms: ReleaseTerms, findings: Path, release: Path, earlier: Path | None
+) -> WrittenRelease:
     """Encode stored findings, with the SEGs and maps of an `earlier` release and no plugin."""
     case = open_case(job, site.root, VendorProfiles(site.vendor_profiles))
     return _release(site, job, terms, case, results.load(findings, case), release, earlier)
@@ -112,12 +117,12 @@ def release_again(
 def _release(
     site: Site,
     job: Job,
-    terms: Terms,
+    terms: ReleaseTerms,
     case: Case,
     findings: Findings,
     folder: Path,
     earlier: Path | None = None,
-) -> Outcome:
+) -> WrittenRelease:
     facts = facts_of(findings, case, job)
     hold = terms.hold(facts) if terms.hold else None
     sources = [each.source for found in case.regions.values() for each in found]
@@ -140,4 +145,4 @@ def _release(
         revision=terms.revision,
         is_marked=terms.is_marked,
     )
-    return Outcome(write_objects(report, folder, earlier), facts, hold)
+    return WrittenRelease(write_objects(report, folder, earlier), facts, hold)

@@ -9,7 +9,7 @@ import numpy as np
 from pydicom import Dataset, dcmread
 from pydicom.datadict import keyword_dict
 
-from pacsnode.imaging.instances import Instance, read_instance
+from pacsnode.imaging.instances import DicomInstance, read_instance
 from pacsnode.imaging.regions import seg
 from pacsnode.imaging.tags import PRIVATE_NAMES
 
@@ -38,7 +38,7 @@ _PIXEL_GROUP = {keyword for keyword, tag in keyword_dict.items() if tag >> 16 ==
 _SET_BY_LOSSY_CODECS = {"ImageType", "SourceImageSequence"} | _PIXEL_GROUP
 
 
-def same_content(first: Instance, second: Instance) -> bool:
+def same_content(first: DicomInstance, second: DicomInstance) -> bool:
     """Tell whether two instances differ in their transfer syntax at most."""
     try:
         one, other = dcmread(first.path, force=True), dcmread(second.path, force=True)
@@ -53,7 +53,7 @@ def same_content(first: Instance, second: Instance) -> bool:
         return False
 
 
-def fingerprint(instance: Instance) -> str | None:
+def fingerprint(instance: DicomInstance) -> str | None:
     """Hash what `same_content` compares, for use when only one of the files is at hand."""
 
     def plain(value: object) -> object:
@@ -70,7 +70,7 @@ def fingerprint(instance: Instance) -> str | None:
     return digest.hexdigest()
 
 
-def is_lossy_copy(copy: Instance, original: Instance) -> bool:
+def is_lossy_copy(copy: DicomInstance, original: DicomInstance) -> bool:
     """Tell whether an instance is another one after lossy compression."""
     if original.is_lossy or not copy.is_lossy:
         return False
@@ -81,7 +81,7 @@ def is_lossy_copy(copy: Instance, original: Instance) -> bool:
         return False
 
 
-def is_corrected(copy: Instance, released: Path) -> bool:
+def is_corrected(copy: DicomInstance, released: Path) -> bool:
     """Tell whether a result's segments were edited or renamed. A PACS may change anything else."""
     if copy.sop_class not in seg.SOP_CLASSES:
         return False
@@ -111,5 +111,5 @@ def _values(dataset: Dataset, ignored: set[str]) -> dict[int, object]:
     }
 
 
-def _private_values(instance: Instance) -> list[str]:
+def _private_values(instance: DicomInstance) -> list[str]:
     return [instance.tags.text(name) for name in PRIVATE_NAMES]

@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import cached_property
 
 from pacsnode.imaging import limits
-from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.instances import DicomInstance
 from pacsnode.imaging.tags import Tags, flatten_groups
 from pacsnode.imaging.times import acquisition_time
 from pacsnode.problems import Refused
@@ -15,7 +15,7 @@ from pacsnode.problems import Refused
 class Frame:
     """A frame is one 2-D image of an instance, with the attributes that apply to it."""
 
-    instance: Instance
+    instance: DicomInstance
     index: int
     tags: Tags
 
@@ -25,7 +25,7 @@ class Frame:
         return acquisition_time(self.tags)
 
 
-def frames_of(instance: Instance) -> list[Frame]:
+def frames_of(instance: DicomInstance) -> list[Frame]:
     """Return the frames of an image, each with its own position and scale."""
     tags, count = instance.tags, instance.frame_count
     rows, columns = tags.count("Rows"), tags.count("Columns")

@@ -34,7 +34,7 @@ _as_uid = lru_cache(maxsize=256)(UID)  # pydicom validates each one that it make
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Instance:
+class DicomInstance:
     """This is one DICOM file, with the attributes that pacsnode reads. Its pixels stay on disk."""
 
     path: Path
@@ -92,7 +92,7 @@ def is_lossy_syntax(syntax: str) -> bool:
     return syntax.rpartition(".4.")[2] not in {"57", "70", "80", "90", "92", "110", "201", "202"}
 
 
-def read_instance(path: Path, content: bytes | None = None) -> Instance:
+def read_instance(path: Path, content: bytes | None = None) -> DicomInstance:
     """Read a file's header, from its content if that is at hand.
 
     Raises `Refused` if it is not a whole DICOM instance.
@@ -117,7 +117,7 @@ def read_instance(path: Path, content: bytes | None = None) -> Instance:
             raise Refused("no_identity", f"The file has no {keyword}.", _RESEND)
     pixels = _pixel_element(dataset)
     plain = syntax in (ImplicitVRLittleEndian, ExplicitVRLittleEndian)
-    instance = Instance(
+    instance = DicomInstance(
         path,
         syntax,
         tags,
@@ -193,7 +193,7 @@ def _check_whole(dataset: Dataset, size: int) -> None:
             raise Refused("truncated", f"The file ends {missing:,} bytes too early.", _RESEND)
 
 
-def _check_pixels(instance: Instance, pixels: RawDataElement | None) -> None:
+def _check_pixels(instance: DicomInstance, pixels: RawDataElement | None) -> None:
     tags = instance.tags
     if pixels is None:
         if "Image Storage" in instance.sop_class.name or "BitsAllocated" in tags:

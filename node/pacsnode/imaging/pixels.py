@@ -12,7 +12,7 @@ from pydicom.encaps import get_frame
 from pydicom.pixels.utils import iter_pixels
 
 from pacsnode.imaging.frames import Frame
-from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.instances import DicomInstance
 from pacsnode.imaging.padding import padding_in
 from pacsnode.problems import Refused
 from pacsnode.units import BQML, HOUNSFIELD, SUVBW
@@ -95,7 +95,7 @@ def _required(frame: Frame, keyword: str) -> float:
     return value
 
 
-def stored_values(instance: Instance, indices: Sequence[int]) -> Iterator[NDArray[Any]]:
+def stored_values(instance: DicomInstance, indices: Sequence[int]) -> Iterator[NDArray[Any]]:
     """Yield the stored values of some of an instance's frames, one at a time."""
     tags = instance.tags
     bits = tags.count("BitsAllocated")
@@ -119,7 +119,7 @@ def stored_values(instance: Instance, indices: Sequence[int]) -> Iterator[NDArra
         ) from error
 
 
-def _check_codestream(instance: Instance, offset: int, index: int) -> None:
+def _check_codestream(instance: DicomInstance, offset: int, index: int) -> None:
     """Check a compressed frame's own size first, because GDCM aborts the process if it is wrong."""
     with instance.path.open("rb") as file:
         file.seek(offset)
@@ -131,7 +131,7 @@ def _check_codestream(instance: Instance, offset: int, index: int) -> None:
 
 
 def _plain(
-    instance: Instance, offset: int, bits: int, indices: Sequence[int]
+    instance: DicomInstance, offset: int, bits: int, indices: Sequence[int]
 ) -> Iterator[NDArray[Any]]:
     """Read uncompressed frames from the place where `read_instance` found them."""
     tags = instance.tags

@@ -11,7 +11,7 @@ import numpy as np
 
 from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.geometry import SAME_PLACE_MM, Floats, Grid
-from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.instances import DicomInstance
 from pacsnode.imaging.stack import series_name
 from pacsnode.imaging.tags import Tags
 from pacsnode.imaging.times import series_time
@@ -151,7 +151,7 @@ def _by_pass(part: Part) -> list[Part]:
 
 def _without_scrambled_references(frames: list[Frame]) -> list[Frame]:
     """Ignore FrameOfReferenceUID in a series whose anonymiser gave each file its own."""
-    references: dict[str, dict[Instance, str]] = {}
+    references: dict[str, dict[DicomInstance, str]] = {}
     for frame in frames:
         files = references.setdefault(frame.instance.series_uid, {})
         files[frame.instance] = frame.tags.text("FrameOfReferenceUID")

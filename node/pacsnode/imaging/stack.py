@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pacsnode.imaging.frames import Frame
 from pacsnode.imaging.geometry import Box, Floats, Grid
-from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.instances import DicomInstance
 from pacsnode.imaging.padding import declares_padding, padding_in, undeclared_padding_in
 from pacsnode.imaging.pixels import stored_values
 from pacsnode.imaging.tags import Tags
@@ -143,7 +143,7 @@ class Stack:
         return (len(self.frames), *self.grid.shape) if len(self.frames) > 1 else self.grid.shape
 
     @property
-    def instances(self) -> list[Instance]:
+    def instances(self) -> list[DicomInstance]:
         """List the instances whose images are used, each once."""
         return list(dict.fromkeys(frame.instance for row in self.frames for frame in row))
 
@@ -197,7 +197,7 @@ class Stack:
             range(size)[part] for size, part in zip(self.grid.shape, box, strict=True)
         )
         values = np.empty((len(times), len(slices), len(rows), len(columns)), np.float32)
-        by_file: dict[Instance, list[tuple[int, int, int]]] = defaultdict(list)
+        by_file: dict[DicomInstance, list[tuple[int, int, int]]] = defaultdict(list)
         for t, row in enumerate(times):
             for z, column in enumerate(slices):
                 frame = self.frames[row][column]

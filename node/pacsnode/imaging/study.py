@@ -10,7 +10,7 @@ from pydicom.uid import RTStructureSetStorage
 from pacsnode import MANUFACTURER
 from pacsnode.imaging.assembly import Skipped, assemble
 from pacsnode.imaging.frames import Frame, frames_of
-from pacsnode.imaging.instances import Instance, read_instance
+from pacsnode.imaging.instances import DicomInstance, read_instance
 from pacsnode.imaging.regions import Landmark, Region, RegionFile, marks, nifti_nrrd, rtstruct, seg
 from pacsnode.imaging.regions.region import EXPORT_AGAIN, Contents
 from pacsnode.imaging.series_splitting import check_geometry
@@ -22,7 +22,7 @@ _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 
 
 @dataclass(frozen=True)
-class Study:
+class StudyContents:
     """A study holds the stacks and drawings that its files give, and what was skipped."""
 
     stacks: list[Stack] = field(default_factory=list)
@@ -39,16 +39,16 @@ class Study:
 
 
 def read_study(
-    instances: Sequence[Instance],
+    instances: Sequence[DicomInstance],
     vendors: VendorProfiles,
     region_files: Iterable[RegionFile] = (),
     roles: Mapping[str, Role | None] | None = None,
-) -> Study:
+) -> StudyContents:
     """Read one study's headers. `roles` are those that people set, by stack ID."""
     frames: list[Frame] = []
     drawn: list[Region | Landmark] = []
     left_out: list[Skipped] = []
-    passed_over: dict[tuple[str, Reason], list[Instance]] = defaultdict(list)
+    passed_over: dict[tuple[str, Reason], list[DicomInstance]] = defaultdict(list)
     for instance in instances:
         try:
             if is_region_object(instance):
@@ -73,7 +73,7 @@ def read_study(
     drawn.sort(key=lambda item: (item.source.created, item.source.name, item.source.path.name))
     sources = [drawing.source.instance for drawing in drawn if drawing.source.instance]
     own = {path for skip in skipped if skip.reason.code == "own_result" for path in skip.files}
-    return Study(
+    return StudyContents(
         stacks,
         [drawing for drawing in drawn if isinstance(drawing, Region)],
         [drawing for drawing in drawn if isinstance(drawing, Landmark)],
@@ -105,12 +105,12 @@ def _contents_of_file(file: RegionFile) -> Contents:
     return _contents_of(instance)
 
 
-def is_region_object(instance: Instance) -> bool:
+def is_region_object(instance: DicomInstance) -> bool:
     """Tell whether an instance is an RTSTRUCT or a SEG."""
     return instance.sop_class in (RTStructureSetStorage, *seg.SOP_CLASSES)
 
 
-def _contents_of(instance: Instance) -> Contents:
+def _contents_of(instance: DicomInstance) -> Contents:
     try:
         if instance.sop_class == RTStructureSetStorage:
             contents = rtstruct.read_rtstruct(instance)
@@ -135,7 +135,7 @@ def _left_out(contents: Contents, path: Path) -> list[Skipped]:
     return [Skipped(f"{name} in {file_name}", why, (path,)) for name, why in contents.left_out]
 
 
-def _image_frames(instance: Instance) -> list[Frame]:
+def _image_frames(instance: DicomInstance) -> list[Frame]:
     tags = instance.tags
     if tags.text("Manufacturer") == MANUFACTURER:
         raise Refused("own_result", "It is a result of pacsnode.")
@@ -151,7 +151,7 @@ def _image_frames(instance: Instance) -> list[Frame]:
     return frames
 
 
-def _skip(instances: list[Instance], reason: Reason) -> Skipped:
+def _skip(instances: list[DicomInstance], reason: Reason) -> Skipped:
     first = instances[0]
     number = first.tags.count("SeriesNumber")
     return Skipped(
@@ -164,14 +164,14 @@ def _skip(instances: list[Instance], reason: Reason) -> Skipped:
     )
 
 
-def _conflict(instances: list[Instance]) -> Reason | None:
+def _conflict(instances: list[DicomInstance]) -> Reason | None:
     ids = {instance.tags.text("PatientID") for instance in instances}
     # Workstations leave the issuer out of what they derive, which names no other patient.
     issuers = {instance.tags.text("IssuerOfPatientID") for instance in instances} - {""}
     if len(ids) <= 1 and len(issuers) <= 1:
         return None
     keyword = "PatientID" if len(ids) > 1 else "IssuerOfPatientID"
-    holders: dict[str, list[Instance]] = defaultdict(list)
+    holders: dict[str, list[DicomInstance]] = defaultdict(list)
     for instance in instances:
         if keyword == "PatientID" or keyword in instance.tags:
             holders[instance.tags.text(keyword)].append(instance)

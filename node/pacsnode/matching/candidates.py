@@ -11,7 +11,7 @@ from pacsnode.imaging.assembly import Skipped
 from pacsnode.imaging.geometry import Grid
 from pacsnode.imaging.regions import Landmark, Region
 from pacsnode.imaging.stack import Stack
-from pacsnode.imaging.study import Study
+from pacsnode.imaging.study import StudyContents
 from pacsnode.matching.supplied import Supplied
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Needs, Problem, Refused
@@ -33,7 +33,7 @@ class Candidates:
     """Everything that a profile's inputs can be filled from in one study."""
 
     profile: Profile
-    study: Study
+    study: StudyContents
     supplied: Supplied
     lent: Lent
     """The part of `study` that is from the day's other studies."""
@@ -54,7 +54,7 @@ class Target:
     problem: Problem | None = None
 
     @classmethod
-    def of_stack(cls, stack: Stack, study: Study) -> Self:
+    def of_stack(cls, stack: Stack, study: StudyContents) -> Self:
         """Name a stack by its series' UID if that is enough, so that a slot can wait for it."""
         uid = stack.series_uids[0]
         shares_series = sum(uid in other.series_uids for other in study.stacks) > 1

@@ -8,7 +8,7 @@ from pacsnode.imaging.assembly import Skipped
 from pacsnode.imaging.pet import in_suv
 from pacsnode.imaging.regions import Region
 from pacsnode.imaging.stack import Stack
-from pacsnode.imaging.study import Study
+from pacsnode.imaging.study import StudyContents
 from pacsnode.matching.candidates import Drawn
 from pacsnode.matching.plans import Match
 from pacsnode.matching.supplied import Supplied
@@ -16,7 +16,10 @@ from pacsnode.problems import Problem
 
 
 def overview(
-    study: Study, matches: Mapping[str, Match], supplied: Supplied, lent: Sequence[Stack] = ()
+    study: StudyContents,
+    matches: Mapping[str, Match],
+    supplied: Supplied,
+    lent: Sequence[Stack] = (),
 ) -> dict[str, Any]:
     """Describe a study's contents, and what each profile makes of them, as JSON data."""
     profiles: list[dict[str, Any]] = []

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pacsnode.imaging.study import Study
+from pacsnode.imaging.study import StudyContents
 from pacsnode.matching import same_day
 from pacsnode.matching.binding import bind
 from pacsnode.matching.candidates import Candidates, Target, subject_of
@@ -52,10 +52,10 @@ def status_of(problem: Problem) -> Status:
 
 def match(
     profile: Profile,
-    study: Study,
+    study: StudyContents,
     supplied: Supplied,
     root: Path,
-    others: Sequence[tuple[Study, Supplied]] = (),
+    others: Sequence[tuple[StudyContents, Supplied]] = (),
 ) -> Match:
     """Plan a profile's runs. The jobs name their files from `root`.
 
@@ -77,7 +77,7 @@ def match(
     return Match(plans, None if plans else _nothing_to_do(candidates), supplied.clinical)
 
 
-def _targets(candidates: Candidates, first: StackKind, own: Study) -> list[Target]:
+def _targets(candidates: Candidates, first: StackKind, own: StudyContents) -> list[Target]:
     """List what the profile has slots for: each of some series, or the study as a whole.
 
     `own` is the study without what the day's other studies lend it, which starts no run.

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from pacsnode.imaging.stack import Role, Stack
-from pacsnode.imaging.study import Study
+from pacsnode.imaging.study import StudyContents
 from pacsnode.matching.candidates import Lent, referenced
 from pacsnode.matching.inputs.stack import StackKind
 from pacsnode.plugins.profiles import Profile
@@ -22,12 +22,12 @@ def roles_of(profiles: Iterable[Profile]) -> set[Role]:
     return {role for spec in specs if spec.same_day for role in spec.roles}
 
 
-def has_any(study: Study, roles: Collection[Role]) -> bool:
+def has_any(study: StudyContents, roles: Collection[Role]) -> bool:
     """Tell whether a study has a series in one of the roles, even one that cannot be used."""
     return any(series.role in roles for kind in (study.stacks, study.skipped) for series in kind)
 
 
-def disagreements(one: Study, other: Study) -> list[str]:
+def disagreements(one: StudyContents, other: StudyContents) -> list[str]:
     """List the attributes that keep two studies from being one patient's on one day."""
     stacks = (*one.stacks, *other.stacks)
     if one.conflict or other.conflict or not (one.stacks and other.stacks):
@@ -43,7 +43,9 @@ def disagreements(one: Study, other: Study) -> list[str]:
     ]
 
 
-def widened(study: Study, others: Sequence[Study], roles: Collection[Role]) -> tuple[Study, Lent]:
+def widened(
+    study: StudyContents, others: Sequence[StudyContents], roles: Collection[Role]
+) -> tuple[StudyContents, Lent]:
     """Add to a study what its partners have in `roles`, and what was drawn on that."""
     if not has_any(study, roles):
         return study, Lent()
@@ -68,7 +70,7 @@ def widened(study: Study, others: Sequence[Study], roles: Collection[Role]) -> t
     return wide, Lent(stacks, notes)
 
 
-def filed_under(lent: Sequence[Stack], study: Study) -> Reason:
+def filed_under(lent: Sequence[Stack], study: StudyContents) -> Reason:
     """Name the study that lent these stacks. Its UID serves if no accession number does."""
     unclear = {"", *(stack.tags.text("AccessionNumber") for stack in study.stacks)}
     names = {

@@ -12,11 +12,11 @@ from pacsnode.execution import results, work
 from pacsnode.imaging import duplicates
 from pacsnode.imaging.assembly import Skipped
 from pacsnode.imaging.input_files import File
-from pacsnode.imaging.instances import Instance, read_instance
+from pacsnode.imaging.instances import DicomInstance, read_instance
 from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.regions.nifti_nrrd import mask_suffix
 from pacsnode.imaging.stack import Role
-from pacsnode.imaging.study import Study, read_study
+from pacsnode.imaging.study import StudyContents, read_study
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.matching import choices, same_day
 from pacsnode.matching.inputs.matrix import read_named
@@ -41,7 +41,7 @@ _TWO_VERSIONS = Reason(
 class Folder:
     """The instances that were found, by study, and the files that are none."""
 
-    studies: dict[Visit, list[Instance]] = field(default_factory=dict)
+    studies: dict[Visit, list[DicomInstance]] = field(default_factory=dict)
     stray: list[Skipped] = field(default_factory=list)
 
 
@@ -64,7 +64,7 @@ class Matched:
     """One study of a folder, with each profile's plans for it."""
 
     visit: Visit
-    study: Study
+    study: StudyContents
     supplied: Supplied
     matches: dict[str, Match]
 
@@ -72,14 +72,14 @@ class Matched:
 def read_folder(files: Iterable[File]) -> Folder:
     """Read the headers of files, leave out duplicates, and group the instances by study."""
     folder = Folder()
-    by_uid: dict[str, list[tuple[Instance, File]]] = {}
+    by_uid: dict[str, list[tuple[DicomInstance, File]]] = {}
     for file in files:
         try:
             instance = read_file(file)
             by_uid.setdefault(instance.uid, []).append((instance, file))
         except Refused as refusal:
             folder.stray.append(Skipped(file.name, refusal.reason, (file.path,)))
-    studies: dict[str, list[Instance]] = {}
+    studies: dict[str, list[DicomInstance]] = {}
     for twins in by_uid.values():
         (best, _), *others = sorted(twins, key=lambda twin: twin[0].is_lossy)
         if all(
@@ -94,7 +94,7 @@ def read_folder(files: Iterable[File]) -> Folder:
     return folder
 
 
-def read_file(file: File) -> Instance:
+def read_file(file: File) -> DicomInstance:
     """Read a file's header, or raise `Refused` if it is no DICOM instance."""
     if file.problem:
         raise Refused(file.problem.code, file.problem.message, file.problem.action)
@@ -103,7 +103,7 @@ def read_file(file: File) -> Instance:
     return read_instance(file.path)
 
 
-def _visit(instances: list[Instance]) -> Visit:
+def _visit(instances: list[DicomInstance]) -> Visit:
     def first(keyword: str) -> str:
         return next(filter(None, (instance.tags.text(keyword) for instance in instances)), "")
 
@@ -143,8 +143,8 @@ def match_folder(
 
 
 def _read(
-    found: Sequence[Instance], extras: Extras, vendors: VendorProfiles
-) -> tuple[Study, dict[str, Role | None]]:
+    found: Sequence[DicomInstance], extras: Extras, vendors: VendorProfiles
+) -> tuple[StudyContents, dict[str, Role | None]]:
     regions = [RegionFile(path, path.name) for path in dict.fromkeys(extras.regions)]
     named = {path.resolve() for path in extras.regions}
     instances = [
@@ -157,7 +157,9 @@ def _read(
     return read_study(instances, vendors, regions, roles), roles
 
 
-def _uses(day: Sequence[Study], extras: Extras, profiles: Iterable[Profile]) -> dict[str, str]:
+def _uses(
+    day: Sequence[StudyContents], extras: Extras, profiles: Iterable[Profile]
+) -> dict[str, str]:
     if not extras.uses:
         return {}
     seen = overview(day[0], {}, Supplied(), [stack for study in day[1:] for stack in study.stacks])
@@ -169,9 +171,11 @@ def _several_studies(what: str, count: int) -> UsageError:
     return UsageError("several_studies", message, "Give the files of one study.")
 
 
-def terms_of(profile: Profile) -> work.Terms:
+def terms_of(profile: Profile) -> work.ReleaseTerms:
     """Give the terms of a first release, in a study without earlier results or verdicts."""
-    return work.Terms(partial(holds.hold_of_new, holds.History(), profile.settings.review, ()))
+    return work.ReleaseTerms(
+        partial(holds.hold_of_new, holds.History(), profile.settings.review, ())
+    )
 
 
 def carry_out(

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from pacsnode.execution.contours import Contour, Facts
+from pacsnode.execution.contours import ContourFacts, FindingsFacts
 from pacsnode.plugins.profiles import Review
 from pacsnode.problems import Reason
 
@@ -19,7 +19,7 @@ _LOOK = "Look at its pages, then run `pacsnode approve` or `pacsnode reject`."
 class ResultFacts:
     """All that decides one result's hold, apart from the verdicts."""
 
-    facts: Facts
+    facts: FindingsFacts
     review: Review
     replaces: Sequence[int] = ()
     """The runs that were held or rejected when it took their place."""
@@ -27,8 +27,8 @@ class ResultFacts:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """Read a result as `dataclasses.asdict` wrote it."""
-        contours = [Contour(**contour) for contour in stored["facts"]["contours"]]
-        facts = Facts(stored["facts"]["failed_checks"], contours)
+        contours = [ContourFacts(**contour) for contour in stored["facts"]["contours"]]
+        facts = FindingsFacts(stored["facts"]["failed_checks"], contours)
         return cls(facts, stored["review"], stored["replaces"])
 
     @property
@@ -79,7 +79,7 @@ def hold(history: History, run: int) -> Reason | None:
 
 
 def hold_of_new(
-    history: History, review: Review, replaces: Sequence[int], facts: Facts
+    history: History, review: Review, replaces: Sequence[int], facts: FindingsFacts
 ) -> Reason | None:
     """Say why a result that is not in the history yet will be held."""
     results = {**history.results, 0: ResultFacts(facts, review, replaces)}
@@ -117,7 +117,7 @@ def _own_hold(history: History, run: int) -> Reason | None:
     return None
 
 
-def _is_automatic(history: History, contour: Contour) -> bool:
+def _is_automatic(history: History, contour: ContourFacts) -> bool:
     """A contour stays automatic until its voxels change, whatever a later file says of it."""
     return contour.is_automatic or any(
         other.is_automatic and set(other.ids) & set(contour.ids)

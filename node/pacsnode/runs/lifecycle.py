@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from sqlalchemy.orm import Session
 
 from pacsnode.config import Config
-from pacsnode.execution.contours import Facts
+from pacsnode.execution.contours import FindingsFacts
 from pacsnode.plugins.profiles import Review
 from pacsnode.problems import Reason
 from pacsnode.runs import deliveries, holds, send_policy
@@ -73,7 +73,7 @@ def vacate(session: Session, run: Run, status: Status, reason: Reason) -> None:
         transition(session, run, status, reason)
 
 
-def adopt(run: Run, facts: Facts, review: Review) -> None:
+def adopt(run: Run, facts: FindingsFacts, review: Review) -> None:
     """Make a new result the one of its slot. Call `review` afterwards."""
     _take_slot(run, holds.ResultFacts(facts, review))
     run.has_result = True

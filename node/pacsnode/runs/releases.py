@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from pacsnode.config import Config
 from pacsnode.encoding import SopReference
-from pacsnode.execution.work import Outcome, Site, Terms
+from pacsnode.execution.work import ReleaseTerms, Site, WrittenRelease
 from pacsnode.matching.job import Job
 from pacsnode.runs import deliveries, send_policy
 from pacsnode.store import Store, files, integrity
@@ -20,14 +20,14 @@ def site_of(config: Config) -> Site:
     return Site(config.node.data_dir, config.node.vendor_profiles, config.node.institution)
 
 
-def terms_for(session: Session, run: Run) -> Terms:
+def terms_for(session: Session, run: Run) -> ReleaseTerms:
     """Work out the approver, the predecessor and the number of a run's next release."""
     published, predecessor = run.slot.published, None
     for last in published[-1:]:
         own = next((result for result in last.objects if result.kind == "sr"), None)
         report = deliveries.returned_copy(session, last) or own
         predecessor = SopReference(report.series_uid, report.sop_uid) if report else None
-    return Terms(None, run.approver, predecessor, len(published) + 1, is_marked=True)
+    return ReleaseTerms(None, run.approver, predecessor, len(published) + 1, is_marked=True)
 
 
 def reusable_folder(session: Session, run: Run) -> str | None:
@@ -38,19 +38,19 @@ def reusable_folder(session: Session, run: Run) -> str | None:
 
 
 @dataclass(frozen=True)
-class Kept:
+class StoredFolder:
     """A result folder in its place, with the hashes that the index is to keep."""
 
     folder: str
     hashes: list[StoredFile]
 
 
-def keep(store: Store, folder: Path, shelf: str) -> Kept:
+def store_folder(store: Store, folder: Path, shelf: str) -> StoredFolder:
     """Move a finished folder to a new name on a shelf of the store."""
     name = uuid4().hex
-    kept = f"{shelf}/{name[:2]}/{name}"
-    files.put_folder(folder, store.root / kept)
-    return Kept(kept, integrity.hash_folder(store, kept))
+    stored = f"{shelf}/{name[:2]}/{name}"
+    files.put_folder(folder, store.root / stored)
+    return StoredFolder(stored, integrity.hash_folder(store, stored))
 
 
 def require_sound(store: Store, job: Job, findings: str | None = None) -> None:
@@ -59,17 +59,19 @@ def require_sound(store: Store, job: Job, findings: str | None = None) -> None:
     integrity.require(store, [*job.files, *stored])
 
 
-def record(session: Session, run: Run, kept: Kept, terms: Terms, outcome: Outcome) -> None:
+def record(
+    session: Session, run: Run, stored: StoredFolder, terms: ReleaseTerms, outcome: WrittenRelease
+) -> None:
     """Enter a release. An object that it shares with the one before brings its deliveries along."""
     earlier = {result.sop_uid: result for last in run.releases[-1:] for result in last.objects}
     release = Release(
         run=run,
-        folder=kept.folder,
+        folder=stored.folder,
         is_published=False,
         is_draft=outcome.hold is not None,
         approved_by=terms.approved_by,
         revision=terms.revision,
     )
-    session.add_all([release, *kept.hashes])
+    session.add_all([release, *stored.hashes])
     for encoded in outcome.objects:
         release.objects.append(earlier.get(encoded.sop_uid) or ResultObject(**asdict(encoded)))

@@ -10,7 +10,7 @@ from pacsnode.store import Store
 from pacsnode.store.index.tables import Instance, Run, Study
 
 
-def awaited(session: Session, study: Study) -> list[Study]:
+def awaited_studies(session: Session, study: Study) -> list[Study]:
     """The studies whose images must return first: itself, and partners that its results use."""
     own = [study] if study.images_removed_at else []
     partners = studies.of_same_day(session, study) if study.can_pair else []
@@ -31,10 +31,12 @@ def _draws_on(session: Session, study: Study, partner: Study) -> bool:
 def defer_match(store: Store, study_id: int) -> bool:
     """Put a match off if images are away, since it would take their results for outdated."""
     with store.reading() as session:
-        if not ((study := session.get(Study, study_id)) and awaited(session, study)):
+        if not ((study := session.get(Study, study_id)) and awaited_studies(session, study)):
             return False
     with store.writing() as session:
-        if not ((study := session.get(Study, study_id)) and (lacking := awaited(session, study))):
+        if not (
+            (study := session.get(Study, study_id)) and (lacking := awaited_studies(session, study))
+        ):
             return False
         study.matched_revision = study.revision
         for each in (study, *lacking):
@@ -43,7 +45,7 @@ def defer_match(store: Store, study_id: int) -> bool:
 
 
 def check_images(session: Session, run: Run, doing: str) -> None:
-    if lacking := awaited(session, run.slot.study):
+    if lacking := awaited_studies(session, run.slot.study):
         names = " and ".join(each.accession or each.uid for each in lacking)
         raise UsageError(
             "images_removed",

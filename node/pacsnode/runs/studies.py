@@ -13,10 +13,10 @@ from pacsnode.store.index import tables
 from pacsnode.store.index.tables import Instance, Matrix, Study
 
 
-def stored(store: Store, session: Session, study: Study) -> StoredStudy:
+def load(store: Store, session: Session, study: Study) -> StoredStudy:
     query = select(Instance.digest).filter_by(study_id=study.id, is_current=True)
     query = query.where(Instance.series_uid.not_in(study.choices.get("ignored", [])))
-    regions = session.scalars(select(tables.RegionFile).filter_by(study_id=study.id)).all()
+    regions = session.scalars(select(tables.StoredRegionFile).filter_by(study_id=study.id)).all()
     matrices = session.scalars(select(Matrix).filter_by(study_id=study.id))
     images = [store.image_path(digest) for digest in session.scalars(query)]
     damaged = set(integrity.check(store, [*images, *(row.path for row in regions)]))

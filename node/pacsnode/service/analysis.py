@@ -89,8 +89,13 @@ def _claim(context: Context, session: Session, run: Run) -> Profile | None:
 
 
 def _measure(
-    context: Context, claim: Run, job: Job, terms: work.Terms, profile: Profile, workspace: Path
-) -> work.Outcome | Problem:
+    context: Context,
+    claim: Run,
+    job: Job,
+    terms: work.ReleaseTerms,
+    profile: Profile,
+    workspace: Path,
+) -> work.WrittenRelease | Problem:
     findings, site = workspace / "findings", releases.site_of(context.config)
     findings.mkdir()
     measured = _measured_before(context, claim)
@@ -143,27 +148,27 @@ def _put_back(context: Context, claim: Run, was_killed: bool) -> bool:
 def _commit(
     context: Context,
     claim: Run,
-    terms: work.Terms,
+    terms: work.ReleaseTerms,
     profile: Profile,
     workspace: Path,
-    end: work.Outcome | Problem,
+    end: work.WrittenRelease | Problem,
 ) -> None:
     store = context.store
-    kept = [releases.keep(store, workspace / "findings", "runs")]
-    if isinstance(end, work.Outcome):
-        kept.append(releases.keep(store, workspace / "release", "releases"))
+    stored = [releases.store_folder(store, workspace / "findings", "runs")]
+    if isinstance(end, work.WrittenRelease):
+        stored.append(releases.store_folder(store, workspace / "release", "releases"))
     with store.writing() as session:
         run = _if_still_mine(session, claim)
         if run is None:
             log.info("run_dropped run=%d reason=claim_lost", claim.id)
-            for unwanted in kept:
+            for unwanted in stored:
                 shutil.rmtree(store.root / unwanted.folder, ignore_errors=True)
             return
         pending.add(session, filter(None, [run.folder]))  # an earlier attempt's log
-        run.folder, run.finished_at = kept[0].folder, time.time()
-        session.add_all(kept[0].hashes)
-        if isinstance(end, work.Outcome):
-            releases.record(session, run, kept[1], terms, end)
+        run.folder, run.finished_at = stored[0].folder, time.time()
+        session.add_all(stored[0].hashes)
+        if isinstance(end, work.WrittenRelease):
+            releases.record(session, run, stored[1], terms, end)
             lifecycle.adopt(run, end.facts, profile.settings.review)
             lifecycle.review(session, run.slot.study, context.config)
         elif isinstance(end, Failed):
@@ -195,7 +200,7 @@ def release(context: Context, run_id: int) -> float | None:
             findings = store.root / str(run.folder)
             task = partial(work.release_again, site, job, terms, findings, folder, reused)
             outcome = isolated(task, Limits(), None, context.stopping.is_set, workspace)
-            kept = releases.keep(store, folder, "releases")
+            stored = releases.store_folder(store, folder, "releases")
     except Interrupted:
         return _PAUSE_S
     except Problem as problem:
@@ -207,10 +212,10 @@ def release(context: Context, run_id: int) -> float | None:
         run = session.get(Run, run_id)
         is_wanted = run and run.is_release_due and len(run.releases) == count
         if run and is_wanted and releases.terms_for(session, run) == terms:
-            releases.record(session, run, kept, terms, outcome)
+            releases.record(session, run, stored, terms, outcome)
             log.info("run_released run=%d profile=%s", run_id, job.profile)
         else:
-            shutil.rmtree(store.root / kept.folder, ignore_errors=True)
+            shutil.rmtree(store.root / stored.folder, ignore_errors=True)
         if run:
             lifecycle.review(session, run.slot.study, context.config)
     return None

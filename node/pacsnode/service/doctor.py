@@ -29,8 +29,8 @@ from pacsnode.runs import models
 from pacsnode.store import Store, integrity
 from pacsnode.store.index.tables.deliveries import Subscription
 
-Verdict = Literal["ok", "warning", "failed"]
-Remarks = Iterator[tuple[Verdict, str]]
+Severity = Literal["ok", "warning", "failed"]
+Remarks = Iterator[tuple[Severity, str]]
 
 CODECS = {
     "JPEG": uid.JPEGBaseline8Bit,
@@ -44,9 +44,9 @@ _NOTICE = timedelta(days=30)
 
 
 @dataclass(frozen=True)
-class Check:
+class Diagnosis:
     subject: str
-    verdict: Verdict
+    verdict: Severity
     message: str
 
 
@@ -58,7 +58,7 @@ def probe(config: Config, peer_name: str) -> Probe:
     return echo.probe(config.node.ae_title, config.peers[peer_name])
 
 
-def examine(config: Config, profiles: Mapping[str, Profile]) -> list[Check]:
+def examine(config: Config, profiles: Mapping[str, Profile]) -> list[Diagnosis]:
     """A node may be running. A data directory that does not exist yet is not made."""
     with ExitStack() as stack:
         store, checks = None, []
@@ -66,7 +66,7 @@ def examine(config: Config, profiles: Mapping[str, Profile]) -> list[Check]:
             if config.node.data_dir.is_dir():
                 store = stack.enter_context(Store.of(config.node))
         except Problem as problem:
-            checks.append(Check("index", "failed", str(problem)))
+            checks.append(Diagnosis("index", "failed", str(problem)))
         subjects: dict[str, Callable[[], Remarks]] = {
             "config": partial(_config, config),
             "disk": partial(_disk, config, store),
@@ -80,13 +80,13 @@ def examine(config: Config, profiles: Mapping[str, Profile]) -> list[Check]:
             return checks + [e for found in pool.map(_checks, subjects.items()) for e in found]
 
 
-def _checks(entry: tuple[str, Callable[[], Remarks]]) -> list[Check]:
+def _checks(entry: tuple[str, Callable[[], Remarks]]) -> list[Diagnosis]:
     (subject, remarks), checks = entry, []
     try:
         for verdict, message in remarks():
-            checks.append(Check(subject, verdict, message))
+            checks.append(Diagnosis(subject, verdict, message))
     except Problem as problem:
-        checks.append(Check(subject, "failed", str(problem)))
+        checks.append(Diagnosis(subject, "failed", str(problem)))
     return checks
 
 
@@ -110,7 +110,7 @@ def _expiry(certificate: Path | None) -> Remarks:
     except (OSError, ValueError) as error:
         raise Failed("bad_certificate", f"{certificate} cannot be read.") from error
     if end and end < (now := datetime.now(UTC)) + _NOTICE:
-        verdict: Verdict = "failed" if end < now else "warning"
+        verdict: Severity = "failed" if end < now else "warning"
         yield verdict, f"The validity of {certificate} ends on {end:%Y-%m-%d}. Renew it."
 
 
@@ -183,7 +183,7 @@ def _peer(config: Config, name: str) -> Remarks:
     accepts = f" It accepts {', '.join(found.accepted)}." if found.accepted else ""
     yield "ok" if is_good else "failed", found.message + accepts
     if found.refused and any(name in config.destinations(each) for each in config.profiles):
-        verdict: Verdict = "warning" if found.accepted else "failed"
+        verdict: Severity = "warning" if found.accepted else "failed"
         yield verdict, f"It does not accept {', '.join(found.refused)}. Enable them there."
     if found.lacking:
         yield "failed", f"It does not offer {' or '.join(found.lacking)} to the node."

@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 from pacsnode.problems import Failed
 from pacsnode.runs.context import Context
-from pacsnode.service.heartbeat import Member
+from pacsnode.service.heartbeat import Heartbeat
 from pacsnode.service.takeover import TAKEOVER_LOCK, Takeover, queue_of_executor
 from pacsnode.service.workflows import STEPS, Step, report
 from pacsnode.states import Status
@@ -36,18 +36,21 @@ _OF_A_STUDY = (*_UNDER_ANY_SETTINGS, Workflow.MATCH, Workflow.RELEASE)
 
 @contextmanager
 def executing(
-    context: Context, member: Member, batch: int | None, each_round: Callable[[], None]
+    context: Context, heartbeat: Heartbeat, batch: int | None, each_round: Callable[[], None]
 ) -> Iterator[None]:
     """Carry out workflows for the length of the block. DBOS allows this once in a process.
 
     With `batch`, the process stands in for a node only for that batch's sake.
     """
-    executor, engine = _Executor(context, member, batch), context.store.database.workflow_engine()
+    executor, engine = (
+        _Executor(context, heartbeat, batch),
+        context.store.database.workflow_engine(),
+    )
     DBOS(
         config={
             "name": queues.APPLICATION,
             "application_version": queues.APPLICATION_VERSION,
-            "executor_id": member.name,
+            "executor_id": heartbeat.name,
             "system_database_engine": engine,
             "use_listen_notify": False,
             "log_level": "ERROR",
@@ -74,19 +77,21 @@ def executing(
 
 
 class _Executor:
-    def __init__(self, context: Context, member: Member, batch: int | None) -> None:
-        self._context, self._member, self._batch = context, member, batch
+    def __init__(self, context: Context, heartbeat: Heartbeat, batch: int | None) -> None:
+        self._context, self._heartbeat, self._batch = context, heartbeat, batch
         self.active: set[str] = set()
         """The IDs of the workflows that have a thread in this process."""
-        self.takeover = Takeover(context.store, member.name, self.active)
+        self.takeover = Takeover(context.store, heartbeat.name, self.active)
         self._ended = threading.Event()
         # A queue has one concurrency for all machines, so on several each has a queue of its own.
-        self._runs = queue_of_executor(member.name) if context.store.is_shared else Queue.RUNS.value
+        self._runs = (
+            queue_of_executor(heartbeat.name) if context.store.is_shared else Queue.RUNS.value
+        )
         self.queues = {
-            str(name): limits for name, limits in _LIMITS.items() if member.kind == "node"
+            str(name): limits for name, limits in _LIMITS.items() if heartbeat.kind == "node"
         }
-        if member.capacity:
-            self.queues[self._runs] = {"worker_concurrency": member.capacity}
+        if heartbeat.capacity:
+            self.queues[self._runs] = {"worker_concurrency": heartbeat.capacity}
 
     def register_queues(self) -> None:
         client = queues.client(self._context.store.database.engine)
@@ -138,7 +143,7 @@ class _Executor:
         if workflow in _UNDER_ANY_SETTINGS or not self._context.store.is_shared:
             return True
         with self._context.store.reading() as session:
-            return not self._member.compare(session)
+            return not self._heartbeat.compare(session)
 
     def watch(self, each_round: Callable[[], None]) -> None:
         """Wake the queues that have work, and take over from executors that are gone."""
@@ -146,7 +151,7 @@ class _Executor:
         while not self._context.stopping.is_set():
             try:
                 if time.monotonic() > round_at:
-                    round_at = time.monotonic() + self._member.round_s
+                    round_at = time.monotonic() + self._heartbeat.round_s
                     self.takeover.hand_on()
                     if self._context.store.is_shared:  # whoever took it for lost removed its queue
                         self.register_queues()
@@ -171,8 +176,8 @@ class _Executor:
         """Move as many runs as can start at once from the shared queue to this process's own."""
         store = self._context.store
         with store.reading() as session:
-            room = self._member.capacity - queues.count(session, self._runs)
-            left_alone = self._member.compare(session) if room > 0 else None
+            room = self._heartbeat.capacity - queues.count(session, self._runs)
+            left_alone = self._heartbeat.compare(session) if room > 0 else None
         if left_alone is None:
             return False
         with store.exclusively(TAKEOVER_LOCK) as is_mine, store.reading() as session:

@@ -51,7 +51,7 @@ def fingerprints(config: Config, profiles: Mapping[str, Profile], volume: str) -
     return {name: digest(profile) for name, profile in profiles.items()}
 
 
-class Watch:
+class SilenceWatch:
     """Finds the silent by counting the watcher's own rounds, and never by a clock.
 
     So neither a wrong clock nor a time in which the watcher itself stood still, or could not reach
@@ -70,7 +70,7 @@ class Watch:
         return [row for row in rows if self._silence[row.name, row.seen_at] >= row.timeout_s]
 
 
-class Member:
+class Heartbeat:
     def __init__(
         self, store: Store, settings: NodeSettings, kind: Kind, profiles: Mapping[str, str]
     ) -> None:
@@ -142,15 +142,15 @@ class Member:
             )
 
     def _keep_beating(self, leaving: threading.Event) -> None:
-        watch = Watch(self.round_s)
+        watch = SilenceWatch(self.round_s)
         while not leaving.wait(self.round_s):
             try:
                 self._beat(watch)
             except (DBAPIError, Problem) as error:
                 log.warning("heartbeat_failed reason=%s", type(error).__name__)
-                watch = Watch(self.round_s)
+                watch = SilenceWatch(self.round_s)
 
-    def _beat(self, watch: Watch) -> None:
+    def _beat(self, watch: SilenceWatch) -> None:
         with self._aside() as session:
             beat = update(Worker).filter_by(name=self.name).values(seen_at=clock.now(session))
             is_known = session.scalar(beat.returning(Worker.id)) is not None

@@ -80,7 +80,7 @@ def match(context: Context, study_id: int) -> float | None:
 
 
 def _matching(context: Context, session: Session, study: Study) -> partial[Matched]:
-    stored = partial(studies.stored, context.store, session)
+    stored = partial(studies.load, context.store, session)
     others = [stored(other) for other in studies.of_same_day(session, study) if other.can_pair]
     profiles = {
         name: models.with_active(session, context.store.root, profile)

@@ -20,7 +20,7 @@ from pacsnode.runs.context import Context
 from pacsnode.service import workflows
 from pacsnode.service.analysis import PROFILE_OFF
 from pacsnode.service.executor import executing
-from pacsnode.service.heartbeat import Kind, Member, fingerprints
+from pacsnode.service.heartbeat import Heartbeat, Kind, fingerprints
 from pacsnode.service.periodic import Scheduler
 from pacsnode.states import Status
 from pacsnode.store import Store, queues
@@ -71,9 +71,9 @@ def working(
         store = stack.enter_context(Store.of(settings))
         if not store.is_shared:
             stack.enter_context(store.serving())
-        member = Member(store, settings, kind, fingerprints(config, profiles, store.volume))
-        stack.enter_context(member.present())
-        context = Context(config, store, profiles, threading.Event(), member.name)
+        heartbeat = Heartbeat(store, settings, kind, fingerprints(config, profiles, store.volume))
+        stack.enter_context(heartbeat.present())
+        context = Context(config, store, profiles, threading.Event(), heartbeat.name)
         plans: list[Callable[[], None]] = []
         if kind == "node":
             store.clear_scratch()
@@ -87,7 +87,7 @@ def working(
             plans.append(scheduler.start)
         planner = _Planner(plans)
         planner.plan()
-        stack.enter_context(executing(context, member, batch, planner.follow_clock))
+        stack.enter_context(executing(context, heartbeat, batch, planner.follow_clock))
         yield context
 
 

@@ -10,7 +10,7 @@ from pacsnode.imaging.regions import marks
 from pacsnode.imaging.regions.nifti_nrrd import mask_suffix
 from pacsnode.problems import UsageError
 from pacsnode.store import Store, audit, files, queues
-from pacsnode.store.index.tables import FormerRegionFile, Matrix, RegionFile, Study
+from pacsnode.store.index.tables import FormerRegionFile, Matrix, StoredRegionFile, Study
 from pacsnode.tables.matrices import Rows
 
 
@@ -24,9 +24,9 @@ def add_region_file(store: Store, study_id: int, path: Path, by: str, name: str 
     with store.writing() as session:
         files.put(temporary, store.root / stored)  # here no purge can delete it unclaimed
         study = session.get_one(Study, study_id)
-        row = session.scalar(select(RegionFile).filter_by(study_id=study_id, name=name))
+        row = session.scalar(select(StoredRegionFile).filter_by(study_id=study_id, name=name))
         if row is None:
-            row = RegionFile(study_id=study_id, name=name)
+            row = StoredRegionFile(study_id=study_id, name=name)
             session.add(row)
         elif row.path != stored:
             session.add(FormerRegionFile(study_id=study_id, path=row.path))
@@ -38,7 +38,7 @@ def add_region_file(store: Store, study_id: int, path: Path, by: str, name: str 
 def remove_region_file(store: Store, study_id: int, file_id: int, by: str) -> None:
     """Stop using a file. It stays on the disk, for the runs that used it."""
     with store.writing() as session:
-        row = session.scalar(select(RegionFile).filter_by(id=file_id, study_id=study_id))
+        row = session.scalar(select(StoredRegionFile).filter_by(id=file_id, study_id=study_id))
         if row is None:
             raise UsageError("no_such_file", f"The study has no region file {file_id}.")
         session.add(FormerRegionFile(study_id=study_id, path=row.path))

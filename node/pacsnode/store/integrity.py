@@ -26,12 +26,12 @@ from pacsnode.store import Store, audit, queues
 from pacsnode.store.index.tables import (
     FormerRegionFile,
     Instance,
-    RegionFile,
     Release,
     Run,
     SetAside,
     StoredFile,
     StoredModel,
+    StoredRegionFile,
     Study,
 )
 
@@ -117,7 +117,7 @@ def all_files(store: Store, prefix: str = "") -> Iterator[str]:
         digests = session.scalars(select(Instance.digest).where(in_share, ~Instance.is_removed))
         images = [store.image_path(digest) for digest in digests]
         others = [model.path for model in session.scalars(select(StoredModel))]
-        for column in (RegionFile.path, FormerRegionFile.path, SetAside.path):
+        for column in (StoredRegionFile.path, FormerRegionFile.path, SetAside.path):
             others += session.scalars(select(column).distinct())
         folders = [*session.scalars(select(Run.folder)), *session.scalars(select(Release.folder))]
         unnamed = [path for path in known_damaged(session) if not is_named(session, path)]
@@ -234,7 +234,7 @@ def owner_of(session: Session, path: str) -> str | None:
             instances = study.join(Instance).filter_by(digest=digest, is_removed=False)
             kind, queries = "study", [instances]
         case "regions":
-            tables = RegionFile, FormerRegionFile
+            tables = StoredRegionFile, FormerRegionFile
             kind, queries = "study", [study.join(table).filter_by(path=path) for table in tables]
         case "set-aside":
             kind, queries = "sender", [select(SetAside.sender).filter_by(path=path)]

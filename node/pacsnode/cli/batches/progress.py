@@ -44,7 +44,7 @@ def batches(
                 timetable = schedules.timetable(session, settings)
                 printing.listing(timetable, outcomes.latest(session, show.ROWS), json)
             else:
-                batch = create.find(session, number)
+                batch = create.find_batch(session, number)
                 printing.report(outcomes.report(store, session, batch), json)
 
 
@@ -61,7 +61,7 @@ def wait_and_report(
 
     is_finished = wait and _wait(config, profiles, store, batch)
     with store.reading() as session:
-        report = outcomes.report(store, session, create.find(session, batch.id))
+        report = outcomes.report(store, session, create.find_batch(session, batch.id))
     printing.report(report, json)
     if not (is_finished or store.is_served()):
         show.warn("No node is running. The batch goes on when one is.")
@@ -81,7 +81,7 @@ def _wait(
         progress = stack.enter_context(show.working("Starting"))
         while not stop.wait(_POLL_S):
             with store.reading() as session:
-                summary = outcomes.summary(session, create.find(session, batch.id))
+                summary = outcomes.summary(session, create.find_batch(session, batch.id))
                 is_sending = batch.send and outcomes.has_untried_deliveries(session, batch)
             progress.update(f"Batch {batch.id}: {summary['outcome']}")
             if summary["finished"] and not (is_sending and not store.sending_paused.exists()):

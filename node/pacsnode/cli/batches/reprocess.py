@@ -73,5 +73,5 @@ def reprocess(
             studies_per_minute=pull.studies_per_minute,
         )
         with store.writing() as session:
-            batch = create.create(session, request, causes)
+            batch = create.new_batch(session, request, causes)
         progress.wait_and_report(settings, profiles, store, batch, not no_wait, json)

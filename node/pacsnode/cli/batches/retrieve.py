@@ -87,5 +87,5 @@ def retrieve(
     )
     with options.opened(config, create=True) as (_, store):
         with store.writing() as session:
-            batch = create.create(session, request, {}, queries or [common])
+            batch = create.new_batch(session, request, {}, queries or [common])
         progress.wait_and_report(settings, profiles, store, batch, not no_wait, json)

@@ -23,7 +23,9 @@ def get_stack(node: Node, study_id: Number, stack: str) -> dict[str, Any]:
     """Describe a stack, with the outlines of the marks that were placed on it."""
     site, bound = releases.site_of(node.config), _of_study(node, study_id, stack)
     with node.store.reading() as session:
-        files = session.scalars(select(tables.RegionFile.path).filter_by(study_id=study_id)).all()
+        files = session.scalars(
+            select(tables.StoredRegionFile.path).filter_by(study_id=study_id)
+        ).all()
     return viewing.facts(site, bound) | {"segments": marks.placed_on(site, bound, files)}
 
 

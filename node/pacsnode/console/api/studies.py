@@ -77,7 +77,7 @@ def get_study(node: Node, study_id: Number) -> dict[str, Any]:
     """Describe a study as `pacsnode why --json` does, with what each profile can be given."""
     with node.store.reading() as session:
         study = queries.get_study(session, study_id)
-        files = select(tables.RegionFile).filter_by(study_id=study_id)
+        files = select(tables.StoredRegionFile).filter_by(study_id=study_id)
         return queries.describe_study(node.store, session, study) | {
             "clinical": clinical_values.of_study(session, study),
             "region_files": [{"id": file.id, "name": file.name} for file in session.scalars(files)],

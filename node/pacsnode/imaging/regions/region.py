@@ -9,7 +9,7 @@ from typing import Literal, Self, get_args
 import numpy as np
 
 from pacsnode.imaging.geometry import Floats, Grid, Mask
-from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.instances import DicomInstance
 from pacsnode.imaging.regions import raster
 from pacsnode.imaging.regions.raster import Raster
 from pacsnode.imaging.stack import series_name
@@ -66,7 +66,7 @@ class Source:
 
     path: Path
     name: str
-    instance: Instance | None = None
+    instance: DicomInstance | None = None
     """This is None for NIfTI and NRRD, which refer to no images but have a `grid`."""
     series_uids: frozenset[str] = frozenset()
     instance_uids: frozenset[str] = frozenset()
@@ -179,7 +179,7 @@ def method_of(algorithm: str) -> Method:
     return methods.get(algorithm, "unknown")
 
 
-def origin_of(algorithm: str, person: object, instance: Instance) -> Origin:
+def origin_of(algorithm: str, person: object, instance: DicomInstance) -> Origin:
     """Make an origin from an algorithm type, a Person Name and the equipment of a file."""
     return Origin(
         method_of(algorithm),
@@ -195,7 +195,7 @@ def check_unique(kind: str, numbers: Iterable[int]) -> None:
             raise Refused("bad_region", f"It has {kind} {number} twice.", EXPORT_AGAIN)
 
 
-def source_name(kind: str, instance: Instance) -> str:
+def source_name(kind: str, instance: DicomInstance) -> str:
     """Name an RTSTRUCT or a SEG for messages, by its series."""
     tags = instance.tags
     return f"{kind} {series_name([tags.count('SeriesNumber')], tags.text('SeriesDescription'))}"

@@ -9,7 +9,7 @@ import numpy as np
 from pydicom import Dataset
 
 from pacsnode.imaging.geometry import Floats, Grid
-from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.instances import DicomInstance
 from pacsnode.imaging.regions import contours
 from pacsnode.imaging.regions.raster import Raster
 from pacsnode.imaging.regions.region import (
@@ -34,7 +34,7 @@ _ONLY_OPEN = Reason("open_contours", "Its contours are open lines, which enclose
 _TOO_FEW = Reason("too_few_points", "A contour of fewer than three points encloses nothing.")
 
 
-def read_rtstruct(instance: Instance) -> Contents:
+def read_rtstruct(instance: DicomInstance) -> Contents:
     """Read the ROIs of a structure set as regions, and its points as landmarks."""
     dataset = instance.header()
     rois = dataset.get("StructureSetROISequence", [])
@@ -108,7 +108,7 @@ def _sort_of(label: str, item: Dataset) -> Literal["point", "short", "closed", "
     return "open" if kind in _OPEN else "unknown"
 
 
-def _source(instance: Instance, dataset: Dataset, frame: str, items: list[Dataset]) -> Source:
+def _source(instance: DicomInstance, dataset: Dataset, frame: str, items: list[Dataset]) -> Source:
     series = {
         str(item.SeriesInstanceUID)
         for reference in dataset.get("ReferencedFrameOfReferenceSequence", [])

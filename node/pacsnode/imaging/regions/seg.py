@@ -10,7 +10,7 @@ from pacsnode import MANUFACTURER
 from pacsnode.imaging import limits
 from pacsnode.imaging.frames import Frame, frames_of
 from pacsnode.imaging.geometry import Grid, Mask
-from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.instances import DicomInstance
 from pacsnode.imaging.regions import bit_packing, raster, seals
 from pacsnode.imaging.regions.raster import Raster
 from pacsnode.imaging.regions.region import (
@@ -111,7 +111,7 @@ class _Segment:
         return mask
 
 
-def read_seg(instance: Instance) -> Contents:
+def read_seg(instance: DicomInstance) -> Contents:
     """Read the segments of a SEG as regions. Only a sealed SEG has its pixels read at once."""
     dataset = instance.header()
     segments = _segments_of(instance, dataset)
@@ -145,17 +145,17 @@ def read_seg(instance: Instance) -> Contents:
     return Contents(regions, left_out, bool(written) and seals.are_alike(present, written))
 
 
-def same_segments(copy: Instance, released: Instance) -> bool:
+def same_segments(copy: DicomInstance, released: DicomInstance) -> bool:
     """Tell whether a SEG has the labels and voxels of a release. Neither needs a seal."""
 
-    def drawn(instance: Instance) -> list[_Segment]:
+    def drawn(instance: DicomInstance) -> list[_Segment]:
         return [segment for segment in _segments_of(instance, instance.header()) if segment.frames]
 
     written = [segment.seal() for segment in _in_standard_layout(drawn(released))]
     return seals.are_alike(_sealed(drawn(copy), written)[1], written)
 
 
-def _segments_of(instance: Instance, dataset: Dataset) -> list[_Segment]:
+def _segments_of(instance: DicomInstance, dataset: Dataset) -> list[_Segment]:
     frames = frames_of(instance)
     for frame in frames:
         check_geometry(frame)
@@ -195,7 +195,7 @@ def _series_uids(dataset: Dataset) -> frozenset[str]:
     return frozenset(str(series.SeriesInstanceUID) for series in references)
 
 
-def _source_of(instance: Instance, dataset: Dataset) -> Source:
+def _source_of(instance: DicomInstance, dataset: Dataset) -> Source:
     return Source(
         instance.path,
         source_name("SEG", instance),

@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.instances import DicomInstance
 from pacsnode.imaging.regions import seg
 from pacsnode.store.index import tables
 
@@ -16,7 +16,7 @@ STUDY_COLUMNS = {
 
 
 def index_instance(
-    session: Session, instance: Instance, sender: str, is_current: bool
+    session: Session, instance: DicomInstance, sender: str, is_current: bool
 ) -> list[tables.Study]:
     """Index a stored file. Return the studies that it changes: its own, and any that it left."""
     tags, digest = instance.tags, instance.path.stem
@@ -49,7 +49,7 @@ def index_instance(
     return list(dict.fromkeys(changed))
 
 
-def instance_columns(instance: Instance, sender: str) -> dict[str, object]:
+def instance_columns(instance: DicomInstance, sender: str) -> dict[str, object]:
     """Return the columns of a stored file's row that depend on no other row."""
     stat = instance.path.stat()
     return {

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import Generic, TypeVar
 
-from pacsnode.imaging.instances import Instance
+from pacsnode.imaging.instances import DicomInstance
 from pacsnode.store.index.sqlite import Sqlite
 from pacsnode.store.ingest.catalogue import STUDY_COLUMNS, instance_columns
 from pacsnode.store.queues import Priority
@@ -95,7 +95,7 @@ class FastIndexer:
         self._index, self._quiet_s = index, quiet_s
         self._group = GroupCommit(self._append_all)
 
-    def was_seen(self, instance: Instance) -> bool:
+    def was_seen(self, instance: DicomInstance) -> bool:
         """Tell whether the index has the instance's UID, as received or as a result."""
         with (
             self._index.noticing_damage(),
@@ -105,16 +105,16 @@ class FastIndexer:
             cursor.execute(_WAS_SEEN, {"sop_uid": instance.uid})
             return bool(cursor.fetchall())
 
-    def append(self, instance: Instance, sender: str) -> bool:
+    def append(self, instance: DicomInstance, sender: str) -> bool:
         """Index a stored file, durably, if it is the usual case. If not, change nothing."""
         return self._group.submit((instance, sender))
 
-    def _append_all(self, arrivals: Sequence[tuple[Instance, str]]) -> list[bool]:
+    def _append_all(self, arrivals: Sequence[tuple[DicomInstance, str]]) -> list[bool]:
         with self._index.writing_directly() as connection:
             return [_append(connection, *arrival, self._quiet_s) for arrival in arrivals]
 
 
-def _append(connection: Connection, instance: Instance, sender: str, quiet_s: float) -> bool:
+def _append(connection: Connection, instance: DicomInstance, sender: str, quiet_s: float) -> bool:
     try:
         values = instance_columns(instance, sender)
     except FileNotFoundError:  # a purge of the same bytes has just deleted it

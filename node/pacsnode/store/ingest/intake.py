@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session
 
 from pacsnode.config import NodeSettings
 from pacsnode.imaging import duplicates
-from pacsnode.imaging.instances import Instance, read_instance
+from pacsnode.imaging.instances import DicomInstance, read_instance
 from pacsnode.problems import Failed, Reason, Refused
 from pacsnode.store import Store, audit, files, integrity, pulls, queues
 from pacsnode.store.deletion import images, pending
@@ -84,7 +84,7 @@ class Intake:
                 "cannot_write", f"The data directory cannot be written: {cause}."
             ) from error
 
-    def _file(self, instance: Instance, data: bytes, digest: str, sender: str) -> Receipt:
+    def _file(self, instance: DicomInstance, data: bytes, digest: str, sender: str) -> Receipt:
         while True:
             outcome, known = self._compare(instance, digest)
             if outcome is IngestOutcome.OWN_RESULT:
@@ -117,7 +117,7 @@ class Intake:
     def _index(
         self,
         session: Session,
-        instance: Instance,
+        instance: DicomInstance,
         data: bytes,
         digest: str,
         sender: str,
@@ -167,7 +167,7 @@ class Intake:
         return self._store.root / self._store.image_path(digest)
 
     def _compare(
-        self, instance: Instance, digest: str
+        self, instance: DicomInstance, digest: str
     ) -> tuple[IngestOutcome, tables.Instance | None]:
         """Return what an instance is to the store, and the version of it that is in use."""
         if self._fast_path and not self._fast_path.was_seen(instance):
@@ -187,7 +187,7 @@ class Intake:
         return self._compare_to_stored(instance, digest, known), known
 
     def _compare_to_stored(
-        self, instance: Instance, digest: str, known: tables.Instance
+        self, instance: DicomInstance, digest: str, known: tables.Instance
     ) -> IngestOutcome:
         if known.digest == digest:
             return IngestOutcome.DUPLICATE
@@ -204,7 +204,7 @@ class Intake:
         )
 
     def _compare_to_lost(
-        self, instance: Instance, digest: str, known: tables.Instance
+        self, instance: DicomInstance, digest: str, known: tables.Instance
     ) -> IngestOutcome:
         """Compare with what the index remembers of a file that is removed or damaged."""
         with self._store.reading() as session:
@@ -244,7 +244,7 @@ class Intake:
         return Receipt(IngestOutcome.SET_ASIDE, study_uid, reason)
 
 
-def _read(path: Path, data: bytes) -> Instance | Reason:
+def _read(path: Path, data: bytes) -> DicomInstance | Reason:
     try:
         return read_instance(path, data)
     except Refused as refusal:

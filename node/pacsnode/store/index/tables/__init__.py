@@ -10,9 +10,9 @@ from pacsnode.store.index.tables.catalogue import (
     FormerRegionFile,
     Instance,
     Matrix,
-    RegionFile,
     SetAside,
     StoredFile,
+    StoredRegionFile,
     Study,
 )
 from pacsnode.store.index.tables.deliveries import Delivery, DeliveryState
@@ -30,7 +30,6 @@ __all__ = [
     "FormerRegionFile",
     "Instance",
     "Matrix",
-    "RegionFile",
     "Release",
     "ResultObject",
     "Run",
@@ -39,6 +38,7 @@ __all__ = [
     "Slot",
     "StoredFile",
     "StoredModel",
+    "StoredRegionFile",
     "Study",
     "Verdict",
     "accounts",

@@ -86,7 +86,7 @@ class Instance(Base):
     study: Mapped[Study] = relationship()
 
 
-class RegionFile(Base):
+class StoredRegionFile(Base):
     __tablename__ = "region_files"
     __table_args__ = (UniqueConstraint("study_id", "name"),)
 
