@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import func, select
 
 from pacsnode.problems import UsageError
-from pacsnode.runs import releases, removed
+from pacsnode.runs import releases, removed_images
 from pacsnode.service import retention
 from pacsnode.store import audit
 from pacsnode.store.deletion import pending
@@ -220,7 +220,7 @@ def test_a_result_that_draws_on_a_removed_partner_defers_its_match(swept):
     pair(swept, 1, 2, 3)
     (job,) = swept.all(select(Run.job).filter_by(id=swept.run_of(1)))
     swept.change(Run, Run.id == swept.run_of(2), job=job)
-    assert [removed.defer_match(swept.store, each) for each in (2, 3)] == [True, False]
+    assert [removed_images.defer_match(swept.store, each) for each in (2, 3)] == [True, False]
     swept.add(*instances(1))
     assert workflows.subjects(swept.store, "settle") == ["1"]  # its match tells its partners
 

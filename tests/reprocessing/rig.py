@@ -10,7 +10,7 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 import pydicom
 from sqlalchemy import select, update
 
-from pacsnode.batches import candidates, create, outcomes, schedules
+from pacsnode.batches import candidates, create, reports, schedules
 from pacsnode.config import load_config
 from pacsnode.config.schedules import State
 from pacsnode.review import verdicts
@@ -106,7 +106,7 @@ class Rig:
 
     def report(self, batch):
         with self.store.reading() as session:
-            found = outcomes.report(self.store, session, create.find_batch(session, batch))
+            found = reports.report(self.store, session, create.find_batch(session, batch))
         return json.loads(json.dumps(found))
 
     def step(self, *kinds):

@@ -8,7 +8,7 @@ import pydicom
 import pytest
 
 from pacsnode import sdk
-from pacsnode.execution import work
+from pacsnode.execution import runner
 from pacsnode.plugins.discovery import Declaration
 from pacsnode.plugins.profiles import Profile, ProfileSettings
 from pacsnode.service import analysis, matching
@@ -107,7 +107,7 @@ def without_children():
     with pytest.MonkeyPatch.context() as patch:
         for module in (analysis, matching):
             patch.setattr(module, "isolated", lambda task, *_, **__: task())
-        patch.setattr(work, "load_analysis", lambda *_: OUTLINE)
+        patch.setattr(runner, "load_analysis", lambda *_: OUTLINE)
         blank = np.zeros((8, 8, 3), np.uint8)
         patch.setattr("pacsnode.encoding.objects.draw_pages", lambda _: [blank.copy()])
         yield

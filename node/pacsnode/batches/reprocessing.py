@@ -10,7 +10,7 @@ from pacsnode.batches import candidates, create
 from pacsnode.config import Config
 from pacsnode.config.schedules import State
 from pacsnode.problems import Reason, UsageError
-from pacsnode.runs import removed
+from pacsnode.runs import removed_images
 from pacsnode.runs.context import Context
 from pacsnode.runs.staleness import setup_key
 from pacsnode.states import Status
@@ -112,7 +112,9 @@ def _note_progress(session: Session) -> None:
     passed_over = select(Item).filter_by(stage=Stage.MATCHING).join(Study)
     for item in session.scalars(passed_over.where(Study.revision == Study.matched_revision)).all():
         assert item.study is not None
-        if removed.awaited_studies(session, item.study):  # retention was quicker than the match
+        if removed_images.awaited_studies(
+            session, item.study
+        ):  # retention was quicker than the match
             item.set(Stage.READY)
         else:
             reason = Reason("partly_retrieved", "Only part of it is stored.", "Retrieve it again.")
@@ -122,7 +124,7 @@ def _note_progress(session: Session) -> None:
 def _admit(session: Session, item: Item) -> None:
     study, is_fetched = item.study, item.stage == Stage.FETCHED
     assert study is not None
-    if lacking := removed.awaited_studies(session, study):
+    if lacking := removed_images.awaited_studies(session, study):
         _fetch_first(session, item, lacking)
         return
     at_work = select(Item.id).filter_by(study_id=study.id)

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from pacsnode.batches import candidates, create, outcomes
+from pacsnode.batches import candidates, create, reports
 from pacsnode.config import Config
 from pacsnode.config.schedules import Pull, Schedule
 from pacsnode.network.query import Query
@@ -120,5 +120,5 @@ def _describe(
         "next": iso(due_at or schedule.next_time(time.time()), zone),
         "last": iso(last.created_at, zone) if last else None,
         "batch": last.id if last else None,
-        "outcome": outcomes.summary(session, last)["outcome"] if last else None,
+        "outcome": reports.summary(session, last)["outcome"] if last else None,
     }

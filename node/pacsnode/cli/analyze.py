@@ -44,7 +44,7 @@ def analyze(
     """
     options.warm_up()
     from pacsnode.child_process import scratch_folder
-    from pacsnode.execution import work
+    from pacsnode.execution import runner
     from pacsnode.imaging.vendors import VendorProfiles
     from pacsnode.learning.modelfile import read_model
     from pacsnode.matching.overview import describe_skipped
@@ -58,7 +58,7 @@ def analyze(
     extras = options.extras(
         region, clinical, role, use, matrix, options.table_encoding(encoding, node)
     )
-    site = work.Site(analysing.ROOT, node.node.vendor_profiles, node.node.institution)
+    site = runner.Site(analysing.ROOT, node.node.vendor_profiles, node.node.institution)
     with scratch_folder() as scratch:
         files = options.find_files(paths, scratch, clinical, *extras.regions)
         folder = analysing.read_folder(show.track(files, "Reading"))

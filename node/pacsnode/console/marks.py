@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pacsnode.child_process import isolated
-from pacsnode.execution.work import Site
+from pacsnode.execution.runner import Site
 from pacsnode.imaging.geometry import Grid
 from pacsnode.imaging.regions import Landmark, RegionFile
 from pacsnode.imaging.regions.marks import SUFFIX, Mark

@@ -13,7 +13,7 @@ from pacsnode.sdk import drawing
 gc.disable()
 for module in (
     "pacsnode.execution.study_matching",
-    "pacsnode.execution.work",
+    "pacsnode.execution.runner",
     "pacsnode.imaging.features",
     "scipy.cluster.hierarchy",
     "scipy.ndimage",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pacsnode.execution.work import Site
+from pacsnode.execution.runner import Site
 from pacsnode.imaging.instances import read_instance
 from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.study import StudyContents, read_study

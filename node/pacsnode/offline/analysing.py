@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pacsnode.child_process import Interrupted, isolated, scratch_folder
-from pacsnode.execution import results, work
+from pacsnode.execution import results, runner
 from pacsnode.imaging import duplicates
 from pacsnode.imaging.assembly import Skipped
 from pacsnode.imaging.input_files import File
@@ -171,15 +171,15 @@ def _several_studies(what: str, count: int) -> UsageError:
     return UsageError("several_studies", message, "Give the files of one study.")
 
 
-def terms_of(profile: Profile) -> work.ReleaseTerms:
+def terms_of(profile: Profile) -> runner.ReleaseTerms:
     """Give the terms of a first release, in a study without earlier results or verdicts."""
-    return work.ReleaseTerms(
+    return runner.ReleaseTerms(
         partial(holds.hold_of_new, holds.History(), profile.settings.review, ())
     )
 
 
 def carry_out(
-    site: work.Site, profile: Profile, plan: Plan, out: Path, prefix: str
+    site: runner.Site, profile: Profile, plan: Plan, out: Path, prefix: str
 ) -> dict[str, Any]:
     """Run a plan, move its objects and pages into `out`, and describe it as `runs --json` would."""
     status, reason, result = plan.status, plan.reason, {}
@@ -188,7 +188,7 @@ def carry_out(
         written = []
         if plan.job:
             terms = terms_of(profile)
-            task = partial(work.run_job, site, plan.job, terms, findings, release)
+            task = partial(runner.run_job, site, plan.job, terms, findings, release)
             try:
                 reason = isolated(task, profile.limits, findings / "log.txt").hold
                 status = Status.HELD if reason else Status.COMPLETE

@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from pacsnode.child_process import Interrupted, isolated, scratch_folder
-from pacsnode.execution import results, work
+from pacsnode.execution import results, runner
 from pacsnode.imaging.input_files import File
 from pacsnode.matching.binding import job_for
 from pacsnode.matching.inputs.matrix import MatrixKind, read_cases, visit_named
@@ -121,7 +121,7 @@ def with_stored(members: Sequence[CohortCase], shelf: Path) -> list[CohortCase]:
     ]
 
 
-def measure(site: work.Site, profile: Profile, shelf: Path, member: CohortCase) -> CohortCase:
+def measure(site: runner.Site, profile: Profile, shelf: Path, member: CohortCase) -> CohortCase:
     """Measure a member if that is still to do, and leave it out if the result is doubtful."""
     if member.job is None:
         return member
@@ -131,7 +131,7 @@ def measure(site: work.Site, profile: Profile, shelf: Path, member: CohortCase) 
         with scratch_folder(shelf) as scratch:
             fresh = scratch / "findings"
             try:
-                isolated(partial(work.measure_only, site, member.job, fresh), profile.limits)
+                isolated(partial(runner.measure_only, site, member.job, fresh), profile.limits)
             except Problem as problem:
                 return replace(member, left_out=str(problem))
             except Interrupted:

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from pacsnode.config import Config
 from pacsnode.problems import Reason, UsageError
-from pacsnode.runs import deliveries, lifecycle, removed, send_policy
+from pacsnode.runs import deliveries, lifecycle, removed_images, send_policy
 from pacsnode.states import Status
 from pacsnode.store import Store, audit, integrity, queues
 from pacsnode.store.index.tables import DeliveryState, Run, Sending, Slot
@@ -26,7 +26,7 @@ def retry(config: Config, store: Store, run_id: int, by: str) -> str:
     with store.writing() as session:
         run = find_run(session, run_id)
         if run.is_current and (damaged or run.status in (*STOPPED, Status.CANCELLED)):
-            removed.check_images(session, run, "tried again")
+            removed_images.check_images(session, run, "tried again")
             run.has_result = False  # so that a damaged result is measured again
             reason = Reason("retried", f"It was tried again. {run.reason_message or ''}".strip())
             lifecycle.vacate(session, run, Status.SUPERSEDED, reason)

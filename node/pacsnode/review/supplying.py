@@ -8,7 +8,7 @@ from functools import partial
 
 from pacsnode.child_process import isolated
 from pacsnode.config import NodeSettings
-from pacsnode.execution.work import Site
+from pacsnode.execution.runner import Site
 from pacsnode.imaging.assembly import Skipped
 from pacsnode.imaging.input_files import File
 from pacsnode.imaging.regions import RegionFile, marks

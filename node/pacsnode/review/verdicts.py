@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from pacsnode.config import Config
 from pacsnode.matching.job import Job
 from pacsnode.problems import UsageError
-from pacsnode.runs import lifecycle, releases, removed
+from pacsnode.runs import lifecycle, releases, removed_images
 from pacsnode.states import Status
 from pacsnode.store import Store, audit
 from pacsnode.store.index.tables import DeliveryState, Run, Sending, Verdict
@@ -32,11 +32,11 @@ def approve(config: Config, store: Store, run_id: int, reviewer: Reviewer) -> st
     """Approve a result and its contours. Return sentences on what follows from that."""
     with store.reading() as session:
         run = _reviewable(session, run_id, reviewer)
-        removed.check_images(session, run, "approved")
+        removed_images.check_images(session, run, "approved")
         releases.require_sound(store, Job.from_json(run.job), run.folder)
     with store.writing() as session:
         run = _reviewable(session, run_id, reviewer)
-        removed.check_images(session, run, "approved")  # from here on, retention spares them
+        removed_images.check_images(session, run, "approved")  # from here on, retention spares them
         if run.approver and run.status == Status.COMPLETE:
             raise UsageError("not_reviewable", f"{run.approver} has approved run {run_id} already.")
         undone = f"That undoes this: {run.reason_message} " * (run.status == Status.REJECTED)

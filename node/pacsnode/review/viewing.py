@@ -15,13 +15,13 @@ from sqlalchemy.orm import Session
 from pacsnode.child_process import Limits, isolated
 from pacsnode.encoding.report import colour_among
 from pacsnode.execution import results
-from pacsnode.execution.work import Site
+from pacsnode.execution.runner import Site
 from pacsnode.imaging.stack import Role, Volume
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.matching.inputs.stack import open_stack
 from pacsnode.matching.job import BoundStack, Job
 from pacsnode.problems import UsageError
-from pacsnode.runs import studies
+from pacsnode.runs import stored_study
 from pacsnode.sdk import drawing
 from pacsnode.store import Store
 from pacsnode.store.index.tables import Instance, Run, Study
@@ -52,7 +52,7 @@ def stack_of_study(session: Session, study: Study, stack_id: str) -> BoundStack:
         raise UsageError("no_such_stack", "Retention has removed the study's images.")
     query = select(Instance.digest).filter_by(study_id=study.id, is_current=True)
     digests = session.scalars(query.where(Instance.series_uid.in_(found["series_uids"])))
-    roles = studies.roles_set(study)
+    roles = stored_study.roles_set(study)
     files, role = sorted(map(Store.image_path, digests)), found["role"] and Role(found["role"])
     return BoundStack(stack_id, files, role, roles, suv=False, weight_kg=None, scale="")
 

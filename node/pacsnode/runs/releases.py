@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from pacsnode.config import Config
 from pacsnode.encoding import SopReference
-from pacsnode.execution.work import ReleaseTerms, Site, WrittenRelease
+from pacsnode.execution.runner import ReleaseTerms, Site, WrittenRelease
 from pacsnode.matching.job import Job
 from pacsnode.runs import deliveries, send_policy
 from pacsnode.store import Store, files, integrity

@@ -17,12 +17,12 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from pacsnode.child_process import Interrupted, Limits, isolated
-from pacsnode.execution import results, work
+from pacsnode.execution import results, runner
 from pacsnode.matching.job import Job
 from pacsnode.matching.plans import status_of
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Failed, Problem, Reason, is_disk_full
-from pacsnode.runs import holds, lifecycle, releases, removed, slots
+from pacsnode.runs import holds, lifecycle, releases, removed_images, slots
 from pacsnode.runs.context import Context
 from pacsnode.runs.staleness import Method
 from pacsnode.states import Status
@@ -92,14 +92,14 @@ def _measure(
     context: Context,
     claim: Run,
     job: Job,
-    terms: work.ReleaseTerms,
+    terms: runner.ReleaseTerms,
     profile: Profile,
     workspace: Path,
-) -> work.WrittenRelease | Problem:
+) -> runner.WrittenRelease | Problem:
     findings, site = workspace / "findings", releases.site_of(context.config)
     findings.mkdir()
     measured = _measured_before(context, claim)
-    task = partial(work.run_job, site, job, terms, findings, workspace / "release", measured)
+    task = partial(runner.run_job, site, job, terms, findings, workspace / "release", measured)
     try:
         releases.require_sound(context.store, job)
         should_stop = partial(_is_unwanted, context, claim)
@@ -148,14 +148,14 @@ def _put_back(context: Context, claim: Run, was_killed: bool) -> bool:
 def _commit(
     context: Context,
     claim: Run,
-    terms: work.ReleaseTerms,
+    terms: runner.ReleaseTerms,
     profile: Profile,
     workspace: Path,
-    end: work.WrittenRelease | Problem,
+    end: runner.WrittenRelease | Problem,
 ) -> None:
     store = context.store
     stored = [releases.store_folder(store, workspace / "findings", "runs")]
-    if isinstance(end, work.WrittenRelease):
+    if isinstance(end, runner.WrittenRelease):
         stored.append(releases.store_folder(store, workspace / "release", "releases"))
     with store.writing() as session:
         run = _if_still_mine(session, claim)
@@ -167,7 +167,7 @@ def _commit(
         pending.add(session, filter(None, [run.folder]))  # an earlier attempt's log
         run.folder, run.finished_at = stored[0].folder, time.time()
         session.add_all(stored[0].hashes)
-        if isinstance(end, work.WrittenRelease):
+        if isinstance(end, runner.WrittenRelease):
             releases.record(session, run, stored[1], terms, end)
             lifecycle.adopt(run, end.facts, profile.settings.review)
             lifecycle.review(session, run.slot.study, context.config)
@@ -189,7 +189,7 @@ def release(context: Context, run_id: int) -> float | None:
             run = session.get(Run, run_id)
             if run is None or not run.is_release_due:
                 return None
-            removed.check_images(session, run, "released")
+            removed_images.check_images(session, run, "released")
             job, terms = Job.from_json(run.job), releases.terms_for(session, run)
             count, earlier = len(run.releases), releases.reusable_folder(session, run)
         releases.require_sound(store, job, run.folder)
@@ -198,7 +198,7 @@ def release(context: Context, run_id: int) -> float | None:
         with store.workspace(context.executor) as workspace:
             site, folder = releases.site_of(context.config), workspace / "release"
             findings = store.root / str(run.folder)
-            task = partial(work.release_again, site, job, terms, findings, folder, reused)
+            task = partial(runner.release_again, site, job, terms, findings, folder, reused)
             outcome = isolated(task, Limits(), None, context.stopping.is_set, workspace)
             stored = releases.store_folder(store, folder, "releases")
     except Interrupted:

@@ -9,7 +9,7 @@ from pacsnode.child_process import Interrupted, Limits, isolated
 from pacsnode.execution.study_matching import Matched, match_study
 from pacsnode.matching.plans import Plan
 from pacsnode.problems import Problem, Reason
-from pacsnode.runs import lifecycle, models, releases, removed, slots, studies
+from pacsnode.runs import lifecycle, models, releases, removed_images, slots, stored_study
 from pacsnode.runs.context import Context
 from pacsnode.states import Status
 from pacsnode.store import queues
@@ -43,7 +43,7 @@ def settle(context: Context, study_id: int) -> None:
 
 def match(context: Context, study_id: int) -> float | None:
     """Plan every profile's runs in a child, and commit them unless the study has changed since."""
-    if removed.defer_match(context.store, study_id):
+    if removed_images.defer_match(context.store, study_id):
         return None
     with context.store.reading() as session:
         study = session.get(Study, study_id)
@@ -68,7 +68,7 @@ def match(context: Context, study_id: int) -> float | None:
         if study is None or study.revision != revision or study.matched_revision == revision:
             return None
         if is_own_change and (study.can_pair or overview.get("can_pair")):
-            for partner in studies.of_same_day(session, study):
+            for partner in stored_study.of_same_day(session, study):
                 queues.match_again(session, partner, priority=study.priority)
         study.can_pair = overview.pop("can_pair", False)
         study.matched_revision, study.overview = revision, overview
@@ -80,8 +80,8 @@ def match(context: Context, study_id: int) -> float | None:
 
 
 def _matching(context: Context, session: Session, study: Study) -> partial[Matched]:
-    stored = partial(studies.load, context.store, session)
-    others = [stored(other) for other in studies.of_same_day(session, study) if other.can_pair]
+    stored = partial(stored_study.load, context.store, session)
+    others = [stored(other) for other in stored_study.of_same_day(session, study) if other.can_pair]
     profiles = {
         name: models.with_active(session, context.store.root, profile)
         for name, profile in context.profiles.items()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pacsnode.config import validate
-from pacsnode.execution import results, work
+from pacsnode.execution import results, runner
 from pacsnode.imaging.input_files import find_files
 from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.learning.modelfile import read_model
@@ -78,7 +78,7 @@ def analyze(
     profile = Profile(analysis.name, settings, Declaration.of(analysis), analysis.inputs, checked)
     if model:
         profile = replace(profile, model=(model, read_model(model).card))
-    vendors, site, done = VendorProfiles(), work.Site(analysing.ROOT), list[Result]()
+    vendors, site, done = VendorProfiles(), runner.Site(analysing.ROOT), list[Result]()
     extras = analysing.Extras(regions, rows)
     for matched in analysing.match_folder(found, {profile.name: profile}, extras, vendors):
         if reason := matched.matches[profile.name].no_run:
@@ -91,7 +91,7 @@ def analyze(
             out = folder / f"run-{len(done) + 1}"
             kept = out / "findings"
             kept.mkdir(parents=True, exist_ok=True)
-            outcome = work.run_analysis(
+            outcome = runner.run_analysis(
                 analysis, site, plan.job, analysing.terms_of(profile), kept, out
             )
             case = open_case(plan.job, site.root, vendors)

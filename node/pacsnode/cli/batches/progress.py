@@ -31,7 +31,7 @@ def batches(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """List schedules and batches, or show which values one batch moved."""
-    from pacsnode.batches import create, outcomes, schedules
+    from pacsnode.batches import create, reports, schedules
 
     if cancel and number is None:
         raise UsageError("bad_option", "--cancel needs the number of a batch.")
@@ -42,10 +42,10 @@ def batches(
         with store.reading() as session:
             if number is None:
                 timetable = schedules.timetable(session, settings)
-                printing.listing(timetable, outcomes.latest(session, show.ROWS), json)
+                printing.listing(timetable, reports.latest(session, show.ROWS), json)
             else:
                 batch = create.find_batch(session, number)
-                printing.report(outcomes.report(store, session, batch), json)
+                printing.report(reports.report(store, session, batch), json)
 
 
 def wait_and_report(
@@ -57,11 +57,11 @@ def wait_and_report(
     json: bool,
 ) -> None:
     """Wait for a batch if asked to, print its report, and exit with a code that fits it."""
-    from pacsnode.batches import create, outcomes
+    from pacsnode.batches import create, reports
 
     is_finished = wait and _wait(config, profiles, store, batch)
     with store.reading() as session:
-        report = outcomes.report(store, session, create.find_batch(session, batch.id))
+        report = reports.report(store, session, create.find_batch(session, batch.id))
     printing.report(report, json)
     if not (is_finished or store.is_served()):
         show.warn("No node is running. The batch goes on when one is.")
@@ -72,7 +72,7 @@ def wait_and_report(
 def _wait(
     config: "Config", profiles: Mapping[str, "Profile"], store: "Store", batch: "Batch"
 ) -> bool:
-    from pacsnode.batches import create, outcomes
+    from pacsnode.batches import create, reports
     from pacsnode.cli import logs
     from pacsnode.service import node
 
@@ -81,8 +81,8 @@ def _wait(
         progress = stack.enter_context(show.working("Starting"))
         while not stop.wait(_POLL_S):
             with store.reading() as session:
-                summary = outcomes.summary(session, create.find_batch(session, batch.id))
-                is_sending = batch.send and outcomes.has_untried_deliveries(session, batch)
+                summary = reports.summary(session, create.find_batch(session, batch.id))
+                is_sending = batch.send and reports.has_untried_deliveries(session, batch)
             progress.update(f"Batch {batch.id}: {summary['outcome']}")
             if summary["finished"] and not (is_sending and not store.sending_paused.exists()):
                 return True

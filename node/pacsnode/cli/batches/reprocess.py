@@ -36,7 +36,7 @@ def reprocess(
     """Analyse stored studies again, and show which values moved."""
     settings, profiles = options.load_profiles(config)
 
-    from pacsnode.batches import candidates, create, outcomes
+    from pacsnode.batches import candidates, create, reports
     from pacsnode.config import suggest
     from pacsnode.config.schedules import Pull, State
     from pacsnode.store.queries import find_studies
@@ -62,7 +62,7 @@ def reprocess(
             selection = candidates.Selection(states, *days, ids or None)
             causes = candidates.find(session, chosen, selection)
             if dry_run or not causes:
-                printing.plan(outcomes.planned(session, causes), causes, states, send, json)
+                printing.plan(reports.planned(session, causes), causes, states, send, json)
                 return
         request = create.Request(
             by=options.person(by),

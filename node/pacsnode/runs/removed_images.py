@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from pacsnode.matching.job import Job
 from pacsnode.problems import UsageError
-from pacsnode.runs import studies
+from pacsnode.runs import stored_study
 from pacsnode.store import Store
 from pacsnode.store.index.tables import Instance, Run, Study
 
@@ -13,7 +13,7 @@ from pacsnode.store.index.tables import Instance, Run, Study
 def awaited_studies(session: Session, study: Study) -> list[Study]:
     """The studies whose images must return first: itself, and partners that its results use."""
     own = [study] if study.images_removed_at else []
-    partners = studies.of_same_day(session, study) if study.can_pair else []
+    partners = stored_study.of_same_day(session, study) if study.can_pair else []
     return own + [
         each for each in partners if each.images_removed_at and _draws_on(session, study, each)
     ]
