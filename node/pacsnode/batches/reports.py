@@ -1,5 +1,6 @@
 """What a batch would do and what it did, as plain data for commands to show."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -9,13 +10,16 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from pacsnode.batches import comparison
 from pacsnode.batches.candidates import Causes
 from pacsnode.states import Status
 from pacsnode.store import Store
 from pacsnode.store.index.tables import Delivery, DeliveryState, Release, ResultObject, Run, Study
 from pacsnode.store.index.tables.batches import ENDED, Batch, Item, Replacement, Stage
-from pacsnode.store.queries import iso
+from pacsnode.store.queries import iso, result_of
+
+_IDENTITY = ("name", "region", "modality", "unit")
+_ROUNDING = 1e-9
+"""Sums in another order differ by less, and that is no change."""
 
 
 def planned(session: Session, causes: Causes) -> Iterator[dict[str, Any]]:
@@ -90,10 +94,8 @@ def _names(item: Item) -> dict[str, Any]:
 
 
 def _pair(store: Store, pair: Replacement) -> dict[str, Any]:
-    old, new, changes = pair.old, pair.new, None
-    if old and old.has_result and new.has_result:
-        moved = comparison.changes(store, old, new)
-        changes = [asdict(each) | {"percent": each.percent} for each in moved]
+    old, new = pair.old, pair.new
+    moved = changes(store, old, new) if old and old.has_result and new.has_result else None
     deliveries = new.releases[-1].deliveries if new.releases else []
     return _names(pair.item) | {
         "profile": new.slot.profile,
@@ -104,5 +106,27 @@ def _pair(store: Store, pair: Replacement) -> dict[str, Any]:
         "reason": asdict(new.reason) if new.reason else None,
         "may_send": new.may_send,
         "deliveries": dict(Counter(each.state for each in deliveries)),
-        "changes": changes,
+        "changes": moved,
     }
+
+
+def changes(store: Store, old_run: Run, new_run: Run) -> list[dict[str, Any]]:
+    """List the values that differ between two results, with the headline values first.
+
+    `old` or `new` is None if that run has no such value, or has it in another unit.
+    """
+    old, new = _measurements(store, old_run), _measurements(store, new_run)
+    found = []
+    for key in new | old:
+        before, after = (side[key]["value"] if key in side else None for side in (old, new))
+        if before is None or after is None or not math.isclose(before, after, rel_tol=_ROUNDING):
+            percent = 100 * (after - before) / abs(before) if before and after is not None else None
+            is_headline = (new.get(key) or old[key])["headline"]
+            values = {"old": before, "new": after, "is_headline": is_headline, "percent": percent}
+            found.append(dict(zip(_IDENTITY, key, strict=True)) | values)
+    return sorted(found, key=lambda change: not change["is_headline"])
+
+
+def _measurements(store: Store, run: Run) -> dict[tuple[str, ...], dict[str, Any]]:
+    rows = result_of(store, run)["measurements"]
+    return {tuple(row[field] for field in _IDENTITY): row for row in rows}

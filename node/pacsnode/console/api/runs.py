@@ -1,14 +1,13 @@
 """Results, and what a reviewer does with them."""
 
 import time
-from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import Query, Response
 from fastapi.responses import FileResponse
 from pydantic import Field
 
-from pacsnode.batches import comparison, reprocessing
+from pacsnode.batches import reports, reprocessing
 from pacsnode.console.access import Node, Who, routes
 from pacsnode.console.api import Body, Done, Number
 from pacsnode.problems import UsageError
@@ -46,13 +45,13 @@ def get_run(node: Node, run_id: Number) -> dict[str, Any]:
     with node.store.reading() as session:
         run = queries.find_run(session, run_id)
         before = [each for each in run.slot.runs if each.has_result and each.id < run.id][-1:]
-        moved = comparison.changes(node.store, before[0], run) if before and run.has_result else []
+        moved = reports.changes(node.store, before[0], run) if before and run.has_result else []
         return queries.describe_run(node.store, run) | {
             "key": run.key,
             "release": run.releases[-1].id if run.releases else None,
             "pages": len(downloads.pages(node.store, run)),
             "replaces": before[0].id if before else None,
-            "changes": [asdict(each) | {"percent": each.percent} for each in moved],
+            "changes": moved,
             "current": run.slot.current.id if run.slot.current else None,
         }
 
