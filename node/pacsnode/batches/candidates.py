@@ -18,13 +18,15 @@ from pacsnode.store.index.tables import Run, Sending, Slot, Study
 from pacsnode.store.index.tables.runs import NothingToDo
 
 Causes = dict[int, dict[str, str]]
-"""By study, the profiles to run again, each with the cause in words."""
+"""It maps a study to the profiles to run again, each with the cause in words."""
 
 _CAN_GO_STALE = (Status.COMPLETE, Status.HELD, Status.REFUSED, Status.FAILED)
 
 
 @dataclass(frozen=True)
 class Selection:
+    """A selection names the states, dates and studies in which to look for candidates."""
+
     states: Collection[State]
     since: date | None = None
     until: date | None = None
@@ -34,10 +36,10 @@ class Selection:
 
 
 def find(session: Session, profiles: Iterable[Profile], selection: Selection) -> Causes:
-    """The latest arrivals come first."""
+    """Find the studies that each profile should run again, with the latest arrivals first."""
     found: Causes = defaultdict(dict)
     only = selection.study_ids
-    for profile in (each for each in profiles if not each.problem):
+    for profile in (candidate for candidate in profiles if not candidate.problem):
         for state in dict.fromkeys(selection.states):
             bounds = _bounds(selection)
             if selection.spares_held and state == State.STALE:
@@ -77,7 +79,8 @@ def _stale(session: Session, profile: Profile, bounds: _Bounds) -> _Found:
     query = query.where(Run.status.in_(_CAN_GO_STALE), now.differs())
     causes: dict[tuple[Any, ...], str] = {}
     for row in session.execute(query).all():
-        if (then := row[2:]) not in causes:
+        then = row[2:]
+        if then not in causes:
             job = session.get_one(Run, row[1]).job or {}
             changed = _changed_keys(job.get("parameters", {}), profile.parameters)
             causes[then] = ", ".join(_differences(Method(*then), now, changed))
@@ -92,7 +95,7 @@ def _differences(then: Method, now: Method, parameters: Iterable[str]) -> Iterat
     if then.parameters_key != now.parameters_key:
         yield from list(parameters) or ["parameters changed"]
     if then.model != now.model:
-        old, new = (PurePosixPath(each.model or "none").stem for each in (then, now))
+        old, new = (PurePosixPath(method.model or "none").stem for method in (then, now))
         yield f"model {old} to {new}"
 
 

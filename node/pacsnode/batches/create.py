@@ -22,6 +22,8 @@ _NOT_BEGUN = (Stage.TO_FIND, Stage.TO_FETCH, Stage.READY)
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """A request says who asks for a batch, for which profiles, and whether results are sent."""
+
     by: str
     profiles: Collection[Profile]
     states: Collection[State] = ()
@@ -36,13 +38,14 @@ class Request:
 def new_batch(
     session: Session, request: Request, causes: Causes, queries: Iterable[Query] = ()
 ) -> Batch:
+    """Enter and enqueue a batch for the stored studies in `causes` and for what `queries` find."""
     batch = Batch(
         schedule=request.schedule,
         by=request.by,
         states=list(request.states),
         send=request.send,
         sends_on_approval=request.sends_on_approval,
-        methods={each.name: setup_key(each) for each in request.profiles},
+        methods={profile.name: setup_key(profile) for profile in request.profiles},
         source=request.source,
         studies_per_minute=request.studies_per_minute,
         accept_partial=request.accept_partial,
@@ -54,9 +57,9 @@ def new_batch(
         {"stage": Stage.READY, "study_id": key, "why": why} for key, why in causes.items()
     ]
     sought: list[dict[str, object]] = [
-        {"stage": Stage.TO_FIND, "query": each.to_json()}
-        | {"accession": each.accession, "study_uid": each.uid}
-        for each in queries
+        {"stage": Stage.TO_FIND, "query": query.to_json()}
+        | {"accession": query.accession, "study_uid": query.uid}
+        for query in queries
     ]
     for rows in filter(None, (stored, sought)):
         session.execute(insert(Item), [common | row for row in rows])
@@ -75,6 +78,7 @@ def new_batch(
 
 
 def find_batch(session: Session, batch_id: int) -> Batch:
+    """Return the batch with this number, or raise `UsageError`."""
     batch = session.get(Batch, batch_id) if 0 < batch_id < 2**31 else None
     if batch is None:
         hint = "`pacsnode batches` lists them."
@@ -83,12 +87,12 @@ def find_batch(session: Session, batch_id: int) -> Batch:
 
 
 def priority_of(batch: Batch) -> Priority:
-    """Live studies go before any batch, and a person's batch goes before a schedule's."""
+    """Return a batch's priority: after live studies, and a person's before a schedule's."""
     return Priority.SCHEDULED if batch.schedule else Priority.BULK
 
 
 def cancel(session: Session, batch_id: int, by: str) -> None:
-    """Studies that are under way are finished."""
+    """Skip the studies that a batch has not begun. Those that are under way are finished."""
     batch = find_batch(session, batch_id)
     if batch.finished_at:
         raise UsageError("batch_finished", f"Batch {batch_id} has finished already.")
@@ -104,11 +108,13 @@ def end_rest(
     reason: Reason,
     stages: Collection[Stage] = _NOT_BEGUN,
 ) -> None:
+    """End all of a batch's items that are in one of these stages."""
     rest = update(Item).filter_by(batch_id=batch.id).where(Item.stage.in_(stages))
     session.execute(rest.where(~Item.is_pull).values(query={}))
     session.execute(rest.values(stage=end, reason_code=reason.code, reason_text=str(reason)))
 
 
 def next_item(session: Session, batch: Batch, stage: Stage) -> Item | None:
+    """Return the item in a stage that has been due the longest, if any is due."""
     query = select(Item).filter_by(batch_id=batch.id, stage=stage).where(Item.due_at <= time.time())
     return session.scalar(query.order_by(Item.due_at, Item.id).limit(1))

@@ -26,10 +26,10 @@ _MOST_INTERRUPTIONS = 5
 def reason_to_skip(
     session: Session, source: str, uid: str, offered: int | None, is_routine: bool
 ) -> Reason | None:
-    """Why a study need not be fetched, if it need not. `is_routine` says that a schedule pulls."""
+    """Say why a study need not be fetched, or return None. A schedule's pull `is_routine`."""
     study = session.scalar(select(Study).filter_by(uid=uid))
     earlier = session.scalars(select(Item).filter_by(study_uid=uid)).all()
-    if study is None or any(e.is_holding and _is_as_left(e, study) for e in earlier):
+    if study is None or any(item.is_holding and _is_as_left(item, study) for item in earlier):
         return None
     if study.images_removed_at:
         return _EXPIRED if is_routine else None
@@ -41,13 +41,15 @@ def reason_to_skip(
 
 
 def fetch(context: Context, source: QuerySource, sender: str, item_id: int) -> None:
-    """Raises `Failed` if the source cannot be asked. Any later trouble is the item's own."""
-    if (uid := _uid_if_wanted(context, sender, item_id)) is None:
+    """Fetch an item's study. Raise `Failed` if the source cannot be asked at all."""
+    uid = _uid_if_wanted(context, sender, item_id)
+    if uid is None:
         return
     query, intake = Query(uid=uid), Intake(context.store, context.config.node)
     found = next(filter(query.accepts, source.find(query).studies), None)
     with context.store.writing() as session:
-        if (item := _still_to_fetch(session, item_id)) is None:
+        item = _still_to_fetch(session, item_id)
+        if item is None:
             return
         item.batch.outages = 0
         if found is None:
@@ -84,9 +86,10 @@ def _still_to_fetch(session: Session, item_id: int) -> Item | None:
 
 
 def _uid_if_wanted(context: Context, source: str, item_id: int) -> str | None:
-    """A sender may have been quicker."""
+    """Return the study's UID if it must still be fetched. A sender may have been quicker."""
     with context.store.writing() as session:
-        if (item := _still_to_fetch(session, item_id)) is None:
+        item = _still_to_fetch(session, item_id)
+        if item is None:
             return None
         item.study = study = _study(session, item)
         if study and item.stage == Stage.FETCHING:  # a crash kept this from being noted
@@ -108,7 +111,9 @@ def _uid_if_wanted(context: Context, source: str, item_id: int) -> str | None:
 def _begin(session: Session, item: Item, offered: int | None) -> None:
     study = _study(session, item)
     pulled = select(Item).filter_by(study_uid=item.study_uid, is_new=True)
-    item.is_new |= study is None or any(_is_as_left(e, study) for e in session.scalars(pulled))
+    item.is_new |= study is None or any(
+        _is_as_left(pull, study) for pull in session.scalars(pulled)
+    )
     # Where retention removed images, matching waits for them of its own accord.
     item.is_holding |= study is None or not study.images_removed_at
     item.received_at = study.received_at if study else None

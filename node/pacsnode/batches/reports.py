@@ -23,6 +23,7 @@ _ROUNDING = 1e-9
 
 
 def planned(session: Session, causes: Causes) -> Iterator[dict[str, Any]]:
+    """Describe each study that a batch with these causes would run again."""
     columns = Study.id, Study.uid, Study.accession, Study.date, Study.images_removed_at
     remaining = iter(causes)
     while ids := list(islice(remaining, 1000)):
@@ -38,6 +39,7 @@ def planned(session: Session, causes: Causes) -> Iterator[dict[str, Any]]:
 
 
 def summary(session: Session, batch: Batch) -> dict[str, Any]:
+    """Describe a batch, with the counts of its studies and runs in words."""
     stages = select(Item.stage, func.count()).filter_by(batch_id=batch.id).group_by(Item.stage)
     counts = Counter(dict(session.execute(stages).all()))
     made = select(Run.status, func.count()).join(Replacement, Replacement.new_id == Run.id)
@@ -60,12 +62,13 @@ def summary(session: Session, batch: Batch) -> dict[str, Any]:
 
 
 def latest(session: Session, count: int) -> list[dict[str, Any]]:
+    """Summarise the latest batches, oldest first."""
     found = session.scalars(select(Batch).order_by(Batch.id.desc()).limit(count)).all()
     return [summary(session, batch) for batch in reversed(found)]
 
 
 def report(store: Store, session: Session, batch: Batch) -> dict[str, Any]:
-    """The summary, what stopped short, and each new run against the one that it replaced."""
+    """Add to a batch's summary what stopped short, and each new run beside the one before."""
     stopped = select(Item).filter_by(batch_id=batch.id).where(Item.reason_code.is_not(None))
     pairs = select(Replacement).join(Item).where(Item.batch_id == batch.id)
     return summary(session, batch) | {
@@ -74,11 +77,12 @@ def report(store: Store, session: Session, batch: Batch) -> dict[str, Any]:
             | {"stage": item.stage, "code": item.reason_code, "reason": item.reason_text}
             for item in session.scalars(stopped.order_by(Item.id))
         ],
-        "runs": [_pair(store, each) for each in session.scalars(pairs.order_by(Replacement.id))],
+        "runs": [_pair(store, pair) for pair in session.scalars(pairs.order_by(Replacement.id))],
     }
 
 
 def has_untried_deliveries(session: Session, batch: Batch) -> bool:
+    """Tell whether the node has not yet tried to send some object of a batch."""
     query = select(Delivery.id).filter_by(state=DeliveryState.PENDING, attempts=0)
     query = query.join(ResultObject).join(Release)
     query = query.join(Replacement, Replacement.new_id == Release.run_id).join(Item)
@@ -105,7 +109,7 @@ def _pair(store: Store, pair: Replacement) -> dict[str, Any]:
         "status": new.status,
         "reason": asdict(new.reason) if new.reason else None,
         "may_send": new.may_send,
-        "deliveries": dict(Counter(each.state for each in deliveries)),
+        "deliveries": dict(Counter(delivery.state for delivery in deliveries)),
         "changes": moved,
     }
 

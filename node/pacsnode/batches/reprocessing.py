@@ -79,6 +79,7 @@ def wake_batches(context: Context, _subject: int) -> None:
 
 
 def is_in_window(config: Config, batch: Batch) -> bool:
+    """Tell whether a batch may work now. Only a schedule's window can forbid that."""
     schedule = config.schedules.get(batch.schedule or "")
     return schedule is None or schedule.is_open(time.time())
 
@@ -112,9 +113,7 @@ def _note_progress(session: Session) -> None:
     passed_over = select(Item).filter_by(stage=Stage.MATCHING).join(Study)
     for item in session.scalars(passed_over.where(Study.revision == Study.matched_revision)).all():
         assert item.study is not None
-        if removed_images.awaited_studies(
-            session, item.study
-        ):  # retention was quicker than the match
+        if removed_images.awaited_studies(session, item.study):  # retention came first
             item.set(Stage.READY)
         else:
             reason = Reason("partly_retrieved", "Only part of it is stored.", "Retrieve it again.")

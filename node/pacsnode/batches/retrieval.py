@@ -33,12 +33,13 @@ _MOST_OUTAGES_OF_A_SCHEDULE = 30
 
 
 def open_source(config: Config, name: str) -> QuerySource:
+    """Return the DICOMweb or DIMSE client that queries a peer."""
     peer = config.peers[name]
     return DicomWebSource(peer) if peer.url else DimseSource(config.node.ae_title, peer)
 
 
 def preview(config: Config, store: Store, name: str, queries: Iterable[Query]) -> dict[str, Any]:
-    """What a retrieval would fetch, and what it would not find."""
+    """Report what a retrieval would fetch, and what it would not find."""
     source, studies, stopped = open_source(config, name), {}, []
     for query in queries:
         answer = search(source.find, query)
@@ -47,16 +48,16 @@ def preview(config: Config, store: Store, name: str, queries: Iterable[Query]) -
             names = {"study_uid": query.uid, "accession_number": query.accession}
             stopped.append(names | {"code": reason.code, "reason": str(reason)})
         with store.reading() as session:
-            for each in answer.studies:
+            for study in answer.studies:
                 skip = fetching.reason_to_skip(
-                    session, name, each.uid, each.instances, is_routine=False
+                    session, name, study.uid, study.instances, is_routine=False
                 )
-                studies[each.uid] = {
-                    "study_uid": each.uid,
-                    "accession_number": each.accession,
-                    "date": each.day and each.day.isoformat(),
-                    "description": each.description,
-                    "instances": each.instances,
+                studies[study.uid] = {
+                    "study_uid": study.uid,
+                    "accession_number": study.accession,
+                    "date": study.day and study.day.isoformat(),
+                    "description": study.description,
+                    "instances": study.instances,
                     "skip": skip and str(skip),
                 }
     return {"studies": list(studies.values()), "stopped": stopped}
@@ -141,7 +142,7 @@ def _find(context: Context, source: QuerySource, name: str, sought: Item) -> Non
 
 
 def _back_off(context: Context, asked: Item, source: str, reason: Reason) -> None:
-    """The trouble may be the source's, so the whole batch waits, and in the end gives up."""
+    """Pause the whole batch, since the trouble may be the source's, and in the end give up."""
     log.warning("source_failed batch=%d peer=%s reason=%s", asked.batch_id, source, reason.code)
     with context.store.writing() as session:
         batch = session.get_one(Batch, asked.batch_id)

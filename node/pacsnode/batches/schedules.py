@@ -41,7 +41,7 @@ def set_timers(context: Context) -> None:
     """Follow the configuration. A schedule that is new, or has new times, has missed nothing."""
     rules = dict(_rules(context.config))
     with context.store.writing() as session:
-        earlier = {(t.schedule, t.rule): t for t in session.scalars(select(Timer))}
+        earlier = {(timer.schedule, timer.rule): timer for timer in session.scalars(select(Timer))}
         for key in earlier.keys() - rules.items():
             session.delete(earlier[key])
         session.flush()
@@ -64,7 +64,7 @@ def create_batch(context: Context, firing: str) -> None:
 def _fire(context: Context, name: str, schedule: Schedule, due_at: float) -> None:
     # Days count back from when it was due, so that a late firing leaves no gap.
     since = schedule.first_day(datetime.fromtimestamp(due_at, schedule.time_zone).date())
-    profiles = [context.profiles[each] for each in schedule.profiles or context.profiles]
+    profiles = [context.profiles[profile] for profile in schedule.profiles or context.profiles]
     with context.store.reading() as session:
         selection = candidates.Selection(
             schedule.states, since, schedule.until, spares_held=not schedule.send
@@ -94,13 +94,16 @@ def _last(session: Session, name: str) -> Batch | None:
 
 
 def describe(context: Context) -> list[dict[str, Any]]:
+    """Read the timetable of a running node."""
     with context.store.reading() as session:
         return timetable(session, context.config)
 
 
 def timetable(session: Session, config: Config) -> list[dict[str, Any]]:
-    """Each schedule with its next and last firing, in ISO 8601 and its own zone."""
-    timers = {(each.schedule, each.rule): each.due_at for each in session.scalars(select(Timer))}
+    """List each schedule with its next and last firing, in ISO 8601 and its own time zone."""
+    timers = {
+        (timer.schedule, timer.rule): timer.due_at for timer in session.scalars(select(Timer))
+    }
     return [
         _describe(session, name, config.schedules[name], timers.get((name, rule)))
         for name, rule in _rules(config)

@@ -64,12 +64,12 @@ def why(
 
     with options.opened(config) as (_, store), store.reading() as session:
         studies = queries.find_studies(session, name)
-        described = [queries.describe_study(store, session, each) for each in studies]
+        described = [queries.describe_study(store, session, study) for study in studies]
     if json:
         show.as_json({"studies": described})
     else:
-        for each in described:
-            _show_study(each)
+        for study in described:
+            _show_study(study)
 
 
 def _show_study(study: Mapping[str, Any]) -> None:
@@ -89,8 +89,8 @@ def _show_study(study: Mapping[str, Any]) -> None:
         show.say("A change waits for removed images of this or a same-day study.", "yellow")
     if study["is_sending_paused"]:
         show.say("Sending is paused since a restore. `pacsnode resume` ends that.", "yellow")
-    for each in study["set_aside"]:
-        show.say(f"Set aside as {each['file']}: {each['message']}", "yellow")
+    for aside in study["set_aside"]:
+        show.say(f"Set aside as {aside['file']}: {aside['message']}", "yellow")
     for uid in study["choices"].get("ignored", []):
         show.say(f"Series {uid} is ignored, by a person's choice.")
     overview = study["overview"]
@@ -104,15 +104,17 @@ def _show_study(study: Mapping[str, Any]) -> None:
         show.contents(overview)
         if not overview["profiles"]:
             show.say("\nNo profile was switched on when it was matched.", "yellow")
-        for each in overview["profiles"]:
-            if each["status"] == "no_run":
-                show.say(f"\n{each['profile']}: no run. {show.reason(each['reason'])}")
+        for entry in overview["profiles"]:
+            if entry["status"] == "no_run":
+                show.say(f"\n{entry['profile']}: no run. {show.reason(entry['reason'])}")
     for run in study["runs"]:
         show.say()
         show.run(run)
         for line in _deliveries(run):
             show.say(f"  {line}")
-        if run["status"] != "complete" and any(e["state"] == "sent" for e in run["deliveries"]):
+        if run["status"] != "complete" and any(
+            delivery["state"] == "sent" for delivery in run["deliveries"]
+        ):
             show.say(
                 "  What was sent is out of date, and stays in the PACS until removed.", "yellow"
             )
@@ -140,8 +142,8 @@ def _deliveries(run: Mapping[str, Any]) -> list[str]:
         return [f"Not sent: the profile had no send_to. Add one, then `pacsnode retry {run['id']}`"]
     actions = {"refused": f"; `pacsnode retry {run['id']}` tries again", "pending": "; will retry"}
     return [
-        f"{each['destination']}: {show.count(each['count'], 'object')} {each['state']}"
-        + (_COMMITMENTS.get(each["commitment"], "") if each["state"] == "sent" else "")
-        + (f" ({each['detail']}{actions.get(each['state'], '')})" if each["detail"] else "")
-        for each in tally(run["deliveries"])
+        f"{group['destination']}: {show.count(group['count'], 'object')} {group['state']}"
+        + (_COMMITMENTS.get(group["commitment"], "") if group["state"] == "sent" else "")
+        + (f" ({group['detail']}{actions.get(group['state'], '')})" if group["detail"] else "")
+        for group in tally(run["deliveries"])
     ]

@@ -65,7 +65,7 @@ def _of(root: str) -> ColumnElement[bool]:
 
 
 def _open_transaction(store: Store, destination: str) -> str | None:
-    """It is in the index before the request goes out, since the report may come at once."""
+    """Store a transaction's root UID before the request, since the report may come at once."""
     due = select(Delivery).where(_AWAITED, Delivery.due_at <= time.time())
     due = due.filter_by(destination=destination).order_by(Delivery.due_at)
     with store.reading() as session:
@@ -83,7 +83,10 @@ def _ask(context: Context, name: str, root: str) -> None:
     store, peer = context.store, context.config.peers[name]
     awaited = select(Delivery).where(_of(root))
     with store.reading() as session:
-        classes = {each.object.sop_uid: each.object.sop_class for each in session.scalars(awaited)}
+        classes = {
+            delivery.object.sop_uid: delivery.object.sop_class
+            for delivery in session.scalars(awaited)
+        }
     if not classes:
         return
 

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _BATCH = 200
 _LONGEST_PAUSE_S = 60
 _MOST_FAILURES = 20
-"""Of one object, by a peer that is up. A peer that is down or full is tried for ever."""
+"""This counts refusals of one object. A peer that is down or full is tried for ever."""
 
 
 def deliver(context: Context, destination: str) -> float | None:
@@ -39,14 +39,18 @@ def deliver(context: Context, destination: str) -> float | None:
     with store.reading() as session:
         query = select(Delivery).where(pending, Delivery.due_at <= time.time())
         due = [
-            (each.object.release_id, each.id, _outgoing(store, each.object))
-            for each in session.scalars(query.order_by(Delivery.id).limit(_BATCH))
+            (row.object.release_id, row.id, _outgoing(store, row.object))
+            for row in session.scalars(query.order_by(Delivery.id).limit(_BATCH))
         ]
     outage: StoreResult | None = None
-    for release, members in groupby(due, key=lambda each: each[0]):
+    for release, members in groupby(due, key=lambda entry: entry[0]):
         if context.stopping.is_set():
             break
-        batch = {each: instance for _, each, instance in members if _is_pending(store, each)}
+        batch = {
+            delivery_id: instance
+            for _, delivery_id, instance in members
+            if _is_pending(store, delivery_id)
+        }
         paths = [str(instance.path.relative_to(store.root)) for instance in batch.values()]
         if damaged := integrity.check(store, paths):  # the rest of a release is no use alone
             for delivery in batch:
@@ -58,7 +62,7 @@ def deliver(context: Context, destination: str) -> float | None:
         for delivery, answer in zip(batch, coming, strict=True):
             _note(store, delivery, answer, peer)
             answers.append(answer)
-        if all(each.kind == "unavailable" for each in answers):
+        if all(answer.kind == "unavailable" for answer in answers):
             outage = answers[0]  # no need to wait out a time-out for each release
         _log(destination, release, answers)
     with store.writing() as session:
@@ -84,12 +88,14 @@ def _send(
         return folders.send(peer.folder, instances)
     if peer.url:
         return stow_client.send(peer, instances)
-    return storage_scu.send(config.node.ae_title, peer, [(e.sop_class, e.path) for e in instances])
+    return storage_scu.send(
+        config.node.ae_title, peer, [(instance.sop_class, instance.path) for instance in instances]
+    )
 
 
 def _log(destination: str, release: int, answers: Sequence[StoreResult]) -> None:
-    fields = [f"{kind}={n}" for kind, n in Counter(each.kind for each in answers).items()]
-    if codes := sorted({each.code for each in answers if each.code}):
+    fields = [f"{kind}={n}" for kind, n in Counter(answer.kind for answer in answers).items()]
+    if codes := sorted({answer.code for answer in answers if answer.code}):
         fields.append(f"reason={','.join(codes)}")
     level = logging.WARNING if codes else logging.INFO
     log.log(level, "delivery destination=%s release=%d %s", destination, release, " ".join(fields))

@@ -15,17 +15,17 @@ from pacsnode.sdk import Case, Findings, Landmark, Region, Segment
 
 @dataclass(frozen=True)
 class ContourFacts:
-    """A region, landmark or segment of a run. Two that share an ID are the same contour."""
+    """These facts identify a region, landmark or segment. Two that share an ID are the same."""
 
     label: str
     ids: list[str]
-    """A hash of its voxels or its point, and if it was supplied, its place in its file."""
+    """One ID hashes its voxels or point. If it was supplied, another is its place in its file."""
     is_automatic: bool
 
 
 @dataclass(frozen=True)
 class FindingsFacts:
-    """What the node must know of a result to decide whether it is held."""
+    """These facts are all that the node needs of the findings to decide on a hold."""
 
     failed_checks: list[str]
     contours: list[ContourFacts]

@@ -1,4 +1,4 @@
-"""Analysing and encoding one run, in a child. No database is touched here."""
+"""The runner analyses and encodes one run in a child process. It touches no database."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from pacsnode.sdk import Analysis, Case, Findings
 
 @dataclass(frozen=True)
 class Site:
-    """What a child needs to know of the node."""
+    """A site holds what a child process needs to know of the node."""
 
     root: Path
     vendor_profiles: Path | None = None
@@ -28,7 +28,7 @@ class Site:
 
 @dataclass(frozen=True)
 class ReleaseTerms:
-    """The circumstances of a release."""
+    """The terms say whether a release is held or approved, and which release it follows."""
 
     hold: Callable[[FindingsFacts], Reason | None] | None = None
     """It says why a new result is held, so that its pages can say so too."""
@@ -36,12 +36,12 @@ class ReleaseTerms:
     predecessor: SopReference | None = None
     revision: int = 1
     is_marked: bool = False
-    """Whether the SR's UID is marked, so that a node knows the result if it comes back."""
+    """It says whether the SR's UID is marked, so that a node knows the result if it comes back."""
 
 
 @dataclass(frozen=True)
 class WrittenRelease:
-    """A release that has been written, and what its result's review depends on."""
+    """A written release has its encoded objects, and the facts that its review depends on."""
 
     objects: list[Encoded]
     facts: FindingsFacts
@@ -72,6 +72,7 @@ def run_analysis(
     release: Path,
     measured: Path | None = None,
 ) -> WrittenRelease:
+    """Do what `run_job` does, with an analysis that is loaded already."""
     case = open_case(job, site.root, VendorProfiles(site.vendor_profiles))
     findings = results.load(measured, case) if measured else _measure(analysis, case, job)
     model = read_model(site.root / job.model) if job.model else None
@@ -125,8 +126,8 @@ def _release(
 ) -> WrittenRelease:
     facts = facts_of(findings, case, job)
     hold = terms.hold(facts) if terms.hold else None
-    sources = [each.source for found in case.regions.values() for each in found]
-    sources += [each.source for found in case.landmarks.values() for each in found]
+    sources = [region.source for found in case.regions.values() for region in found]
+    sources += [landmark.source for found in case.landmarks.values() for landmark in found]
     report = Report(
         findings=findings,
         stacks=case.stacks or {"": case.primary},

@@ -18,14 +18,14 @@ from pacsnode.store.queries import find_run
 
 @dataclass(frozen=True)
 class Reviewer:
-    """Who gives a verdict, and what they knew."""
+    """A reviewer is the person who gives a verdict, with the state of the run that they saw."""
 
     name: str
     login: str = ""
     seen: str | None = None
-    """The run's `edition` when they looked at it. The verdict counts only if it still is that."""
+    """They saw this `edition` of the run. The verdict counts only if the run still has it."""
     began_at: float | None = None
-    """When they gave the command. It stands in if they name no edition."""
+    """They gave the command at this time. It stands in if they name no edition."""
 
 
 def approve(config: Config, store: Store, run_id: int, reviewer: Reviewer) -> str:

@@ -11,9 +11,11 @@ from pacsnode.store import Store
 
 @dataclass(frozen=True)
 class Context:
+    """A context holds the settings, the store and the profiles that each step is given."""
+
     config: Config
     store: Store
     profiles: Mapping[str, Profile]
     stopping: threading.Event
     executor: str = ""
-    """The name under which this process holds runs and workflows."""
+    """This process holds runs and workflows under this name."""

@@ -63,9 +63,13 @@ def returned_copy(session: Session, release: Release) -> Instance | None:
 
 
 def _is_second_copy(session: Session, release: Release) -> bool:
-    """An approval is a new signature and always goes, and so does what a person sends again."""
+    """Tell whether the peers have this result already. An approval or a resend always goes."""
     if release.approved_by or any(delivery.detail == _RETURNED for delivery in release.deliveries):
         return False
     copy = returned_copy(session, release)
-    sent = (d.sent_at or 0 for earlier in release.run.slot.published for d in earlier.deliveries)
+    sent = (
+        delivery.sent_at or 0
+        for earlier in release.run.slot.published
+        for delivery in earlier.deliveries
+    )
     return copy is not None and max(sent, default=0) < copy.received_at

@@ -1,4 +1,4 @@
-"""Whether a result is held for review. This is a pure function of a study's history.
+"""It says whether a result is held for review. This is a pure function of a study's history.
 
 A verdict is on a run and on the content of its contours. So a contour is reviewed once, however
 many runs use it, and the latest verdict on it counts.
@@ -17,12 +17,12 @@ _LOOK = "Look at its pages, then run `pacsnode approve` or `pacsnode reject`."
 
 @dataclass(frozen=True)
 class ResultFacts:
-    """All that decides one result's hold, apart from the verdicts."""
+    """These facts decide one result's hold, together with the verdicts."""
 
     facts: FindingsFacts
     review: Review
     replaces: Sequence[int] = ()
-    """The runs that were held or rejected when it took their place."""
+    """These runs were held or rejected when it took their place."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -33,13 +33,13 @@ class ResultFacts:
 
     @property
     def contour_ids(self) -> list[str]:
-        """The IDs of all its contours."""
+        """Return the IDs of all its contours."""
         return [key for contour in self.facts.contours for key in contour.ids]
 
 
 @dataclass(frozen=True)
 class VerdictFacts:
-    """A person's approval or rejection of a run and its contours."""
+    """These facts describe a person's approval or rejection of a run and its contours."""
 
     run: int
     is_approval: bool
@@ -48,7 +48,7 @@ class VerdictFacts:
 
 @dataclass(frozen=True)
 class History:
-    """The results of one study by their runs' IDs, and its verdicts from the oldest."""
+    """A history has a study's results by their runs' IDs, and its verdicts from the oldest."""
 
     results: Mapping[int, ResultFacts] = field(default_factory=dict)
     verdicts: Sequence[VerdictFacts] = ()
@@ -59,13 +59,16 @@ class History:
 
     @property
     def rejected_ids(self) -> frozenset[str]:
-        """The IDs of the contours that stand rejected."""
+        """Return the IDs of the contours that stand rejected."""
         latest = {key: verdict for verdict in self.verdicts for key in verdict.contour_ids}
         return frozenset(key for key, verdict in latest.items() if not verdict.is_approval)
 
     def on_contour(self, ids: Collection[str]) -> VerdictFacts | None:
         """Return the verdict that stands on a contour, in whichever run it was given."""
-        return next((v for v in self.verdicts[::-1] if set(ids) & set(v.contour_ids)), None)
+        return next(
+            (verdict for verdict in self.verdicts[::-1] if set(ids) & set(verdict.contour_ids)),
+            None,
+        )
 
 
 def hold(history: History, run: int) -> Reason | None:
@@ -109,7 +112,11 @@ def _own_hold(history: History, run: int) -> Reason | None:
         return Reason("quality_check", " ".join(result.facts.failed_checks), _LOOK)
     if result.review == "always":
         return Reason("review_required", "The profile holds every result for review.", _LOOK)
-    drafts = [c.label for c, verdict in judged if verdict is None and _is_automatic(history, c)]
+    drafts = [
+        contour.label
+        for contour, verdict in judged
+        if verdict is None and _is_automatic(history, contour)
+    ]
     if result.review == "when_automatic" and drafts:
         more = f", and on {len(drafts) - 3} more" if drafts[3:] else ""
         message = f"It rests on an automatic contour of the {' and the '.join(drafts[:3])}{more}."
@@ -118,7 +125,7 @@ def _own_hold(history: History, run: int) -> Reason | None:
 
 
 def _is_automatic(history: History, contour: ContourFacts) -> bool:
-    """A contour stays automatic until its voxels change, whatever a later file says of it."""
+    """Tell whether any result has these voxels as automatic, whatever a later file says."""
     return contour.is_automatic or any(
         other.is_automatic and set(other.ids) & set(contour.ids)
         for result in history.results.values()

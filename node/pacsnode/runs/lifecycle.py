@@ -97,7 +97,11 @@ def stopped_predecessors(slot: Slot) -> list[int]:
     A series that comes again under a new UID has a new slot, so emptied slots count too.
     """
     history = history_of(slot.study)
-    emptied = [s for s in slot.study.slots if s.profile == slot.profile and s.current is None]
+    emptied = [
+        other
+        for other in slot.study.slots
+        if other.profile == slot.profile and other.current is None
+    ]
     last = [other.last_result_id or 0 for other in ([slot] if slot.last_result_id else emptied)]
     return [run for run in last if run in history.results and holds.is_stopped(history, run)]
 

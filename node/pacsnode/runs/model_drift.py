@@ -16,7 +16,7 @@ _RUNS = 100
 
 
 def series(store: Store, session: Session, model: StoredModel) -> list[dict[str, Any]]:
-    """One for each value that the model's card has centiles of."""
+    """Describe the latest values of each measurement for which the model's card has centiles."""
     query = select(Run).filter_by(model=model.path, has_result=True, is_current=True)
     runs = session.scalars(query.order_by(Run.id.desc()).limit(_RUNS)).all()[::-1]
     found = [(run, results.by_name(result_of(store, run)["measurements"])) for run in runs]
@@ -27,7 +27,7 @@ def series(store: Store, session: Session, model: StoredModel) -> list[dict[str,
             for run, values in found
             if name in values
         ]
-        new = [each["value"] for each in points]
+        new = [point["value"] for point in points]
         # A patient's second study tells less of the centiles than another patient would.
         cases = min(card.cohort_cases.get(name, card.patients), card.patients)
         described.append(
@@ -35,7 +35,7 @@ def series(store: Store, session: Session, model: StoredModel) -> list[dict[str,
                 "name": name,
                 "cohort": list(centiles),
                 "points": points,
-                "outside": sum(not centiles[0] <= each <= centiles[-1] for each in new),
+                "outside": sum(not centiles[0] <= value <= centiles[-1] for value in new),
                 "has_drifted": drift.has_drifted(new, centiles, cases, len(card.cohort)),
             }
         )

@@ -20,13 +20,16 @@ _CAUSED_BY_A_MODEL = ("phantom_model", "other_preprocessing", "wrong_model")
 
 
 def with_active(session: Session, root: Path, profile: Profile) -> Profile:
+    """Return the profile with its active model, if it has one."""
     history = _history(session, profile.name)
-    if not history or (model := history[-1].model) is None:
+    model = history[-1].model if history else None
+    if model is None:
         return profile
     return replace(profile, model=(root / model.path, Card.model_validate(model.card)))
 
 
 def import_model(store: Store, path: Path, by: str) -> StoredModel:
+    """Check a model's file, and copy it into the store unless it is there already."""
     model = read_model(path)
     row = StoredModel(digest=model.id, card=model.card.model_dump(), imported_by=by)
     files.put(files.write_temporary(store.scratch, path.read_bytes()), store.root / row.path)
@@ -40,35 +43,38 @@ def import_model(store: Store, path: Path, by: str) -> StoredModel:
 
 
 def describe(session: Session) -> dict[str, Any]:
-    """The models with their cards and where they are active, and who changed that when."""
+    """List the models with their cards and profiles, and the history of their activation."""
     history = session.scalars(select(Activation).order_by(Activation.id)).all()
-    active = {each.profile: each.model for each in history}
+    active = {change.profile: change.model for change in history}
     return {
         "models": [
             {
-                "id": each.digest,
-                "card": each.card,
-                "active": [name for name, model in active.items() if model is each],
-                "imported": iso(each.imported_at),
-                "imported_by": each.imported_by,
+                "id": stored.digest,
+                "card": stored.card,
+                "active": [name for name, model in active.items() if model is stored],
+                "imported": iso(stored.imported_at),
+                "imported_by": stored.imported_by,
             }
-            for each in session.scalars(select(StoredModel).order_by(StoredModel.id))
+            for stored in session.scalars(select(StoredModel).order_by(StoredModel.id))
         ],
         "history": [
             {
-                "at": iso(each.at),
-                "by": each.by,
-                "action": each.action,
-                "profile": each.profile,
-                "model": each.model.digest if each.model else None,
+                "at": iso(change.at),
+                "by": change.by,
+                "action": change.action,
+                "profile": change.profile,
+                "model": change.model.digest if change.model else None,
             }
-            for each in history
+            for change in history
         ],
     }
 
 
 def find_model(session: Session, name: str) -> StoredModel:
-    found = [each for each in session.scalars(select(StoredModel)) if each.digest.startswith(name)]
+    """Return the one model whose ID starts with `name`, or raise `UsageError`."""
+    found = [
+        model for model in session.scalars(select(StoredModel)) if model.digest.startswith(name)
+    ]
     if len(found) != 1 or len(name) < 4:
         raise UsageError("no_such_model", f"{name} names no one model.", "See `pacsnode models`.")
     return found[0]
@@ -84,14 +90,15 @@ def activate(store: Store, profile: Profile, name: str | None, by: str) -> None:
 
 
 def roll_back(store: Store, profile: Profile, by: str) -> str | None:
-    """Undo the latest change that has not been undone. Returns the model that is then active."""
+    """Undo the latest change that has not been undone, and return the model then active."""
     with store.writing() as session:
         stack: list[StoredModel | None] = [None]
-        for each in _history(session, profile.name):
-            stack = stack[:-1] if each.action == "rollback" else [*stack, each.model]
+        for change in _history(session, profile.name):
+            stack = stack[:-1] if change.action == "rollback" else [*stack, change.model]
         if len(stack) == 1:
             raise UsageError("nothing_to_undo", f"{profile.name} has no change to roll back.")
-        _switch(session, profile, "rollback", model := stack[-2], by)
+        model = stack[-2]
+        _switch(session, profile, "rollback", model, by)
         return model.digest if model else None
 
 

@@ -39,7 +39,7 @@ def reusable_folder(session: Session, run: Run) -> str | None:
 
 @dataclass(frozen=True)
 class StoredFolder:
-    """A result folder in its place, with the hashes that the index is to keep."""
+    """A result folder is in its place in the store, and these hashes go into the index."""
 
     folder: str
     hashes: list[StoredFile]

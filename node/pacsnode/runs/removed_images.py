@@ -1,4 +1,4 @@
-"""What has to wait while retention has taken images away."""
+"""A match, an approval or a release must wait while retention has removed a study's images."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -11,19 +11,21 @@ from pacsnode.store.index.tables import Instance, Run, Study
 
 
 def awaited_studies(session: Session, study: Study) -> list[Study]:
-    """The studies whose images must return first: itself, and partners that its results use."""
+    """List the studies whose images must return first: this one, and partners that it uses."""
     own = [study] if study.images_removed_at else []
     partners = stored_study.of_same_day(session, study) if study.can_pair else []
     return own + [
-        each for each in partners if each.images_removed_at and _draws_on(session, study, each)
+        partner
+        for partner in partners
+        if partner.images_removed_at and _draws_on(session, study, partner)
     ]
 
 
 def _draws_on(session: Session, study: Study, partner: Study) -> bool:
-    runs = (run for slot in study.slots if (run := slot.current) and run.has_result)
+    runs = (slot.current for slot in study.slots if slot.current and slot.current.has_result)
     stacks = (stack for run in runs for stack in Job.from_json(run.job).binding.stacks.values())
     digests = session.scalars(select(Instance.digest).filter_by(study_id=partner.id)).all()
-    return not {name for each in stacks for name in each.files}.isdisjoint(
+    return not {name for stack in stacks for name in stack.files}.isdisjoint(
         map(Store.image_path, digests)
     )
 
@@ -31,22 +33,24 @@ def _draws_on(session: Session, study: Study, partner: Study) -> bool:
 def defer_match(store: Store, study_id: int) -> bool:
     """Put a match off if images are away, since it would take their results for outdated."""
     with store.reading() as session:
-        if not ((study := session.get(Study, study_id)) and awaited_studies(session, study)):
+        study = session.get(Study, study_id)
+        if not (study and awaited_studies(session, study)):
             return False
     with store.writing() as session:
-        if not (
-            (study := session.get(Study, study_id)) and (lacking := awaited_studies(session, study))
-        ):
+        study = session.get(Study, study_id)
+        lacking = awaited_studies(session, study) if study else []
+        if not (study and lacking):
             return False
         study.matched_revision = study.revision
-        for each in (study, *lacking):
-            each.is_match_deferred = True
+        for waiting in (study, *lacking):
+            waiting.is_match_deferred = True
     return True
 
 
 def check_images(session: Session, run: Run, doing: str) -> None:
+    """Raise `UsageError` if retention has removed images that a run needs."""
     if lacking := awaited_studies(session, run.slot.study):
-        names = " and ".join(each.accession or each.uid for each in lacking)
+        names = " and ".join(study.accession or study.uid for study in lacking)
         raise UsageError(
             "images_removed",
             f"Run {run.id} cannot be {doing}: retention has removed the images of study {names}.",

@@ -81,14 +81,14 @@ def for_batch(batch: Batch, slot: Slot) -> Sending:
 
 
 def for_revived(run: Run, sending: Sending) -> Sending:
-    """Decide it for a result that comes back. If the peers still have it, it counts as sent."""
+    """Decide when a revived result is sent. If the peers still have it, it counts as sent."""
     last = run.releases[-1]
     is_whole = all(delivery.state != DeliveryState.WITHDRAWN for delivery in last.deliveries)
     return Sending.NOW if last.is_published and not is_behind(last) and is_whole else sending
 
 
 def _inherited(slot: Slot) -> Sending:
-    """A result is sent on approval if it replaces one whose approval would have sent it."""
+    """Send a result on approval if it replaces one whose approval would have sent it."""
     last = max((release.id for release in slot.published), default=0)
     allowed = (run for run in slot.runs if run.sending != Sending.NEVER)
     is_awaited = any(release.id > last for run in allowed for release in run.releases) or any(

@@ -64,7 +64,7 @@ def reconcile(
 
 
 def _why_gone(study: Study, profile: str) -> Reason:
-    """A run that has moved to the day's other study says which study that is."""
+    """Say why a slot is emptied. If its run has moved to the day's other study, name that."""
     for entry in study.overview.get("profiles", []):
         if entry["profile"] == profile and (entry["reason"] or {}).get("code") == OTHER_STUDY:
             return Reason(**entry["reason"])
@@ -72,7 +72,7 @@ def _why_gone(study: Study, profile: str) -> Reason:
 
 
 def _is_partly_retrieved(session: Session, study: Study) -> bool:
-    """Once a pull has given up, what a sender adds makes the study the sender's affair."""
+    """Tell whether a pull is unfinished. One that gave up counts until a sender adds something."""
     holding = select(Item.id).filter_by(study_uid=study.uid, is_holding=True)
     in_force = Item.stage.in_(OPEN) | (Item.received_at == study.received_at)
     return session.scalar(holding.where(in_force).limit(1)) is not None
@@ -109,7 +109,7 @@ def _note_idle_profiles(
 def _update(
     session: Session, slot: Slot, plan: Plan, profile: Profile, item: Item | None, is_live: bool
 ) -> None:
-    """`item` is there if a batch asks for the slot. A live change goes before that."""
+    """Bring a slot in line with its plan. A live change goes before a batch's `item`."""
     old = slot.current
     stands = old is not None and _stands(old, plan)
     if is_live and not stands:
@@ -145,7 +145,7 @@ def _outdate_published(session: Session, slot: Slot, job: Job | None) -> None:
 
 
 def _stands(run: Run, plan: Plan) -> bool:
-    """A new model, version or parameter leaves a result standing; new inputs replace it."""
+    """Tell whether a run stays. New inputs replace a result; a new method alone does not."""
     if run.has_result:
         if plan.job is None:
             return plan.status is Status.FAILED
@@ -168,7 +168,9 @@ def _fill(
 ) -> Run:
     """Give a slot the run that a plan calls for. A waiting run goes on under its own number."""
     run, job = slot.current, plan.job
-    earlier = next((e for e in slot.runs if job and e.has_result and e.key == job.key), None)
+    earlier = next(
+        (old for old in slot.runs if job and old.has_result and old.key == job.key), None
+    )
     if run and (earlier or run.status != Status.WAITING):
         status = Status.CANCELLED if run.status == Status.WAITING else Status.SUPERSEDED
         lifecycle.vacate(session, run, status, cause)

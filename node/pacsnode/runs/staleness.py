@@ -16,7 +16,7 @@ from pacsnode.store.index.tables import Run
 
 @dataclass(frozen=True)
 class Method:
-    """Its fields are also columns of a run."""
+    """A method is a plugin's version, parameters and model. Its fields are columns of a run."""
 
     version: str | None = None
     imaging_revision: int | None = None
@@ -25,32 +25,35 @@ class Method:
 
     @classmethod
     def of_job(cls, job: Job) -> Self:
+        """Return the method that a job uses."""
         return cls(job.version, job.imaging_revision, _digest(job.parameters), job.model)
 
     @classmethod
     def of_profile(cls, session: Session, profile: Profile) -> Self:
+        """Return the method that a profile would use now."""
         active = models.with_active(session, Path(), profile).model
         model = active[0].as_posix() if active else None
         return cls(_version(profile), REVISION, _digest(profile.parameters), model)
 
     def stamp(self, run: Run) -> None:
+        """Copy the fields to a run's columns."""
         for name, value in vars(self).items():
             setattr(run, name, value)
 
     def differs(self) -> ColumnElement[bool]:
-        """True of the runs that were made in another way."""
+        """Return a condition that selects the runs which were made by another method."""
         unlike = (getattr(Run, name).is_distinct_from(value) for name, value in vars(self).items())
         return Run.version.is_not(None) & or_(*unlike)
 
 
 def matching_key(profile: Profile) -> str:
-    """Changes when the profile might find work in a study where it found none."""
+    """Return a hash that changes when the profile might find work where it found none."""
     inputs = {name: spec.model_dump(mode="json") for name, spec in profile.inputs.items()}
     return _digest([_version(profile), REVISION, inputs])
 
 
 def setup_key(profile: Profile) -> str:
-    """Tells whether two processes read the same configuration and have the same plugin."""
+    """Return a hash that two processes share if they have the same settings and plugin."""
     return _digest([matching_key(profile), profile.parameters])
 
 

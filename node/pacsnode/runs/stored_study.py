@@ -1,4 +1,4 @@
-"""A study of the index, as matching takes it."""
+"""These functions read a stored study from the index, in the form that matching takes."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -14,6 +14,7 @@ from pacsnode.store.index.tables import Instance, Matrix, Study
 
 
 def load(store: Store, session: Session, study: Study) -> StoredStudy:
+    """Collect a study's sound files, and all that people have supplied for it."""
     query = select(Instance.digest).filter_by(study_id=study.id, is_current=True)
     query = query.where(Instance.series_uid.not_in(study.choices.get("ignored", [])))
     regions = session.scalars(select(tables.StoredRegionFile).filter_by(study_id=study.id)).all()
@@ -22,24 +23,25 @@ def load(store: Store, session: Session, study: Study) -> StoredStudy:
     damaged = set(integrity.check(store, [*images, *(row.path for row in regions)]))
     return StoredStudy(
         [store.root / path for path in images if path not in damaged],
-        [RegionFile(store.root / r.path, r.name) for r in regions if r.path not in damaged],
+        [RegionFile(store.root / row.path, row.name) for row in regions if row.path not in damaged],
         Supplied(
             clinical_values.of_study(session, study),
             roles_set(study),
             study.choices.get("uses", {}),
             lifecycle.history_of(study).rejected_ids,
-            {each.name: each.rows for each in matrices},
+            {matrix.name: matrix.rows for matrix in matrices},
         ),
         integrity.reason(damaged) if damaged else None,
     )
 
 
 def roles_set(study: Study) -> dict[str, Role | None]:
+    """Return the roles that a person has set for a study's series."""
     return {part: role and Role(role) for part, role in study.choices.get("roles", {}).items()}
 
 
 def of_same_day(session: Session, study: Study) -> list[Study]:
-    """The studies that may pair with this one. Matching decides, from the headers."""
+    """List the studies that may pair with this one. Matching decides, from the headers."""
     query = select(Study).filter_by(patient_id=study.patient_id, date=study.date)
     not_ruled_out = Study.can_pair | (Study.revision != Study.matched_revision)
     query = query.where(Study.id != study.id, not_ruled_out).order_by(Study.id)

@@ -222,7 +222,7 @@ def release(context: Context, run_id: int) -> float | None:
 
 
 def _note_obstacle(context: Context, run_id: int, cause: Reason) -> None:
-    """The release stays due. A retry, or the next change of the study, tries it again."""
+    """Record why a release failed. It stays due, so a retry or a new change tries it again."""
     log.error("release_failed run=%d reason=%s", run_id, cause.code)
     action = f"{cause.action} {_RETRY.format(run_id)}".strip()
     reason = Reason(cause.code, f"Its objects cannot be issued. {cause.message}", action)

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
@@ -45,6 +46,8 @@ _NOTICE = timedelta(days=30)
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """A diagnosis is one line of the doctor's report."""
+
     subject: str
     verdict: Severity
     message: str
@@ -59,7 +62,7 @@ def probe(config: Config, peer_name: str) -> Probe:
 
 
 def examine(config: Config, profiles: Mapping[str, Profile]) -> list[Diagnosis]:
-    """A node may be running. A data directory that does not exist yet is not made."""
+    """Check the installation, even while a node runs. A missing data directory is not made."""
     with ExitStack() as stack:
         store, checks = None, []
         try:
@@ -72,12 +75,15 @@ def examine(config: Config, profiles: Mapping[str, Profile]) -> list[Diagnosis]:
             "disk": partial(_disk, config, store),
             **({"index": partial(_index, store), "files": partial(_files, store)} if store else {}),
             "codecs": _codecs,
-            **{f"profiles.{n}": partial(_profile, each, store) for n, each in profiles.items()},
+            **{
+                f"profiles.{name}": partial(_profile, profile, store)
+                for name, profile in profiles.items()
+            },
             **{f"peers.{name}": partial(_peer, config, name) for name in config.peers},
             "webhook": partial(_webhook, config, store),
         }
         with ThreadPoolExecutor(16) as pool:  # silent peers are waited for together
-            return checks + [e for found in pool.map(_checks, subjects.items()) for e in found]
+            return checks + list(chain.from_iterable(pool.map(_checks, subjects.items())))
 
 
 def _checks(entry: tuple[str, Callable[[], Remarks]]) -> list[Diagnosis]:
@@ -109,14 +115,15 @@ def _expiry(certificate: Path | None) -> Remarks:
         end = tls.expiry(certificate) if certificate else None
     except (OSError, ValueError) as error:
         raise Failed("bad_certificate", f"{certificate} cannot be read.") from error
-    if end and end < (now := datetime.now(UTC)) + _NOTICE:
+    now = datetime.now(UTC)
+    if end and end < now + _NOTICE:
         verdict: Severity = "failed" if end < now else "warning"
         yield verdict, f"The validity of {certificate} ends on {end:%Y-%m-%d}. Renew it."
 
 
 def _disk(config: Config, store: Store | None) -> Remarks:
     root, least_mb = config.node.data_dir.absolute(), config.node.min_free_mb
-    folder = next(each for each in (root, *root.parents) if os.path.lexists(each))
+    folder = next(path for path in (root, *root.parents) if os.path.lexists(path))
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
         raise Failed("cannot_write", f"{root} cannot be written.", "Change node.data_dir.")
     free_mb = shutil.disk_usage(folder).free >> 20
@@ -155,7 +162,8 @@ def _codecs() -> Remarks:
 
 
 def _profile(profile: Profile, store: Store | None) -> Remarks:
-    if not (analysis := profile.analysis):
+    analysis = profile.analysis
+    if not analysis:
         yield "failed", str(profile.problem)
         return
     yield "ok", f"Plugin {profile.settings.plugin} {analysis.version} loads."
@@ -166,7 +174,8 @@ def _profile(profile: Profile, store: Store | None) -> Remarks:
             profile = models.with_active(session, store.root, profile)
     if profile.model:
         path = profile.model[0]
-        if (model := read_model(path)).id != path.stem:
+        model = read_model(path)
+        if model.id != path.stem:
             raise Failed("bad_model", f"{path} has changed.", "Import the model again.")
         check_fits(model.card, analysis.name, analysis.version, profile.parameters)
         if model.card.phantom:
@@ -182,7 +191,7 @@ def _peer(config: Config, name: str) -> Remarks:
     is_good = found.has_answered or not peer.can_receive
     accepts = f" It accepts {', '.join(found.accepted)}." if found.accepted else ""
     yield "ok" if is_good else "failed", found.message + accepts
-    if found.refused and any(name in config.destinations(each) for each in config.profiles):
+    if found.refused and any(name in config.destinations(profile) for profile in config.profiles):
         verdict: Severity = "warning" if found.accepted else "failed"
         yield verdict, f"It does not accept {', '.join(found.refused)}. Enable them there."
     if found.lacking:
@@ -195,7 +204,8 @@ def _peer(config: Config, name: str) -> Remarks:
 
 
 def _webhook(config: Config, store: Store | None) -> Remarks:
-    if not (webhook := config.webhook):
+    webhook = config.webhook
+    if not webhook:
         return
     if webhook.secret_file:
         read_secret(webhook.secret_file, "webhook.secret_file")

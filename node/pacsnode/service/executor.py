@@ -1,4 +1,4 @@
-"""Running this process as a DBOS executor of the node's workflows."""
+"""This process carries out the node's workflows as a DBOS executor."""
 
 import threading
 import time
@@ -77,10 +77,12 @@ def executing(
 
 
 class _Executor:
+    """An executor connects the node's workflows and queues to DBOS in this process."""
+
     def __init__(self, context: Context, heartbeat: Heartbeat, batch: int | None) -> None:
         self._context, self._heartbeat, self._batch = context, heartbeat, batch
         self.active: set[str] = set()
-        """The IDs of the workflows that have a thread in this process."""
+        """It has the IDs of the workflows that have a thread in this process."""
         self.takeover = Takeover(context.store, heartbeat.name, self.active)
         self._ended = threading.Event()
         # A queue has one concurrency for all machines, so on several each has a queue of its own.
@@ -94,11 +96,14 @@ class _Executor:
             self.queues[self._runs] = {"worker_concurrency": heartbeat.capacity}
 
     def register_queues(self) -> None:
+        """Create or update the queues that this process listens to."""
         client = queues.client(self._context.store.database.engine)
         for name, limits in self.queues.items():
             client.register_queue(name, polling_interval_sec=_OWN_POLL_S, **limits)
 
     def function_of(self, workflow: Workflow) -> Callable[[int | str, int], None]:
+        """Return the function that DBOS calls to carry out a workflow's steps."""
+
         def carry_out(subject: int | str, priority: int) -> None:
             self.active.add(workflow_id := str(DBOS.workflow_id))
             try:

@@ -39,7 +39,7 @@ _OF_THE_MACHINE = {"time_limit_seconds", "memory_limit_mb"}
 def fingerprints(config: Config, profiles: Mapping[str, Profile], volume: str) -> dict[str, str]:
     """Hash what must be the same on two machines for either to carry out a profile's runs."""
     node = config.node
-    vendors = [each.read_bytes().hex() for each in site_files(node.vendor_profiles)]
+    vendors = [path.read_bytes().hex() for path in site_files(node.vendor_profiles)]
     site = [volume, str(node.data_dir), node.institution, vendors]
 
     def digest(profile: Profile) -> str:
@@ -52,7 +52,7 @@ def fingerprints(config: Config, profiles: Mapping[str, Profile], volume: str) -
 
 
 class SilenceWatch:
-    """Finds the silent by counting the watcher's own rounds, and never by a clock.
+    """A watch finds silent processes by counting its own rounds, and never by a clock.
 
     So neither a wrong clock nor a time in which the watcher itself stood still, or could not reach
     the database, counts against anyone.
@@ -63,7 +63,7 @@ class SilenceWatch:
         self._silence: dict[tuple[str, float], float] = {}
 
     def silent(self, rows: list[Worker]) -> list[Worker]:
-        """Call this once in each round, with every process's row."""
+        """Return the processes that have timed out. Call this once in each round, with all rows."""
         before = self._silence
         keys = [(row.name, row.seen_at) for row in rows]
         self._silence = {key: before[key] + self._round_s if key in before else 0 for key in keys}
@@ -71,20 +71,22 @@ class SilenceWatch:
 
 
 class Heartbeat:
+    """A heartbeat keeps this process in the table of workers, and removes the silent ones."""
+
     def __init__(
         self, store: Store, settings: NodeSettings, kind: Kind, profiles: Mapping[str, str]
     ) -> None:
-        """`profiles` are fingerprints."""
+        """`profiles` maps each profile's name to its fingerprint."""
         self.name = f"{socket.gethostname()}-{os.getpid()}-{uuid4().hex[:4]}"
         self.kind, self.capacity = kind, settings.workers
         self.round_s = settings.worker_timeout_seconds / _BEATS_IN_A_TIMEOUT
         self.differs: frozenset[str] | None = None
-        """What `compare` last found."""
+        """It holds what `compare` last found."""
         self._store, self._settings, self._profiles = store, settings, dict(profiles)
         self._started_at: float | None = None
 
     def compare(self, session: Session) -> frozenset[str] | None:
-        """The profiles in which this differs from the newest node, or None until it sees one."""
+        """Return the profiles that differ from the newest node's, or None until a node is seen."""
         if node := health.newest_node(session):
             differs = frozenset(node.differences(self._profiles))
             if differs and differs != self.differs:
@@ -96,6 +98,7 @@ class Heartbeat:
 
     @contextmanager
     def present(self) -> Iterator[None]:
+        """Join the table of workers, and keep beating for the length of the block."""
         leaving = threading.Event()
         heart = threading.Thread(target=self._keep_beating, args=(leaving,), daemon=True)
         self._join()
@@ -109,10 +112,8 @@ class Heartbeat:
         finally:
             leaving.set()
             heart.join(_LAST_BEAT_S)
-            with (
-                suppress(DBAPIError, Failed),
-                self._aside() as session,
-            ):  # or the others will notice
+            # If this fails, the others will notice the silence.
+            with suppress(DBAPIError, Failed), self._aside() as session:
                 session.execute(delete(Worker).filter_by(name=self.name))
 
     def _join(self) -> None:
@@ -166,7 +167,7 @@ class Heartbeat:
 
     @contextmanager
     def _aside(self) -> Iterator[Session]:
-        """Each statement commits alone: a beat neither waits for a writer nor holds up anyone."""
+        """Open a session that commits each statement alone, so that a beat blocks no writer."""
         engine = self._store.database.engine.execution_options(isolation_level="AUTOCOMMIT")
         with Session(engine) as session:
             yield session

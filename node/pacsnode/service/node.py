@@ -34,7 +34,7 @@ _CLOCK_JUMP_S = 10
 
 @dataclass(frozen=True, kw_only=True)
 class Node(Context):
-    """A node's context, with the port on which it takes DICOM."""
+    """A node is a context with the port on which it takes DICOM."""
 
     port: int
 
@@ -107,18 +107,20 @@ def follow_settings(context: Context) -> None:
 
 
 class _Planner:
-    """It plans all timed work at the start, and again when the clock has jumped."""
+    """A planner plans all timed work at the start, and again when the clock has jumped."""
 
     def __init__(self, plans: list[Callable[[], None]]) -> None:
         self._plans, self._offset_s = plans, 0.0
 
     def plan(self) -> None:
+        """Plan all timed work from the present time."""
         offset_s = time.time() - time.monotonic()
         for plan in self._plans:
             plan()
         self._offset_s = offset_s
 
     def follow_clock(self) -> None:
+        """Plan again if the clock has jumped since the last plan."""
         jump_s = time.time() - time.monotonic() - self._offset_s
         if abs(jump_s) > _CLOCK_JUMP_S:
             log.warning("clock_jumped seconds=%d", jump_s)

@@ -41,7 +41,7 @@ _TASKS: dict[str, tuple[Callable[[Context], None], int]] = {
     "index_check": (lambda context: context.store.database.check(), 24 * 3600),
     "finished_workflows": (_forget_finished, 600),
 }
-"""Each task with its period in seconds."""
+"""It maps each task to its function and its period in seconds."""
 
 
 def carry_out(context: Context, name: str) -> None:
@@ -59,7 +59,7 @@ class _Trigger(BaseTrigger):  # type: ignore[misc]
 
 
 class Scheduler:
-    """The timers of one node."""
+    """A scheduler holds the timers of one node."""
 
     def __init__(self, context: Context) -> None:
         self._context = context

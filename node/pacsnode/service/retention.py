@@ -38,6 +38,7 @@ _LAST_ARRIVAL = func.coalesce(Study.resent_at, Study.received_at)
 
 
 def sweep(context: Context) -> None:
+    """Remove the images of the oldest studies until the limits on age and size are met."""
     limits, now = context.config.retention, time.time()
     _delete_files(context.store)  # what a crash or a backup left undone
     with suppress(Interrupted):
@@ -54,7 +55,8 @@ def _shrink(context: Context, most_bytes: int, before: float) -> None:
         stored = session.scalar(select(func.sum(Instance.size)).where(~Instance.is_removed))
     excess = int(stored or 0) - most_bytes
     for study_id in _oldest_first(context.store, before) if excess > 0 else ():
-        if (excess := excess - _remove(context, study_id, before, "size")) <= 0:
+        excess -= _remove(context, study_id, before, "size")
+        if excess <= 0:
             return
     if excess > 0:
         log.warning("retention_over_size excess_bytes=%d", excess)
@@ -96,12 +98,12 @@ def _is_needed(study: type[Study]) -> ColumnElement[bool]:
 
 
 def _remove(context: Context, study_id: int, before: float, why: str) -> int:
-    """Returns the bytes freed: none if the study has come to be needed meanwhile."""
+    """Remove a study's images unless they are needed by now, and return the bytes freed."""
     store = context.store
     with store.reading() as session:
         query = select(Instance.digest).filter_by(study_id=study_id, is_current=True)
         digests = session.scalars(query.where(images.REMOVABLE)).all()
-    reading = partial(_fingerprints, [store.root / store.image_path(each) for each in digests])
+    reading = partial(_fingerprints, [store.root / store.image_path(digest) for digest in digests])
     try:  # a decoder may crash on a bad file
         fingerprints = isolated(reading, Limits(), should_stop=context.stopping.is_set)
     except Failed as failure:

@@ -27,7 +27,7 @@ def queue_of_executor(name: str) -> str:
 
 
 class Takeover:
-    """One process's watch over the others' workflows, and over its own."""
+    """A takeover enqueues again the workflows that no living process is working on."""
 
     def __init__(self, store: Store, name: str, active: Collection[str]) -> None:
         """`active` has, at any time, the workflows that a thread of this process is running."""

@@ -14,7 +14,7 @@ from pacsnode.store.queries import iso
 def record(
     session: Session, action: str, actor: str, about: Study | Run | None = None, **detail: object
 ) -> None:
-    """`detail` must name no patient, since it outlasts a purge."""
+    """Add an entry to the trail. `detail` must name no patient, since it outlasts a purge."""
     run = about if isinstance(about, Run) else None
     study_id = run.slot.study_id if run else about.id if about else None
     run_id = run.id if run else None
@@ -35,7 +35,7 @@ def entries(
     before_id: int | None = None,
     limit: int | None = 100,
 ) -> list[dict[str, Any]]:
-    """Newest first. For the next page, give the last entry's `id` as `before_id`.
+    """List entries, newest first. For the next page, give the last `id` as `before_id`.
 
     A study's UID and accession number and a verdict's reason are looked up, so a purge ends them.
     """
@@ -57,7 +57,7 @@ def entries(
 
 
 def actions(store: Store) -> list[str]:
-    """Those that have been recorded."""
+    """List the kinds of action that have been recorded."""
     with store.reading() as session:
         return sorted(session.scalars(select(AuditEntry.action).distinct()))
 

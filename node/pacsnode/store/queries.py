@@ -27,7 +27,7 @@ from pacsnode.store.index.tables import (
 
 
 def find_studies(session: Session, name: str) -> list[Study]:
-    """The studies with an accession number or study UID, or with a series or image of that UID."""
+    """Find the studies with this accession number, or study, series or instance UID."""
     name = name.strip()
     query = select(Study).where((Study.uid == name) | (Study.accession == name))
     studies = list(session.scalars(query)) if name else []
@@ -49,6 +49,7 @@ def find_studies(session: Session, name: str) -> list[Study]:
 
 
 def find_study(session: Session, name: str) -> Study:
+    """Find the one study that a name stands for, or raise `UsageError`."""
     first, *others = studies = find_studies(session, name)
     if others:
         uids = ", ".join(study.uid for study in studies)
@@ -59,12 +60,14 @@ def find_study(session: Session, name: str) -> Study:
 
 
 def get_study(session: Session, study_id: int) -> Study:
+    """Return the study with this number, or raise `UsageError`."""
     if study := session.get(Study, study_id):
         return study
     raise UsageError("no_such_study", f"There is no study {study_id}.")
 
 
 def find_run(session: Session, run_id: int) -> Run:
+    """Return the run with this number, or raise `UsageError`."""
     run = session.get(Run, run_id) if 0 < run_id < 2**31 else None
     if run is None:
         raise UsageError("no_such_run", f"There is no run {run_id}.", "`pacsnode runs` lists them.")
@@ -74,7 +77,7 @@ def find_run(session: Session, run_id: int) -> Run:
 def list_runs(
     store: Store, status: str | None = None, profile: str | None = None, limit: int | None = None
 ) -> list[dict[str, Any]]:
-    """The latest runs, oldest first."""
+    """Describe the latest runs, oldest first."""
     query = select(Run).join(Slot).order_by(Run.id.desc()).limit(limit)
     if status:
         query = query.where(Run.status == status)
@@ -85,6 +88,7 @@ def list_runs(
 
 
 def identity(study: Study) -> dict[str, str]:
+    """Return the attributes by which people know a study and its patient."""
     return {
         "study_uid": study.uid,
         "accession_number": study.accession,
@@ -96,6 +100,7 @@ def identity(study: Study) -> dict[str, str]:
 
 
 def describe_run(store: Store, run: Run) -> dict[str, Any]:
+    """Describe a run with its verdicts, its deliveries and its result."""
     study, release = run.slot.study, run.releases[-1] if run.releases else None
     return {
         "id": run.id,
@@ -124,15 +129,15 @@ def describe_run(store: Store, run: Run) -> dict[str, Any]:
         "folder": str(store.root / release.folder) if release else None,
         "deliveries": [
             {
-                "destination": each.destination,
-                "object": each.object.file_name,
-                "sop_uid": each.object.sop_uid,
-                "state": each.state,
-                "attempts": each.attempts,
-                "detail": each.detail,
-                "commitment": each.commitment,
+                "destination": delivery.destination,
+                "object": delivery.object.file_name,
+                "sop_uid": delivery.object.sop_uid,
+                "state": delivery.state,
+                "attempts": delivery.attempts,
+                "detail": delivery.detail,
+                "commitment": delivery.commitment,
             }
-            for each in (release.deliveries if release else [])
+            for delivery in (release.deliveries if release else [])
         ],
         "measurements": [],
     } | (result_of(store, run) if run.has_result else {})
@@ -152,11 +157,11 @@ def result_of(store: Store, run: Run) -> dict[str, Any]:
 
 
 def describe_study(store: Store, session: Session, study: Study) -> dict[str, Any]:
-    """All that answers "why is there no result?"."""
+    """Describe a study and its runs, with all that explains why there is no result."""
     versions = select(Instance.is_current, func.count()).filter_by(study_id=study.id)
     counts = Counter(dict(session.execute(versions.group_by(Instance.is_current)).all()))
     runs = sorted((run for slot in study.slots for run in slot.runs), key=lambda run: run.id)
-    places = _places_in_queue(session) if any(r.status == Status.QUEUED for r in runs) else {}
+    places = _places_in_queue(session) if any(run.status == Status.QUEUED for run in runs) else {}
     return {
         "id": study.id,
         **identity(study),
@@ -174,8 +179,8 @@ def describe_study(store: Store, session: Session, study: Study) -> dict[str, An
         "is_match_deferred": study.is_match_deferred,
         "is_sending_paused": store.sending_paused.exists(),
         "set_aside": [
-            {"file": str(store.root / each.path), "code": each.code, "message": each.message}
-            for each in session.scalars(select(SetAside).filter_by(study_uid=study.uid))
+            {"file": str(store.root / aside.path), "code": aside.code, "message": aside.message}
+            for aside in session.scalars(select(SetAside).filter_by(study_uid=study.uid))
         ],
         "choices": study.choices,
         "overview": study.overview,
@@ -192,11 +197,12 @@ def _places_in_queue(session: Session) -> dict[int, int]:
 
 
 def iso(moment: float, zone: tzinfo | None = None) -> str:
+    """Format seconds since the epoch in ISO 8601, in the local time zone by default."""
     return datetime.fromtimestamp(moment, UTC).astimezone(zone).isoformat(timespec="seconds")
 
 
 def is_idle(store: Store) -> bool:
-    """Whether nothing is left to match, analyse or send."""
+    """Tell whether nothing is left to match, analyse or send."""
     unfinished = (
         select(Study).where(Study.revision != Study.matched_revision).exists()
         | select(Run).where(Run.status.in_([Status.QUEUED, Status.RUNNING])).exists()

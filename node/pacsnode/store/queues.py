@@ -28,7 +28,7 @@ APPLICATION_VERSION = "2"
 
 
 class Workflow(StrEnum):
-    """The kinds of background work. `service/workflows.py` has the steps of each."""
+    """A workflow is a kind of background work. `service/workflows.py` has the steps of each."""
 
     SETTLE = "settle"
     MATCH = "match"
@@ -44,7 +44,7 @@ class Workflow(StrEnum):
 
 
 class Priority(IntEnum):
-    """The order within a queue. The lowest number goes first."""
+    """A priority sets the order within a queue. The lowest number goes first."""
 
     LIVE = 10
     BULK = 20
@@ -52,7 +52,7 @@ class Priority(IntEnum):
 
 
 class Queue(StrEnum):
-    """The queues that all machines share."""
+    """All machines share these queues."""
 
     SETTLING = "settling"
     STUDIES = "studies"

@@ -25,6 +25,8 @@ _MEDIA_TYPES = {"zip": "application/zip", "csv": "text/csv", "pdf": "application
 
 
 class Rejection(Body):
+    """A rejection must give its reason."""
+
     reason: str = Field(pattern=r"\S")
 
 
@@ -35,16 +37,16 @@ def list_runs(
     profile: str | None = None,
     last: Annotated[int, Query(ge=1, le=1000)] = 50,
 ) -> dict[str, Any]:
-    """As `pacsnode runs --json`. With status=held, this is the review queue."""
+    """List runs as `pacsnode runs --json` does. With status=held, this is the review queue."""
     return {"runs": queries.list_runs(node.store, status, profile, last)}
 
 
 @reading.get("/{run_id}")
 def get_run(node: Node, run_id: Number) -> dict[str, Any]:
-    """A run with its provenance, and the values that moved since the result before it."""
+    """Return a run with its provenance, and the values that moved since the result before it."""
     with node.store.reading() as session:
         run = queries.find_run(session, run_id)
-        before = [each for each in run.slot.runs if each.has_result and each.id < run.id][-1:]
+        before = [old for old in run.slot.runs if old.has_result and old.id < run.id][-1:]
         moved = reports.changes(node.store, before[0], run) if before and run.has_result else []
         return queries.describe_run(node.store, run) | {
             "key": run.key,
@@ -58,7 +60,7 @@ def get_run(node: Node, run_id: Number) -> dict[str, Any]:
 
 @reading.get("/{run_id}/pages/{number}", response_class=FileResponse)
 def get_page(node: Node, run_id: Number, number: Number) -> FileResponse:
-    """A report page as PNG, counted from 1."""
+    """Return a report page as PNG, counted from 1."""
     with node.store.reading() as session:
         pages = downloads.pages(node.store, queries.find_run(session, run_id))
     if not 1 <= number <= len(pages):
@@ -68,7 +70,7 @@ def get_page(node: Node, run_id: Number, number: Number) -> FileResponse:
 
 @reading.get("/{run_id}/download/{kind}", response_class=Response)
 def download(node: Node, who: Who, run_id: Number, kind: downloads.Kind) -> Response:
-    """The DICOM objects as a ZIP, the measurements as CSV, or the pages as one PDF."""
+    """Download the DICOM objects as a ZIP, the measurements as CSV, or the pages as one PDF."""
     headers = {"Content-Disposition": f'attachment; filename="run-{run_id}.{kind}"'}
     content = downloads.download(node.store, run_id, kind, who.login)
     return Response(content, headers=headers, media_type=_MEDIA_TYPES[kind])

@@ -9,20 +9,22 @@ from pacsnode.store.index.tables.base import Base
 
 
 class User(Base):
+    """A user is a person or a program that may use the console."""
+
     __tablename__ = "users"
 
     login: Mapped[str] = mapped_column(unique=True)
     name: Mapped[str]
-    """As it stands in the reports that they approve."""
+    """The name stands like this in the reports that they approve."""
     role: Mapped[str]
     password_hash: Mapped[str | None]
-    """None for a program, which has only tokens."""
+    """It is None for a program, which has only tokens."""
 
     keys: Mapped[list["Key"]] = relationship(back_populates="user", cascade="all, delete-orphan")
 
 
 class Key(Base):
-    """A browser's session, an API token or the set-up link. Only its hash is kept."""
+    """A key is a browser's session, an API token or the set-up link. Only its hash is kept."""
 
     __tablename__ = "keys"
 

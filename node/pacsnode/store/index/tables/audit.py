@@ -9,14 +9,14 @@ from pacsnode.store.index.tables.base import Base
 
 
 class AuditEntry(Base):
-    """Triggers refuse any change. It names things by the node's own numbers, and so no patient."""
+    """An entry records one action, and names no patient. Triggers refuse any change to it."""
 
     __tablename__ = "audit"
 
     at: Mapped[float] = mapped_column(default=time.time, index=True)
     action: Mapped[str] = mapped_column(index=True)
     actor: Mapped[str]
-    """A person, a peer or "node"."""
+    """The actor is a person, a peer or "node"."""
     study_id: Mapped[int | None] = mapped_column(index=True)
     run_id: Mapped[int | None]
     detail: Mapped[dict[str, Any]]

@@ -7,6 +7,8 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
 class Base(DeclarativeBase):
+    """Every table derives from this class, and gets an ID that is never used again."""
+
     metadata = MetaData(
         naming_convention={
             "pk": "pk_%(table_name)s",

@@ -14,18 +14,18 @@ from pacsnode.store.index.tables.runs import Run
 
 
 class Timer(Base):
-    """When a schedule is next due, so that a firing which was missed is made up."""
+    """A timer says when a schedule is next due, so that a missed firing is made up."""
 
     __tablename__ = "timers"
 
     schedule: Mapped[str] = mapped_column(unique=True)
     rule: Mapped[str]
-    """The line and time zone that `due_at` follows from."""
+    """It has the cron line and time zone that `due_at` follows from."""
     due_at: Mapped[float]
 
 
 class Batch(Base):
-    """What one firing or one command asked for."""
+    """A batch is the work that one firing or one command asked for."""
 
     __tablename__ = "batches"
 
@@ -35,20 +35,22 @@ class Batch(Base):
     send: Mapped[bool]
     sends_on_approval: Mapped[bool] = mapped_column(default=False)
     methods: Mapped[dict[str, Any]]
-    """Its profiles, each with a digest of how whoever asked had it set up."""
+    """It names its profiles, each with a digest of how whoever asked had it set up."""
     source: Mapped[str | None]
     studies_per_minute: Mapped[float]
     accept_partial: Mapped[bool] = mapped_column(default=False)
     ask_at: Mapped[float] = mapped_column(default=0)
-    """The source is left in peace until then."""
+    """The source is not asked before this time."""
     outages: Mapped[int] = mapped_column(default=0)
-    """How often in a row the source did not answer."""
+    """It counts how often in a row the source did not answer."""
     created_at: Mapped[float] = mapped_column(default=time.time)
     started_at: Mapped[float | None]
     finished_at: Mapped[float | None] = mapped_column(index=True)
 
 
 class Stage(StrEnum):
+    """A stage says how far an item of a batch has come."""
+
     TO_FIND = "to find"
     TO_FETCH = "to fetch"
     FETCHING = "fetching"
@@ -66,7 +68,7 @@ OPEN = tuple(stage for stage in Stage if stage not in ENDED)
 
 
 class Item(Base):
-    """A study in a batch, or a search that will give some."""
+    """An item is a study in a batch, or a search that will give some."""
 
     __tablename__ = "batch_items"
     __table_args__ = (Index(None, "batch_id", "stage", "due_at"),)
@@ -80,22 +82,22 @@ class Item(Base):
     study_uid: Mapped[str] = mapped_column(index=True, default="")
     accession: Mapped[str] = mapped_column(default="")
     query: Mapped[dict[str, Any]] = mapped_column(default=dict)
-    """Of a pull, only the patient's ID, so that a purge finds it even if the study never came."""
+    """A pull keeps only the patient's ID, so that a purge finds it even if no study came."""
     why: Mapped[dict[str, Any]] = mapped_column(default=dict)
-    """The profiles that it is for, each with the cause in words."""
+    """It names the profiles that it is for, each with the cause in words."""
     is_pull: Mapped[bool] = mapped_column(default=False)
-    """Whether a query found it, rather than a look at the index."""
+    """It says whether a query found it, rather than a look at the index."""
     attempts: Mapped[int] = mapped_column(default=0)
     offered: Mapped[int | None]
-    """How many instances the source says it has."""
+    """The source says that it has this many instances."""
     is_new: Mapped[bool] = mapped_column(default=False)
-    """Whether the node has the study only because of this."""
+    """It says whether the node has the study only because of this."""
     is_holding: Mapped[bool] = mapped_column(default=False)
-    """Set from the start of a pull until all has come, since a part could pass for the whole."""
+    """It is set until a pull has brought everything, since a part could pass for the whole."""
     received_at: Mapped[float | None]
-    """The study's after the last fetch. If that moves on, a sender has added to it."""
+    """It copies the study's time after a fetch. If that moves on, a sender has added to it."""
     revision: Mapped[int | None]
-    """The study's on admission. If that moves on, the match is not for this alone."""
+    """It copies the study's on admission. If that moves on, the match is not for this alone."""
     reason_code: Mapped[str | None]
     reason_text: Mapped[str | None]
 
@@ -103,6 +105,7 @@ class Item(Base):
     study: Mapped[Study | None] = relationship()
 
     def set(self, stage: Stage, reason: Reason | None = None) -> None:
+        """Move the item to a stage, and replace its reason."""
         self.stage = stage
         self.reason_code, self.reason_text = (reason.code, str(reason)) if reason else (None, None)
         if stage in ENDED and not self.is_pull:
@@ -110,7 +113,7 @@ class Item(Base):
 
 
 class Replacement(Base):
-    """A run that a batch called for, and the one whose place it took."""
+    """A replacement links a run that a batch called for to the one whose place it took."""
 
     __tablename__ = "replacements"
 

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Study(Base):
+    """A study row has a DICOM study's identity, and the state of its matching."""
+
     __tablename__ = "studies"
     # A search reads this alone, and so none of the rows with their long overviews.
     __table_args__ = (
@@ -36,44 +38,46 @@ class Study(Base):
     description: Mapped[str] = mapped_column(default="")
     received_at: Mapped[float] = mapped_column(default=time.time)
     revision: Mapped[int] = mapped_column(default=0)
-    """Counts changes, so that a match of an earlier state is not committed."""
+    """It counts changes, so that a match of an earlier state is not committed."""
     matched_revision: Mapped[int] = mapped_column(default=0)
     changed_revision: Mapped[int] = mapped_column(default=0)
-    """That of its last own change, of which other studies of the day must hear."""
+    """This is the revision of its last own change, of which other studies of the day must hear."""
     can_pair: Mapped[bool] = mapped_column(default=False)
-    """Whether it has series that a profile may join with another study's."""
+    """It says whether it has series that a profile may join with another study's."""
     images_removed_at: Mapped[float | None]
-    """Set while retention has taken its images. Their rows stay, and its results."""
+    """It is set while retention has taken its images. Their rows stay, and its results."""
     resent_at: Mapped[float | None]
-    """When a known instance last came again, if that was after `received_at`."""
+    """A known instance last came again at this time, if that was after `received_at`."""
     is_match_deferred: Mapped[bool] = mapped_column(default=False)
-    """Whether a match waits for removed images, its own or a partner's."""
+    """It says whether a match waits for removed images, its own or a partner's."""
     choices: Mapped[dict[str, Any]] = mapped_column(default=dict)
     overview: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
-    """What the last match saw: stacks, regions, skipped files, and profiles with no run."""
+    """It has the last match's stacks, regions, skipped files, and profiles with no run."""
     quiet_until: Mapped[float | None]
-    """Set while it settles, by `clock.now`. A settle workflow is then enqueued or running."""
+    """It is set while it settles, by `clock.now`. A settle workflow is then enqueued or running."""
     priority: Mapped[int] = mapped_column(default=10)
-    """That of its next match, and of the runs that the match makes."""
+    """Its next match has this priority, and so have the runs that the match makes."""
 
     slots: Mapped[list["Slot"]] = relationship(back_populates="study", order_by="Slot.id")
 
 
 class Instance(Base):
+    """An instance row stands for one stored version of a SOP instance."""
+
     __tablename__ = "instances"
 
     digest: Mapped[str] = mapped_column(unique=True)
-    """The SHA-256 of the bytes that came first. A restored file may be another encoding of them."""
+    """This is the SHA-256 of the first bytes received. A restored file may be encoded anew."""
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
     series_uid: Mapped[str] = mapped_column(index=True)
     sop_uid: Mapped[str] = mapped_column(index=True)
     other_accession: Mapped[str | None] = mapped_column(index=True)
-    """Set if it is not the study's, as happens when a study is put together from several."""
+    """It is set if it is not the study's, as happens when a study is put together from several."""
     size: Mapped[int] = mapped_column(BigInteger)
     sender: Mapped[str]
     received_at: Mapped[float] = mapped_column(default=time.time)
     is_current: Mapped[bool] = mapped_column(default=True)
-    """False once another version of the same SOP instance is used instead."""
+    """It is false once another version of the same SOP instance is used instead."""
     patient_id: Mapped[str] = mapped_column(default="")
     issuer: Mapped[str] = mapped_column(default="")
     is_lossy: Mapped[bool] = mapped_column(default=False)
@@ -81,12 +85,14 @@ class Instance(Base):
     """Retention spares the others: contours are small, and often in no PACS."""
     is_removed: Mapped[bool] = mapped_column(default=False)
     fingerprint: Mapped[str | None]
-    """Taken on removal, to know the image again in another encoding."""
+    """It is taken on removal, to know the image again in another encoding."""
 
     study: Mapped[Study] = relationship()
 
 
 class StoredRegionFile(Base):
+    """A stored region file is a mask or a mark that was supplied for a study."""
+
     __tablename__ = "region_files"
     __table_args__ = (UniqueConstraint("study_id", "name"),)
 
@@ -96,7 +102,7 @@ class StoredRegionFile(Base):
 
 
 class FormerRegionFile(Base):
-    """One that was replaced or removed. Runs still name it, so a backup and a purge must too."""
+    """This region file was replaced or removed. Runs still name it, so backups and purges do."""
 
     __tablename__ = "former_region_files"
 
@@ -105,6 +111,8 @@ class FormerRegionFile(Base):
 
 
 class Matrix(Base):
+    """A matrix is a named table of numbers that was supplied for a study."""
+
     __tablename__ = "matrices"
     __table_args__ = (UniqueConstraint("study_id", "name"),)
 
@@ -114,13 +122,13 @@ class Matrix(Base):
 
 
 class SetAside(Base):
-    """Bytes that were received and are not a whole DICOM instance."""
+    """A file is set aside if its bytes were received and are not a whole DICOM instance."""
 
     __tablename__ = "set_aside"
 
     path: Mapped[str] = mapped_column(unique=True)
     study_uid: Mapped[str] = mapped_column(index=True)
-    """Empty if not even that could be read."""
+    """It is empty if not even that could be read."""
     sender: Mapped[str]
     code: Mapped[str]
     message: Mapped[str]
@@ -128,21 +136,21 @@ class SetAside(Base):
 
 
 class StoredFile(Base):
-    """A file whose name is not its hash, or one that has been found damaged."""
+    """This row has the hash of a file that is not named by it, or that was found damaged."""
 
     __tablename__ = "stored_files"
 
     path: Mapped[str] = mapped_column(
         Text().with_variant(Text(collation="C"), "postgresql"), unique=True
     )
-    """Ordered byte by byte, so that a folder's files are a range."""
+    """Paths are ordered byte by byte, so that a folder's files are a range."""
     sha256: Mapped[str]
-    """Empty if the file was lost before it was ever hashed."""
+    """It is empty if the file was lost before it was ever hashed."""
     damaged_at: Mapped[float | None] = mapped_column(index=True)
 
 
 class Discard(Base):
-    """A file or folder that is to be deleted."""
+    """A discard is a file or folder that is to be deleted."""
 
     __tablename__ = "discards"
 
@@ -150,7 +158,7 @@ class Discard(Base):
 
 
 class ClinicalRow(Base):
-    """Kept apart from the studies, since values may come before their study does."""
+    """This row has the clinical values of a visit or patient. It may come before the study."""
 
     __tablename__ = "clinical_rows"
 

@@ -11,6 +11,8 @@ from pacsnode.store.index.tables.runs import ResultObject
 
 
 class DeliveryState(StrEnum):
+    """This state says whether an object has reached its destination."""
+
     PENDING = "pending"
     SENT = "sent"
     REFUSED = "refused"
@@ -18,12 +20,16 @@ class DeliveryState(StrEnum):
 
 
 class Commitment(StrEnum):
+    """This state says whether a peer has committed to storing an object."""
+
     AWAITED = "awaited"
     COMMITTED = "committed"
     FAILED = "failed"
 
 
 class Delivery(Base):
+    """A delivery is the sending of one result object to one destination."""
+
     __tablename__ = "deliveries"
     __table_args__ = (
         UniqueConstraint("object_id", "destination"),
@@ -36,26 +42,26 @@ class Delivery(Base):
     state: Mapped[str] = mapped_column(default=DeliveryState.PENDING)
     attempts: Mapped[int] = mapped_column(default=0)
     failures: Mapped[int] = mapped_column(default=0)
-    """The attempts that a peer answered by turning the object down."""
+    """It counts the attempts that a peer answered by turning the object down."""
     due_at: Mapped[float] = mapped_column(default=time.time)
-    """When to send it, or once it is sent, when to ask for commitment."""
+    """The object is sent at this time. Once it is sent, commitment is asked for at this time."""
     sent_at: Mapped[float | None]
     detail: Mapped[str] = mapped_column(default="")
     commitment: Mapped[str | None]
-    """None unless the peer was set to commit when the object was sent."""
+    """It is None unless the peer was set to commit when the object was sent."""
     transaction_root: Mapped[str | None] = mapped_column(index=True)
-    """Starts the transaction UID of each request for this sending, so that a late report counts."""
+    """Each request for this sending starts its transaction UID so, and a late report counts."""
     failed_commitments: Mapped[int] = mapped_column(default=0)
 
     object: Mapped[ResultObject] = relationship(back_populates="deliveries")
 
 
 class Subscription(Base):
-    """The state of the webhook. There is one row while it is switched on."""
+    """This table has one row, with the webhook's state, while the webhook is switched on."""
 
     __tablename__ = "subscriptions"
 
     failures: Mapped[int] = mapped_column(default=0)
-    """In a row."""
+    """It counts the calls that have failed since the last success."""
     due_at: Mapped[float] = mapped_column(default=0)
     detail: Mapped[str] = mapped_column(default="")

@@ -10,27 +10,30 @@ from pacsnode.store.index.tables.base import Base
 
 
 class StoredModel(Base):
+    """A stored model is a trained model that has been imported, with its card."""
+
     __tablename__ = "models"
 
     digest: Mapped[str] = mapped_column(unique=True)
-    """The start of the file's SHA-256, by which people name it."""
+    """This is the start of the file's SHA-256, by which people name it."""
     card: Mapped[dict[str, Any]]
     imported_by: Mapped[str]
     imported_at: Mapped[float] = mapped_column(default=time.time)
 
     @property
     def path(self) -> str:
+        """Return the path of its file, below the data directory."""
         return f"models/{self.digest}.zip"
 
 
 class Activation(Base):
-    """Never changed. A profile's latest row names its active model."""
+    """An activation is never changed. A profile's latest one names its active model."""
 
     __tablename__ = "activations"
 
     profile: Mapped[str] = mapped_column(index=True)
     action: Mapped[str]
-    """activate, deactivate or rollback."""
+    """It is activate, deactivate or rollback."""
     model_id: Mapped[int | None] = mapped_column(ForeignKey("models.id"))
     by: Mapped[str]
     at: Mapped[float] = mapped_column(default=time.time)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Slot(Base):
-    """One profile on one target of one study."""
+    """A slot holds the runs of one profile on one target of one study."""
 
     __tablename__ = "slots"
     __table_args__ = (UniqueConstraint("study_id", "profile", "target"),)
@@ -25,19 +25,22 @@ class Slot(Base):
     profile: Mapped[str]
     target: Mapped[str]
     last_result_id: Mapped[int | None]
-    """The run whose result it held last. No foreign key: a purge may take just the run."""
+    """The slot held this run's result last. It is no foreign key, as a purge may take the run."""
 
     study: Mapped[Study] = relationship(back_populates="slots")
     runs: Mapped[list["Run"]] = relationship(back_populates="slot", order_by="Run.id")
 
     @property
     def current(self) -> "Run | None":
+        """Return the run that is in use, if there is one."""
         return next((run for run in self.runs if run.is_current), None)
 
     @property
     def published(self) -> list["Release"]:
-        """The releases that were given out for delivery, oldest first."""
-        releases = (each for run in self.runs for each in run.releases if each.is_published)
+        """Return the releases that were given out for delivery, oldest first."""
+        releases = (
+            release for run in self.runs for release in run.releases if release.is_published
+        )
         return sorted(releases, key=lambda release: release.id)
 
 
@@ -53,7 +56,7 @@ class NothingToDo(Base):
 
 
 class Sending(StrEnum):
-    """When a complete result goes to its profile's destinations."""
+    """This choice says when a complete result goes to its profile's destinations."""
 
     NOW = "now"
     ON_APPROVAL = "on_approval"
@@ -61,7 +64,7 @@ class Sending(StrEnum):
 
 
 class Run(Base):
-    """One analysis of a slot's inputs. Only `runs/lifecycle.py` changes its status."""
+    """A run is one analysis of a slot's inputs. Only `runs/lifecycle.py` changes its status."""
 
     __tablename__ = "runs"
     __table_args__ = (Index(None, "status", "is_current", "slot_id"),)
@@ -70,7 +73,7 @@ class Run(Base):
     is_current: Mapped[bool] = mapped_column(default=True)
     status: Mapped[str]
     subject: Mapped[str] = mapped_column(default="")
-    """What it runs on, in words."""
+    """It says in words what the run analyses."""
     reason_code: Mapped[str | None]
     reason_message: Mapped[str | None]
     reason_action: Mapped[str | None]
@@ -85,21 +88,21 @@ class Run(Base):
     model: Mapped[str | None]
     sending: Mapped[str] = mapped_column(default=Sending.NOW, index=True)
     attempts: Mapped[int] = mapped_column(default=0)
-    """Counts claims by workers. Only the latest claim can commit."""
+    """It counts claims by workers. Only the latest claim can commit."""
     interruptions: Mapped[int] = mapped_column(default=0)
     folder: Mapped[str | None]
-    """Holds the findings, or the log of a failure."""
+    """The folder holds the findings, or the log of a failure."""
     has_result: Mapped[bool] = mapped_column(default=False)
     review_facts: Mapped[dict[str, Any] | None]
-    """Its result as `holds.ResultFacts` describes it."""
+    """It stores the result as `holds.ResultFacts` describes it."""
     is_release_due: Mapped[bool] = mapped_column(default=False, index=True)
-    """Whether its last release says something that is no longer true."""
+    """It says whether its last release says something that is no longer true."""
     created_at: Mapped[float] = mapped_column(default=time.time)
     changed_at: Mapped[float] = mapped_column(default=time.time)
     is_announced: Mapped[bool] = mapped_column(default=False, index=True)
-    """Whether the webhook has heard of its present state."""
+    """It says whether the webhook has heard of its present state."""
     worker: Mapped[str | None]
-    """Who holds the latest claim."""
+    """This process holds the latest claim."""
     started_at: Mapped[float | None]
     finished_at: Mapped[float | None]
 
@@ -109,29 +112,30 @@ class Run(Base):
 
     @property
     def reason(self) -> Reason | None:
+        """Return why the run is in its state, if that needs a reason."""
         if self.reason_code is None:
             return None
         return Reason(self.reason_code, self.reason_message or "", self.reason_action or "")
 
     @property
     def approver(self) -> str | None:
-        """The name of the person whose approval stands."""
+        """Return the name of the person whose approval stands."""
         return self.verdicts[-1].name if self.verdicts and self.verdicts[-1].is_approval else None
 
     @property
     def may_send(self) -> bool:
-        """Whether it goes to its destinations if it is complete."""
+        """Tell whether the run goes to its destinations if it is complete."""
         is_approved = self.sending == Sending.ON_APPROVAL and self.approver is not None
         return self.sending == Sending.NOW or is_approved
 
     @property
     def edition(self) -> str:
-        """A name for the state that a reviewer sees, which changes with any verdict."""
+        """Return a name for the state that a reviewer sees. Any verdict changes it."""
         return f"{self.status}-{self.reason_code or 'none'}-{len(self.verdicts)}"
 
 
 class Verdict(Base):
-    """A person's approval or rejection. It is never changed; a later one takes its place."""
+    """A verdict is a person's approval or rejection. It never changes; a later one replaces it."""
 
     __tablename__ = "verdicts"
 
@@ -141,24 +145,24 @@ class Verdict(Base):
     at: Mapped[float] = mapped_column(default=time.time)
     reason: Mapped[str]
     seen: Mapped[str]
-    """The run's edition at that time."""
+    """The run had this edition at that time."""
     contour_ids: Mapped[list[str]] = mapped_column(JSON)
 
 
 class Release(Base):
-    """A run's result, encoded once."""
+    """A release is one encoding of a run's result as DICOM objects."""
 
     __tablename__ = "releases"
 
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
     folder: Mapped[str]
     is_published: Mapped[bool]
-    """False for the draft that a reviewer looks at, and for a result that may not be sent."""
+    """It is false for a reviewer's draft, and for a result that may not be sent."""
     is_draft: Mapped[bool] = mapped_column(default=False)
-    """Whether its pages say that it is held."""
+    """It says whether its pages say that it is held."""
     approved_by: Mapped[str | None]
     revision: Mapped[int] = mapped_column(default=1)
-    """The number that it has, or would have, among its slot's published releases."""
+    """This is the number that it has, or would have, among its slot's published releases."""
     created_at: Mapped[float] = mapped_column(default=time.time)
 
     run: Mapped[Run] = relationship(back_populates="releases")
@@ -168,10 +172,13 @@ class Release(Base):
 
     @property
     def deliveries(self) -> list["Delivery"]:
-        return [delivery for each in self.objects for delivery in each.deliveries]
+        """Return the deliveries of all its objects."""
+        return [delivery for result in self.objects for delivery in result.deliveries]
 
 
 class ResultObject(Base):
+    """A result object is one DICOM instance that the node has made."""
+
     __tablename__ = "result_objects"
 
     release_id: Mapped[int] = mapped_column(ForeignKey("releases.id"), index=True)
@@ -181,9 +188,9 @@ class ResultObject(Base):
     sop_uid: Mapped[str] = mapped_column(unique=True)
     series_uid: Mapped[str]
     study_uid: Mapped[str] = mapped_column(index=True, default="")
-    """That of its images, which may be another study of the day than the run's."""
+    """This is its images' study, which may be another study of the day than the run's."""
     returned_at: Mapped[float | None]
-    """When a peer last sent it back."""
+    """A peer last sent it back at this time."""
 
     release: Mapped[Release] = relationship(back_populates="objects")
     deliveries: Mapped[list["Delivery"]] = relationship(
@@ -192,4 +199,5 @@ class ResultObject(Base):
 
     @property
     def path(self) -> str:
+        """Return the path of its file, below the data directory."""
         return f"{self.release.folder}/{self.file_name}"

@@ -10,25 +10,27 @@ from pacsnode.store.index.tables.base import Base
 
 
 class Worker(Base):
-    """A running node or worker. Its times are by `clock.now`."""
+    """This row stands for a running node or worker. Its times are by `clock.now`."""
 
     __tablename__ = "workers"
 
     name: Mapped[str] = mapped_column(unique=True)
-    """New with each start."""
+    """The name is new with each start."""
     kind: Mapped[str]
-    """node or worker."""
+    """It is "node" or "worker"."""
     capacity: Mapped[int]
     volume: Mapped[str]
     profiles: Mapped[dict[str, Any]]
-    """A fingerprint of each."""
+    """It maps each profile's name to its fingerprint."""
     started_at: Mapped[float]
     seen_at: Mapped[float]
     timeout_s: Mapped[float]
 
     @classmethod
     def is_alive(cls, now: float) -> ColumnElement[bool]:
+        """Return a condition that selects the processes whose heartbeat has not timed out."""
         return cls.seen_at + cls.timeout_s > now
 
     def differences(self, profiles: Mapping[str, str]) -> set[str]:
+        """Return the names of the profiles whose fingerprints differ from these."""
         return {name for name, _ in self.profiles.items() ^ profiles.items()}
