@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from pacsnode.store import queries
+from pacsnode.store import lookup
 from tests.faults.scanner import Scanner
 from tests.support import plugins
 from tests.support.peers import Orthanc
@@ -58,7 +58,7 @@ def usages(folder, studies):
                 for _ in range(studies // SAMPLES):
                     scanner.scan(1)
                     assert scanner.send(node.port), node.log  # an association for each study
-                wait_for(lambda: queries.is_idle(store), "the runs", 900, pause_s=1)
+                wait_for(lambda: lookup.is_idle(store), "the runs", 900, pause_s=1)
                 yield len(scanner.studies), Usage.of(node)
         ends = [run["status"] for run in node.runs() if run["status"] != "superseded"]
         assert len(ends) == len(scanner.studies)

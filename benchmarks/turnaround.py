@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pacsnode.store import queries
+from pacsnode.store import lookup
 from tests.support import DATA
 from tests.support.peers import Orthanc
 from tests.support.processes import NodeProcess
@@ -47,7 +47,7 @@ def phantoms_s(names):
                 node.send(*study.rglob("*.dcm"))
                 start = time.perf_counter()
                 with node.store() as store:  # reading the runs meanwhile would slow them down
-                    wait_for(partial(queries.is_idle, store), "the results")
+                    wait_for(partial(lookup.is_idle, store), "the results")
                 seconds = time.perf_counter() - start - QUIET_S
                 yield name, node.statuses()[-1], seconds
                 node.stop()

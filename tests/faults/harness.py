@@ -7,7 +7,7 @@ import random
 from collections import Counter
 from contextlib import nullcontext
 
-from pacsnode.store import queries
+from pacsnode.store import lookup
 
 _TRIES = 12
 _MOST_BEHIND = 10
@@ -31,7 +31,7 @@ def endure(site, seed, blows, outages=(), studies=0):
         landed.update(each.__name__ for each in (blow, outage) if each)
     # Only now, for an open connection would spare SQLite its recovery after a kill.
     with site.node.store() as store:
-        site.wait_for(lambda: queries.is_idle(store), "the node to finish", pause_s=0.5)
+        site.wait_for(lambda: lookup.is_idle(store), "the node to finish", pause_s=0.5)
     return landed
 
 

@@ -15,7 +15,7 @@ from sqlalchemy import delete, select
 from pacsnode.delivery.sending import deliver
 from pacsnode.problems import Failed, Needs
 from pacsnode.runs.context import Context
-from pacsnode.store import integrity, queries
+from pacsnode.store import integrity, lookup
 from pacsnode.store.index.tables import (
     Delivery,
     Instance,
@@ -136,7 +136,7 @@ def test_a_damaged_result_is_not_sent_shown_or_approved(site):
     assert list(out.iterdir()) == []
     findings = site.store.root / site.all(select(Run.folder).filter_by(id=run))[0]
     flip(findings / "result.json")
-    (shown,) = (each for each in queries.list_runs(site.store) if each["id"] == run)
+    (shown,) = (each for each in lookup.list_runs(site.store) if each["id"] == run)
     assert shown["measurements"] == []
     with pytest.raises(Needs, match=r"result\.json is missing or damaged"):
         site.command("approve", run)

@@ -10,7 +10,7 @@ from pacsnode.delivery.sending import deliver
 from pacsnode.runs import deliveries
 from pacsnode.runs.context import Context
 from pacsnode.states import Status
-from pacsnode.store import queries
+from pacsnode.store import lookup
 from pacsnode.store.index.tables import Delivery, Release, ResultObject, Run, Slot, Study
 from pacsnode.store.index.tables.deliveries import Subscription
 from tests.support.studies import ct_study
@@ -75,7 +75,7 @@ class Site:
         return state, self.deliveries("detail")[0][0]
 
     def deliveries(self, *keys):
-        found = (each for run in queries.list_runs(self.store) for each in run["deliveries"])
+        found = (each for run in lookup.list_runs(self.store) for each in run["deliveries"])
         return [tuple(each[key] for key in keys) for each in found]
 
     def failures(self):

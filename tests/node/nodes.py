@@ -8,7 +8,7 @@ from sqlalchemy import text, update
 from typer.testing import CliRunner
 
 from pacsnode.cli import app
-from pacsnode.store import queries
+from pacsnode.store import lookup
 from pacsnode.store.index.tables import Delivery
 from tests.support.processes import NodeProcess
 
@@ -45,6 +45,6 @@ class QuickNode(NodeProcess):
                 with store.writing() as session:
                     session.execute(update(Delivery).values(due_at=1))
                     session.execute(text("UPDATE workflow_status SET delay_until_epoch_ms = 1"))
-                return queries.is_idle(store)
+                return lookup.is_idle(store)
 
             return self.wait_until(is_idle)

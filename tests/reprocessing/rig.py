@@ -16,7 +16,7 @@ from pacsnode.config.schedules import State
 from pacsnode.review import verdicts
 from pacsnode.runs.context import Context
 from pacsnode.service import retention
-from pacsnode.store import Store, queries
+from pacsnode.store import Store, lookup
 from pacsnode.store.deletion import images, pending
 from pacsnode.store.index.tables import Study
 from pacsnode.store.index.tables.batches import Batch
@@ -124,7 +124,7 @@ class Rig:
         return self.report(batch)
 
     def runs(self):
-        return queries.list_runs(self.store)
+        return lookup.list_runs(self.store)
 
     def statuses(self):
         return [run["status"] for run in self.runs()]

@@ -23,7 +23,7 @@ from pacsnode.batches import reprocessing
 from pacsnode.problems import UsageError
 from pacsnode.review import actions
 from pacsnode.service.workflows import resume
-from pacsnode.store import attachments, queries
+from pacsnode.store import attachments, lookup
 from pacsnode.store.index.tables import StoredRegionFile
 from tests.runs.site import Site, voxels_in, without_children
 from tests.support import workflows
@@ -185,9 +185,9 @@ class Lifecycle(RuleBasedStateMachine):
             for _ in range(10):
                 resume(self.site.context)
                 workflows.end_delays(self.site.store, "run")
-                if queries.is_idle(self.site.step().store):
+                if lookup.is_idle(self.site.step().store):
                     break
-            assert queries.is_idle(self.site.store)
+            assert lookup.is_idle(self.site.store)
             self.nothing_held_or_rejected_is_sent()
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from pacsnode.config import NodeSettings
 from pacsnode.problems import Failed, UsageError
-from pacsnode.store import Store, clinical_values, queries
+from pacsnode.store import Store, clinical_values, lookup
 from pacsnode.store.index import migrations, tables
 from pacsnode.store.ingest.intake import IngestOutcome, Intake
 from pacsnode.store.ingest.reindex import rebuild_catalogue
@@ -124,5 +124,5 @@ def test_a_corrected_value_stays_corrected_when_another_is_added(store, add, tmp
     ):
         clinical_values.add(store, [Row(2, visit, values)], "test")
     with store.reading() as session:
-        found = clinical_values.of_study(session, queries.find_study(session, uid))
+        found = clinical_values.of_study(session, lookup.find_study(session, uid))
     assert found == {"weight_kg": 70, "age": 50}

@@ -8,7 +8,7 @@ import subprocess
 from sqlalchemy import select
 
 from pacsnode.config import load_config
-from pacsnode.store import Store, queries
+from pacsnode.store import Store, lookup
 from pacsnode.store.index.tables.workers import Worker
 from tests.support.peers import storescu
 from tests.support.tools import VENV_BIN, free_port, pacsnode, wait_for
@@ -77,7 +77,7 @@ class NodeProcess:
 
     def runs(self):
         with self.store() as store:
-            return queries.list_runs(store)
+            return lookup.list_runs(store)
 
     def wait_until(self, condition):
         """The runs, once they meet a condition."""
@@ -91,7 +91,7 @@ class NodeProcess:
     def settle(self):
         """The runs, once nothing is left to match, analyse or send."""
         with self.store() as store:
-            return self.wait_until(lambda _: queries.is_idle(store))
+            return self.wait_until(lambda _: lookup.is_idle(store))
 
     def statuses(self):
         return [run["status"] for run in self.settle()]

@@ -15,7 +15,7 @@ from pacsnode.states import Status
 from pacsnode.store import Store
 from pacsnode.store.index.tables import Delivery, DeliveryState, Release, ResultObject, Run, Study
 from pacsnode.store.index.tables.batches import ENDED, Batch, Item, Replacement, Stage
-from pacsnode.store.queries import iso, result_of
+from pacsnode.store.lookup import iso, result_of
 
 _IDENTITY = ("name", "region", "modality", "unit")
 _ROUNDING = 1e-9

@@ -17,7 +17,7 @@ from pacsnode.states import Status
 from pacsnode.store import queues
 from pacsnode.store.index.tables import Run, Study
 from pacsnode.store.index.tables.batches import ENDED, OPEN, Batch, Item, Replacement, Stage
-from pacsnode.store.queries import find_run
+from pacsnode.store.lookup import find_run
 from pacsnode.store.queues import Workflow
 
 log = logging.getLogger(__name__)

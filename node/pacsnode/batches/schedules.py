@@ -16,7 +16,7 @@ from pacsnode.network.query import Query
 from pacsnode.runs.context import Context
 from pacsnode.store import queues
 from pacsnode.store.index.tables.batches import Batch, Timer
-from pacsnode.store.queries import iso
+from pacsnode.store.lookup import iso
 from pacsnode.store.queues import Workflow
 
 log = logging.getLogger(__name__)

@@ -30,11 +30,11 @@ def audit(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """List who received, sent, approved, exported, changed or removed what."""
-    from pacsnode.store import audit, queries
+    from pacsnode.store import audit, lookup
 
     with options.opened(config) as (_, store):
         with store.reading() as session:
-            study_id = None if study is None else queries.find_study(session, study).id
+            study_id = None if study is None else lookup.find_study(session, study).id
         found = audit.entries(
             store,
             action=action,

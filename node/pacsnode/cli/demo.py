@@ -103,14 +103,14 @@ def _keep(node: "Node") -> None:
 
 
 def _await_runs(store: "Store") -> list[dict[str, Any]]:
-    from pacsnode.store import queries
+    from pacsnode.store import lookup
 
     deadline = time.monotonic() + _LONGEST_WAIT_S
-    while not queries.is_idle(store):
+    while not lookup.is_idle(store):
         if time.monotonic() > deadline:
             raise Failed("demo_failed", f"The node had not finished after {_LONGEST_WAIT_S} s.")
         time.sleep(0.2)
-    return queries.list_runs(store)
+    return lookup.list_runs(store)
 
 
 def _report(runs: list[dict[str, Any]], returned: list[str], folder: Path) -> None:

@@ -42,7 +42,7 @@ def import_(
     from pacsnode.imaging.regions import RegionFile
     from pacsnode.imaging.regions.nifti_nrrd import mask_suffix
     from pacsnode.imaging.study import read_region_file
-    from pacsnode.store import attachments, clinical_values, queries
+    from pacsnode.store import attachments, clinical_values, lookup
     from pacsnode.tables.clinical import read_clinical
 
     given, actor = paths or [], options.actor(by)
@@ -70,7 +70,7 @@ def import_(
                     "Name its study with --study.",
                 )
             with store.reading() as session:
-                home = queries.find_study(session, study or uids.pop()).id
+                home = lookup.find_study(session, study or uids.pop()).id
             for path in regions:
                 attachments.add_region_file(store, home, path, actor)
             if matrices:
@@ -94,7 +94,7 @@ def _read_matrices(given: dict[str, str], config: Path, encoding: str | None) ->
 def _add_files(config: "Config", store: "Store", files: list["File"]) -> set[str]:
     """Store DICOM files, and return the UIDs of their studies."""
     from pacsnode.matching.overview import describe_skipped
-    from pacsnode.review.supplying import add_files
+    from pacsnode.review.importing import add_files
 
     imported = add_files(store, config.node, show.track(files, "Importing"), "import")
     show.skipped(map(describe_skipped, imported.skipped))

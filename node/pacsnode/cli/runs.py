@@ -26,7 +26,7 @@ def runs(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """List runs, superseded ones included."""
-    from pacsnode.store.queries import list_runs
+    from pacsnode.store.lookup import list_runs
 
     with options.opened(config, create=True) as (_, store):
         found = list_runs(store, status, profile, last or (None if json else show.ROWS))
@@ -60,11 +60,11 @@ def why(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
 ) -> None:
     """Say what arrived of a study, what each profile did or lacks, and what was sent."""
-    from pacsnode.store import queries
+    from pacsnode.store import lookup
 
     with options.opened(config) as (_, store), store.reading() as session:
-        studies = queries.find_studies(session, name)
-        described = [queries.describe_study(store, session, study) for study in studies]
+        studies = lookup.find_studies(session, name)
+        described = [lookup.describe_study(store, session, study) for study in studies]
     if json:
         show.as_json({"studies": described})
     else:

@@ -13,7 +13,7 @@ from pacsnode.imaging.vendors import VendorProfiles
 from pacsnode.matching import same_day
 from pacsnode.matching.overview import overview
 from pacsnode.matching.plans import Plan, match
-from pacsnode.matching.supplied import Supplied
+from pacsnode.matching.user_input import Supplied
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Reason
 

@@ -12,7 +12,7 @@ from pacsnode.imaging.geometry import Grid
 from pacsnode.imaging.regions import Landmark, Region
 from pacsnode.imaging.stack import Stack
 from pacsnode.imaging.study import StudyContents
-from pacsnode.matching.supplied import Supplied
+from pacsnode.matching.user_input import Supplied
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Needs, Problem, Refused
 

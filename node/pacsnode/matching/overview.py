@@ -11,7 +11,7 @@ from pacsnode.imaging.stack import Stack
 from pacsnode.imaging.study import StudyContents
 from pacsnode.matching.candidates import Drawn
 from pacsnode.matching.plans import Match
-from pacsnode.matching.supplied import Supplied
+from pacsnode.matching.user_input import Supplied
 from pacsnode.problems import Problem
 
 

@@ -14,7 +14,7 @@ from pacsnode.matching.inputs.drawn import DrawnKind
 from pacsnode.matching.inputs.matrix import MatrixKind
 from pacsnode.matching.inputs.stack import StackKind
 from pacsnode.matching.job import Job
-from pacsnode.matching.supplied import Supplied
+from pacsnode.matching.user_input import Supplied
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Failed, Needs, Problem, Reason, Refused
 from pacsnode.states import Status

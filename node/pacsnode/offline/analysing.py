@@ -22,7 +22,7 @@ from pacsnode.matching import choices, same_day
 from pacsnode.matching.inputs.matrix import read_named
 from pacsnode.matching.overview import overview
 from pacsnode.matching.plans import Match, Plan, match, status_of
-from pacsnode.matching.supplied import Supplied
+from pacsnode.matching.user_input import Supplied
 from pacsnode.plugins.profiles import Profile
 from pacsnode.problems import Problem, Reason, Refused, UsageError
 from pacsnode.runs import holds

@@ -11,7 +11,7 @@ from pacsnode.runs import deliveries, lifecycle, removed_images, send_policy
 from pacsnode.states import Status
 from pacsnode.store import Store, audit, integrity, queues
 from pacsnode.store.index.tables import DeliveryState, Run, Sending, Slot
-from pacsnode.store.queries import find_run
+from pacsnode.store.lookup import find_run
 
 STOPPED = (Status.WAITING, Status.REFUSED, Status.FAILED)
 _CANCELLABLE = (*STOPPED, Status.QUEUED, Status.RUNNING)

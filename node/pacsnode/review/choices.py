@@ -10,7 +10,7 @@ from pacsnode.problems import UsageError
 from pacsnode.store import Store, audit, queues
 from pacsnode.store.deletion import images
 from pacsnode.store.index.tables import Instance
-from pacsnode.store.queries import find_study
+from pacsnode.store.lookup import find_study
 
 
 def choose(

@@ -14,7 +14,7 @@ from pacsnode.states import Status
 from pacsnode.store import Store, audit, integrity
 from pacsnode.store.export import inert
 from pacsnode.store.index.tables import Run
-from pacsnode.store.queries import find_run
+from pacsnode.store.lookup import find_run
 
 Kind = Literal["zip", "csv", "pdf"]
 

@@ -13,7 +13,7 @@ from pacsnode.runs import lifecycle, releases, removed_images
 from pacsnode.states import Status
 from pacsnode.store import Store, audit
 from pacsnode.store.index.tables import DeliveryState, Run, Sending, Verdict
-from pacsnode.store.queries import find_run
+from pacsnode.store.lookup import find_run
 
 
 @dataclass(frozen=True)

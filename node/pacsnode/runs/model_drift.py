@@ -10,7 +10,7 @@ from pacsnode.learning import drift
 from pacsnode.sdk import Card
 from pacsnode.store import Store
 from pacsnode.store.index.tables import Run, StoredModel
-from pacsnode.store.queries import iso, result_of
+from pacsnode.store.lookup import iso, result_of
 
 _RUNS = 100
 

@@ -14,7 +14,7 @@ from pacsnode.sdk import Card
 from pacsnode.states import Status
 from pacsnode.store import Store, audit, files, integrity, queues
 from pacsnode.store.index.tables import Activation, Run, Slot, StoredModel
-from pacsnode.store.queries import iso
+from pacsnode.store.lookup import iso
 
 _CAUSED_BY_A_MODEL = ("phantom_model", "other_preprocessing", "wrong_model")
 

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from pacsnode.execution.study_matching import StoredStudy
 from pacsnode.imaging.regions import RegionFile
 from pacsnode.imaging.stack import Role
-from pacsnode.matching.supplied import Supplied
+from pacsnode.matching.user_input import Supplied
 from pacsnode.runs import lifecycle
 from pacsnode.store import Store, clinical_values, integrity
 from pacsnode.store.index import tables

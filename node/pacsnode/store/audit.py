@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from pacsnode.store import Store
 from pacsnode.store.index.tables import Run, Study, Verdict
 from pacsnode.store.index.tables.audit import AuditEntry
-from pacsnode.store.queries import iso
+from pacsnode.store.lookup import iso
 
 
 def record(

@@ -12,7 +12,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from pacsnode.states import Status
-from pacsnode.store import Store, audit, files, queries
+from pacsnode.store import Store, audit, files, lookup
 from pacsnode.store.index.tables import Run, Study
 
 _BATCH = 50_000
@@ -71,7 +71,7 @@ def _values(store: Store, run: Run, line: ExportRow) -> Iterator[ExportRow]:
     if not run.has_result or run.status == Status.REJECTED:
         yield line
         return
-    result = queries.result_of(store, run)
+    result = lookup.result_of(store, run)
     if result.get("is_damaged"):
         yield replace(line, reason="file_damaged")
         return

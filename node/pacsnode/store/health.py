@@ -21,7 +21,7 @@ from pacsnode.store.index.tables import (
     Slot,
 )
 from pacsnode.store.index.tables.workers import Worker
-from pacsnode.store.queries import iso
+from pacsnode.store.lookup import iso
 from pacsnode.store.queues import Workflow
 
 _MOST_FAILING = 50

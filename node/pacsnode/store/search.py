@@ -10,7 +10,7 @@ from sqlalchemy.orm import selectinload
 from pacsnode.states import Status
 from pacsnode.store import Store
 from pacsnode.store.index.tables import Instance, Run, Slot, Study
-from pacsnode.store.queries import identity, iso
+from pacsnode.store.lookup import identity, iso
 
 PAGE = 50
 State = Literal["waiting", "working", "held", "complete", "rejected", "refused", "failed", "no_run"]

@@ -39,7 +39,7 @@ def reprocess(
     from pacsnode.batches import candidates, create, reports
     from pacsnode.config import suggest
     from pacsnode.config.schedules import Pull, State
-    from pacsnode.store.queries import find_studies
+    from pacsnode.store.lookup import find_studies
     from pacsnode.tables.accession_lists import read_accessions
 
     for text in state or []:

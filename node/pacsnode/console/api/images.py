@@ -12,7 +12,7 @@ from pacsnode.matching.inputs.landmark import LandmarkKind
 from pacsnode.matching.job import BoundDrawing, BoundStack, Job
 from pacsnode.review import viewing
 from pacsnode.runs import releases
-from pacsnode.store import queries
+from pacsnode.store import lookup
 from pacsnode.store.index import tables
 
 reading = routes("viewer", "/api", tags=["Images"])
@@ -39,7 +39,7 @@ def get_slice(node: Node, study_id: Number, stack: str, time: Number, index: Num
 def get_input(node: Node, run_id: Number, name: str) -> dict[str, Any]:
     """Describe a stack as the analysis got it, with outlines of its segments and landmarks."""
     with node.store.reading() as session:
-        run = queries.find_run(session, run_id)
+        run = lookup.find_run(session, run_id)
         stack = viewing.stack_of_run(run, name)
         landmarks = _landmarks_on(node, run, name)
     site = releases.site_of(node.config)
@@ -52,7 +52,7 @@ def get_input(node: Node, run_id: Number, name: str) -> dict[str, Any]:
 def get_input_slice(node: Node, run_id: Number, name: str, time: Number, index: Number) -> Response:
     """Get a slice of a run's input, in the same form as a slice of a study's stack."""
     with node.store.reading() as session:
-        stack = viewing.stack_of_run(queries.find_run(session, run_id), name)
+        stack = viewing.stack_of_run(lookup.find_run(session, run_id), name)
     return _slice(node, stack, time, index)
 
 
@@ -69,7 +69,7 @@ def _landmarks_on(node: Node, run: tables.Run, name: str) -> list[BoundDrawing]:
 
 def _of_study(node: Node, study_id: int, stack: str) -> BoundStack:
     with node.store.reading() as session:
-        return viewing.stack_of_study(session, queries.get_study(session, study_id), stack)
+        return viewing.stack_of_study(session, lookup.get_study(session, study_id), stack)
 
 
 def _slice(node: Node, stack: BoundStack, time: int, index: int) -> Response:

@@ -13,7 +13,7 @@ from pacsnode.console.api import Body, Done, Number
 from pacsnode.problems import UsageError
 from pacsnode.review import actions, downloads, verdicts
 from pacsnode.states import Status
-from pacsnode.store import queries
+from pacsnode.store import lookup
 
 reading = routes("viewer", "/api/runs", tags=["Runs"])
 changing = routes("reviewer", "/api/runs", tags=["Runs"])
@@ -38,17 +38,17 @@ def list_runs(
     last: Annotated[int, Query(ge=1, le=1000)] = 50,
 ) -> dict[str, Any]:
     """List runs as `pacsnode runs --json` does. With status=held, this is the review queue."""
-    return {"runs": queries.list_runs(node.store, status, profile, last)}
+    return {"runs": lookup.list_runs(node.store, status, profile, last)}
 
 
 @reading.get("/{run_id}")
 def get_run(node: Node, run_id: Number) -> dict[str, Any]:
     """Return a run with its provenance, and the values that moved since the result before it."""
     with node.store.reading() as session:
-        run = queries.find_run(session, run_id)
+        run = lookup.find_run(session, run_id)
         before = [old for old in run.slot.runs if old.has_result and old.id < run.id][-1:]
         moved = reports.changes(node.store, before[0], run) if before and run.has_result else []
-        return queries.describe_run(node.store, run) | {
+        return lookup.describe_run(node.store, run) | {
             "key": run.key,
             "release": run.releases[-1].id if run.releases else None,
             "pages": len(downloads.pages(node.store, run)),
@@ -62,7 +62,7 @@ def get_run(node: Node, run_id: Number) -> dict[str, Any]:
 def get_page(node: Node, run_id: Number, number: Number) -> FileResponse:
     """Return a report page as PNG, counted from 1."""
     with node.store.reading() as session:
-        pages = downloads.pages(node.store, queries.find_run(session, run_id))
+        pages = downloads.pages(node.store, lookup.find_run(session, run_id))
     if not 1 <= number <= len(pages):
         raise UsageError("no_such_page", f"Run {run_id} has no page {number}.")
     return FileResponse(pages[number - 1])
@@ -109,7 +109,7 @@ def cancel(node: Node, who: Who, run_id: Number) -> Done:
 def rerun(node: Node, who: Who, run_id: Number) -> Done:
     """Run it again with today's plugin, parameters and model."""
     with node.store.reading() as session:
-        has_stopped = queries.find_run(session, run_id).status in actions.STOPPED
+        has_stopped = lookup.find_run(session, run_id).status in actions.STOPPED
     if has_stopped:
         return retry(node, who, run_id)
     return Done(message=reprocessing.rerun(node, run_id, who.login))

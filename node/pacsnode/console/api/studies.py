@@ -19,8 +19,8 @@ from pacsnode.matching.inputs import options_for
 from pacsnode.matching.inputs.clinical import ClinicalKind
 from pacsnode.matching.inputs.matrix import read_named
 from pacsnode.problems import Refused, UsageError
-from pacsnode.review import choices, supplying
-from pacsnode.store import attachments, clinical_values, queries, search
+from pacsnode.review import choices, importing
+from pacsnode.store import attachments, clinical_values, lookup, search
 from pacsnode.store.index import tables
 from pacsnode.tables.clinical import read_clinical
 
@@ -76,9 +76,9 @@ def list_studies(node: Node, wanted: Annotated[Search, Query()]) -> dict[str, An
 def get_study(node: Node, study_id: Number) -> dict[str, Any]:
     """Describe a study as `pacsnode why --json` does, with what each profile can be given."""
     with node.store.reading() as session:
-        study = queries.get_study(session, study_id)
+        study = lookup.get_study(session, study_id)
         files = select(tables.StoredRegionFile).filter_by(study_id=study_id)
-        return queries.describe_study(node.store, session, study) | {
+        return lookup.describe_study(node.store, session, study) | {
             "clinical": clinical_values.of_study(session, study),
             "region_files": [{"id": file.id, "name": file.name} for file in session.scalars(files)],
             "options": {
@@ -93,13 +93,13 @@ def upload_study(node: Node, who: Who, name: FileName, file: Upload) -> Done:
     """Import a ZIP of DICOM files, or one DICOM file."""
     with known_as(file, name) as path:
         files = find_files([path], path.parent)
-        imported = supplying.add_files(node.store, node.config.node, files, who.login)
+        imported = importing.add_files(node.store, node.config.node, files, who.login)
         if not imported.study_uids:
             cause = str(imported.skipped[0].reason) if imported.skipped else "It is empty."
             raise Refused("nothing_found", f"No DICOM study was found. {cause}")
     passed_over = f" Skipped {len(imported.skipped):,}." if imported.skipped else ""
     with node.store.reading() as session:
-        first, *others = (queries.find_study(session, uid).id for uid in imported.study_uids)
+        first, *others = (lookup.find_study(session, uid).id for uid in imported.study_uids)
     return Done(message=f"{imported}{passed_over}", next=None if others else f"/studies/{first}")
 
 
@@ -118,7 +118,7 @@ def choose(node: Node, who: Who, study_id: Number, choice: Choice) -> Done:
 @changing.post("/studies/{study_id}/regions", openapi_extra=AS_BODY)
 def upload_region(node: Node, who: Who, study_id: Number, name: FileName, file: Upload) -> Done:
     """Attach an RTSTRUCT, SEG, NIfTI or NRRD file, in place of any of that name."""
-    labels = supplying.add_region(node.store, study_id, RegionFile(file, name), who.login)
+    labels = importing.add_region(node.store, study_id, RegionFile(file, name), who.login)
     return Done(message=f"Attached {', '.join(labels)}. {_AGAIN}")
 
 
@@ -132,7 +132,7 @@ def remove_region(node: Node, who: Who, study_id: Number, file_id: Number) -> Do
 @changing.post("/studies/{study_id}/marks")
 def place_mark(node: Node, who: Who, study_id: Number, mark: NewMark) -> Done:
     """Place a point or a box that the study's options offer, in place of any with that label."""
-    supplying.add_mark(node, study_id, mark.stack, mark.voxels, mark.label, (who.login, who.name))
+    importing.add_mark(node, study_id, mark.stack, mark.voxels, mark.label, (who.login, who.name))
     return Done(message=f"Placed {mark.label}. {_AGAIN}", next=f"/studies/{study_id}")
 
 
@@ -179,4 +179,4 @@ def upload_table(node: Node, who: Who, name: FileName, file: Upload) -> Done:
 
 def _uid(node: Node, study_id: int) -> str:
     with node.store.reading() as session:
-        return queries.get_study(session, study_id).uid
+        return lookup.get_study(session, study_id).uid

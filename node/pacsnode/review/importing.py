@@ -22,7 +22,7 @@ from pacsnode.problems import Refused
 from pacsnode.review import viewing
 from pacsnode.runs import releases
 from pacsnode.runs.context import Context
-from pacsnode.store import Store, attachments, queries
+from pacsnode.store import Store, attachments, lookup
 from pacsnode.store.ingest.intake import Intake
 
 
@@ -62,7 +62,7 @@ def add_region(store: Store, study_id: int, file: RegionFile, by: str) -> list[s
     if file.name.endswith(marks.SUFFIX):  # it would name whomever it liked as its author
         raise Refused("bad_region", f"{file.name} is a mark.", "Place it on the series' page.")
     with store.reading() as session:
-        patient_id = queries.get_study(session, study_id).patient_id
+        patient_id = lookup.get_study(session, study_id).patient_id
     labels = isolated(partial(_labels, file, patient_id), viewing.LIMITS)
     attachments.add_region_file(store, study_id, file.path, by, file.name)
     return labels
@@ -89,7 +89,7 @@ def add_mark(
 ) -> None:
     """Place a point or box, in place of any of that label. `person` is a login and a name."""
     with context.store.reading() as session:
-        study = queries.get_study(session, study_id)
+        study = lookup.get_study(session, study_id)
         stack = viewing.stack_of_study(session, study, stack_id)
         offers = [
             mark
