@@ -114,7 +114,12 @@ def _myocardium(
         findings += _registered("cine", "cine's contour", found)
         origin = case.derived_origin(ventricle.origin)
     outline = sdk.Segment(
-        "myocardium", wall, origin=origin, colour=sdk.drawing.rgb(sdk.drawing.GOOD), pictured=False
+        "myocardium",
+        wall,
+        origin=origin,
+        made_from=ventricle.grid.content_id(ventricle.myocardium),
+        colour=sdk.drawing.rgb(sdk.drawing.GOOD),
+        pictured=False,
     )
     findings += ventricle.orientation.findings()
     return segments, replace(findings, segments=[outline], summary=[" ".join(findings.summary)])

@@ -7,12 +7,15 @@ import pytest
 
 from pacsnode import sdk, testing
 from pacsnode.cardiac import phantom as anatomy
+from pacsnode.execution import runner
 from pacsnode.learning import modelfile
 from pacsnode.learning.novelty import Novelty
 from pacsnode.offline.training import load_sample
+from pacsnode.runs import holds
 from pacsnode_habitats import cross_validation, phantom, training
 from pacsnode_habitats.analysis import HABITATS
 from pacsnode_habitats.settings import Parameters, Training
+from pacsnode_myocardium.analysis import MYOCARDIUM
 from tests.cardiac.references import as_a_patients
 from tests.support import checkers
 
@@ -205,3 +208,21 @@ def test_another_field_strength_needs_its_own_limits_and_atlas(tmp_path, atlas_f
     )
     assert result.value("high_fraction_t1", "global") > 0.95
     assert "another field strength" in " ".join(result.findings.warnings)
+
+
+def test_a_wall_that_is_carried_to_another_grid_is_still_the_cines_contour(tmp_path, monkeypatch):
+    made = sdk.Phantom(seed=1002)
+    heart = anatomy.Heart.random(made.rng)
+    phantom.write_study(made, heart, LESIONS, 3)
+    anatomy.write_cine(made, heart, heart.short_axis((12, 128, 128), (10, 1.4, 1.4)))
+    found, facts_of = [], runner.facts_of
+    monkeypatch.setattr(runner, "facts_of", lambda *a: found.append(facts_of(*a)) or found[-1])
+    for analysis in (MYOCARDIUM, HABITATS):
+        testing.analyze(analysis, made, tmp_path / analysis.name)
+    results = {run: holds.ResultFacts(facts, "when_automatic") for run, facts in enumerate(found)}
+
+    def hold_of_habitats(is_approval):
+        verdict = holds.VerdictFacts(0, is_approval, results[0].contour_ids, "Ada", "")
+        return holds.hold(holds.History(results, [verdict]), 1)
+
+    assert (hold_of_habitats(True), hold_of_habitats(False).code) == (None, "rejected_before")

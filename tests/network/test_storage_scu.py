@@ -4,7 +4,7 @@ from pynetdicom.association import Association
 
 from pacsnode.config import NodeSettings, Peer
 from pacsnode.network.storage_scp import listening
-from pacsnode.network.storage_scu import send
+from pacsnode.network.storage_scu import OutgoingInstance, send
 from tests.support.studies import ct_study
 from tests.support.tools import free_port, wait_for
 
@@ -28,7 +28,7 @@ def test_an_answer_is_not_lost_to_pynetdicoms_other_thread(tmp_path, monkeypatch
 
     monkeypatch.setattr(Association, "send_c_store", racing)
     study = ct_study()
-    objects = [(study.instances[0].SOPClassUID, study.save(tmp_path)[0])]
+    objects = [OutgoingInstance(study.instances[0].SOPClassUID, "", study.save(tmp_path)[0])]
     with listening(NodeSettings(port=free_port()), None, lambda *_: None) as port:
         peer = Peer(ae_title="PACSNODE", host="127.0.0.1", port=port, timeout_seconds=10)
         assert [each.kind for each in send("TEST", peer, objects)] == ["stored"]

@@ -51,6 +51,7 @@ def test_a_queued_run_that_is_cancelled_never_starts(site):
     [
         ([], "Say which runs"),
         ([3, "--profile", "gauge"], "Say which runs"),
+        (["--profile", "secnod"], "No run is of a profile secnod"),
         ([3, 99], "no run 99"),
         ([3, 1], "Run 1 is complete"),
         (["--status", "held"], "reject it"),

@@ -40,6 +40,15 @@ def test_no_second_set_goes_out(site, restored, is_late):
     assert len(restored.arrive().work().received()) == 3
 
 
+def test_a_destination_that_returned_nothing_gets_its_set(site, restored):
+    (archive := restored.folder / "archive").mkdir()
+    peers = restored.config.peers
+    peers.update(PACS=peers["out"], archive=peers["out"].model_copy(update={"folder": archive}))
+    restored.config.profiles["gauge"]["send_to"] = ["PACS", "archive"]
+    assert send_back(site, restored.arrive()).received() == []
+    assert len(list(archive.iterdir())) == 3
+
+
 def test_other_values_go_out(site, restored):
     restored.set(gain=2, review="when_doubtful")
     assert [*map(voxels_in, send_back(site, restored.arrive()).sent())] == [240]

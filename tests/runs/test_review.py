@@ -6,16 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from pynetdicom import AE, AllStoragePresentationContexts, evt
 
 from pacsnode import sdk
 from pacsnode.batches import reprocessing
+from pacsnode.config import Peer
 from pacsnode.problems import UsageError
 from pacsnode.review import actions
 from pacsnode.runs import lifecycle
 from pacsnode.states import Status
 from pacsnode.store import attachments, audit
 from pacsnode.store.index.tables import Run
-from tests.runs.site import voxels_in
+from tests.runs.site import OUTLINE, voxels_in
 
 
 def seg_of(site, run):
@@ -119,6 +121,65 @@ def test_a_later_rejection_of_the_old_contour_spares_its_correction(site):
     site.finish(site.ask("never"))
     site.reject(3)
     assert site.states() == ["complete", "rejected rejected"]
+
+
+def only_automatic(site, name):
+    site.set(name, gain=2)
+    site.profiles[name] = replace(site.profiles[name], inputs={"ct": OUTLINE.inputs["ct"]})
+
+
+def test_approving_the_old_contour_does_not_release_its_correction(site):
+    only_automatic(site, "second")
+    site.arrive().work().draw(slices=2).work().approve(2)
+    assert (site.states(), sent(site)) == (["complete", "held replaces_held"], [(240, "VERIFIED")])
+
+
+@pytest.mark.parametrize(("is_rejected", "second"), [(False, "complete"), (True, "held")])
+def test_a_correction_is_reviewed_once_unless_the_other_result_was_rejected(
+    site, is_rejected, second
+):
+    site.set("second", gain=2)
+    site.arrive().work()
+    if is_rejected:
+        site.reject(2)
+    site.draw(slices=2).work().approve(3)
+    assert site.run(4)["status"] == second
+
+
+def test_a_run_that_a_rejection_holds_says_who_rejected_and_why(site):
+    site.set("second", gain=2)
+    site.arrive().work().reject(1, "Too wide", name="Bo")
+    assert "undoes this: Bo rejected run 1, which has the same lesion: Too wide." in site.approve(2)
+
+
+@pytest.mark.parametrize("name", ["Ada", "Bo"])
+def test_undoing_a_rejection_sends_the_whole_set_that_was_removed_from_the_pacs(site, name):
+    site.arrive().work().approve(1)
+    assert "Remove them in the PACS" in site.work().reject(1)
+    for path in (site.folder / "out").iterdir():
+        path.unlink()
+    site.approve(1, name)
+    assert sorted(each.Modality for each in site.work().received()) == ["OT", "SEG", "SR"]
+
+
+def test_a_rejection_while_the_pacs_is_being_called_stops_every_object(site):
+    site.set(review="when_doubtful")
+    site.arrive().work("match", "run")
+    stored, entity = [], AE()
+    entity.supported_contexts = AllStoragePresentationContexts
+    handlers = [
+        (evt.EVT_REQUESTED, lambda _: site.reject(1)),
+        (evt.EVT_C_STORE, lambda event: stored.append(event) or 0),
+    ]
+    server = entity.start_server(("127.0.0.1", 0), False, evt_handlers=handlers)
+    try:
+        site.config.peers["out"] = Peer(
+            ae_title="A", host="127.0.0.1", port=server.server_address[1]
+        )
+        site.work("deliver")
+    finally:
+        entity.shutdown()
+    assert (site.states(), stored) == (["rejected rejected"], [])
 
 
 def test_an_approved_result_whose_inputs_change_and_change_back_stands(site):

@@ -41,7 +41,7 @@ def demo(
     from pacsnode.config import Config, NodeSettings, Peer
     from pacsnode.config.node import ConsoleSettings
     from pacsnode.network.storage_scp import listening
-    from pacsnode.network.storage_scu import send
+    from pacsnode.network.storage_scu import OutgoingInstance, send
     from pacsnode.offline.phantoms import write_phantom
     from pacsnode.service.node import running
 
@@ -76,8 +76,10 @@ def demo(
                 study = folder / "phantoms" / name
                 write_phantom(profile, 0, study)
                 paths = sorted(study.rglob("*.dcm"))
+                headers = [dcmread(path, stop_before_pixels=True) for path in paths]
                 objects = [
-                    (dcmread(path, stop_before_pixels=True).SOPClassUID, path) for path in paths
+                    OutgoingInstance(header.SOPClassUID, header.SOPInstanceUID, path)
+                    for header, path in zip(headers, paths, strict=True)
                 ]
                 for answer in show.track(send("PACS", address, objects), "Sending", len(objects)):
                     if answer.kind != "stored":

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 
 from sqlalchemy import func, select
@@ -14,7 +15,7 @@ from pacsnode.network.dicomweb import stow_client
 from pacsnode.network.storage_scu import OutgoingInstance, StoreResult
 from pacsnode.runs.context import Context
 from pacsnode.store import Store, audit, integrity, queues
-from pacsnode.store.index.tables import Delivery, DeliveryState, ResultObject
+from pacsnode.store.index.tables import Delivery, DeliveryState
 from pacsnode.store.index.tables.deliveries import Commitment
 from pacsnode.store.queues import Workflow
 
@@ -39,18 +40,14 @@ def deliver(context: Context, destination: str) -> float | None:
     with store.reading() as session:
         query = select(Delivery).where(pending, Delivery.due_at <= time.time())
         due = [
-            (row.object.release_id, row.id, _outgoing(store, row.object))
+            (row.object.release_id, row.id, _outgoing(store, row))
             for row in session.scalars(query.order_by(Delivery.id).limit(_BATCH))
         ]
     outage: StoreResult | None = None
     for release, members in groupby(due, key=lambda entry: entry[0]):
         if context.stopping.is_set():
             break
-        batch = {
-            delivery_id: instance
-            for _, delivery_id, instance in members
-            if _is_pending(store, delivery_id)
-        }
+        batch = {number: instance for _, number, instance in members if instance.is_wanted()}
         paths = [str(instance.path.relative_to(store.root)) for instance in batch.values()]
         if damaged := integrity.check(store, paths):  # the rest of a release is no use alone
             for delivery in batch:
@@ -59,8 +56,9 @@ def deliver(context: Context, destination: str) -> float | None:
             continue
         answers = []
         coming = [outage] * len(batch) if outage else _send(config, peer, [*batch.values()])
-        for delivery, answer in zip(batch, coming, strict=True):
-            _note(store, delivery, answer, peer)
+        for answer, delivery in zip(coming, batch, strict=True):
+            if answer.kind != "withdrawn":
+                _note(store, delivery, answer, peer)
             answers.append(answer)
         if all(answer.kind == "unavailable" for answer in answers):
             outage = answers[0]  # no need to wait out a time-out for each release
@@ -72,8 +70,9 @@ def deliver(context: Context, destination: str) -> float | None:
     return None if next_at is None else max(next_at - time.time(), 0)
 
 
-def _outgoing(store: Store, result: ResultObject) -> OutgoingInstance:
-    return OutgoingInstance(result.sop_class, result.sop_uid, store.root / result.path)
+def _outgoing(store: Store, delivery: Delivery) -> OutgoingInstance:
+    result, is_wanted = delivery.object, partial(_is_pending, store, delivery.id)
+    return OutgoingInstance(result.sop_class, result.sop_uid, store.root / result.path, is_wanted)
 
 
 def _damaged(paths: Sequence[str]) -> StoreResult:
@@ -88,9 +87,7 @@ def _send(
         return folders.send(peer.folder, instances)
     if peer.url:
         return stow_client.send(peer, instances)
-    return storage_scu.send(
-        config.node.ae_title, peer, [(instance.sop_class, instance.path) for instance in instances]
-    )
+    return storage_scu.send(config.node.ae_title, peer, instances)
 
 
 def _log(destination: str, release: int, answers: Sequence[StoreResult]) -> None:

@@ -1,13 +1,9 @@
 """The facts on which a result's review depends: its failed checks, and its contours by content."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-import numpy as np
-
-from pacsnode.imaging.geometry import Floats, Grid, Mask, bounding_box
 from pacsnode.matching.job import Job, digest, drawing_id
 from pacsnode.problems import Problem
 from pacsnode.sdk import Case, Findings, Landmark, Region, Segment
@@ -21,6 +17,8 @@ class ContourFacts:
     ids: list[str]
     """One ID hashes its voxels or point. If it was supplied, another is its place in its file."""
     is_automatic: bool
+    is_derived: bool = False
+    """The analysis computed it from other contours, so it needs no review of its own."""
 
 
 @dataclass(frozen=True)
@@ -34,16 +32,16 @@ class FindingsFacts:
 def facts_of(findings: Findings, case: Case, job: Job) -> FindingsFacts:
     """Collect the facts of a result. A contour that the plugin only names counts too."""
     segments = {
-        segment.label: (segment, _voxels_id(segment.mask, _grid_of(segment, case)))
+        segment.label: (segment, case.stack_for(segment.on).grid.content_id(segment.mask))
         for segment in findings.segments
     }
     contours = list(_supplied(case, job, segments))
     known = {key for contour in contours for key in contour.ids}
-    contours += [
-        ContourFacts(label, [key], label in findings.automatic)
-        for label, (_, key) in segments.items()
-        if key not in known
-    ]
+    for label, (segment, key) in segments.items():
+        if key not in known:
+            is_automatic = label in findings.automatic
+            ids = [key, segment.made_from] if segment.made_from else [key]
+            contours.append(ContourFacts(label, ids, is_automatic, is_derived=not is_automatic))
     named = {contour.label for contour in contours if contour.is_automatic}
     made = [key for segment, key in segments.values() if case.is_automatic(segment.origin)]
     contours += [
@@ -63,27 +61,11 @@ def _supplied(
         for drawing, source in zip(drawings, bound[name], strict=True):
             ids = [drawing_id(source.file, source.number)]
             if not isinstance(drawing, Region):
-                ids.append(_position_id(drawing.point_mm))
+                ids.append(digest(drawing.point_mm.round(2).tolist()))
             elif drawing.label in segments and segments[drawing.label][0].origin == drawing.origin:
                 ids.append(segments[drawing.label][1])
             else:
                 with suppress(Problem):  # the analysis has not used it on this grid
                     mask = drawing.rasterise(case.primary.grid).mask
-                    ids += [_voxels_id(mask, case.primary.grid)] if mask.any() else []
+                    ids += [case.primary.grid.content_id(mask)] if mask.any() else []
             yield ContourFacts(drawing.label, ids, case.is_automatic(drawing.origin))
-
-
-def _grid_of(segment: Segment, case: Case) -> Grid:
-    return (case.stacks[segment.on] if segment.on else case.primary).grid
-
-
-def _voxels_id(mask: Mask, grid: Grid) -> str:
-    """Hash a mask by where it lies in the patient, so that further slices do not change its ID."""
-    box = bounding_box(mask)
-    corners = [[axis.start for axis in box], [axis.stop - 1 for axis in box]]
-    return _position_id(grid.to_patient(corners), np.packbits(mask[box]).tobytes())
-
-
-def _position_id(points_mm: Floats, content: bytes = b"") -> str:
-    hundredths = np.rint(np.asarray(points_mm) * 100).astype("<i8")
-    return hashlib.sha256(hundredths.tobytes() + content).hexdigest()[:24]

@@ -3,6 +3,7 @@
 Points are (x, y, z) in DICOM's LPS millimetres. Indices are (slice, row, column), as in arrays.
 """
 
+import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -141,6 +142,15 @@ class Grid:
             if self.missing_after.any()
             else "Use a series with evenly spaced slices.",
         )
+
+    def content_id(self, mask: Mask) -> str:
+        """Hash a mask by where it lies in the patient, so that further slices change nothing."""
+        box = bounding_box(mask)
+        corners = [[axis.start for axis in box], [axis.stop - 1 for axis in box]]
+        hundredths = np.rint(self.to_patient(corners) * 100).astype("<i8")
+        return hashlib.sha256(hundredths.tobytes() + np.packbits(mask[box]).tobytes()).hexdigest()[
+            :24
+        ]
 
     def volume_ml(self, mask: Mask) -> float:
         """Return a mask's volume, with each slice as deep as its share of the gaps beside it."""

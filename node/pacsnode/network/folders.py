@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
-from pacsnode.network.storage_scu import OutgoingInstance, StoreResult
+from pacsnode.network.storage_scu import WITHDRAWN, OutgoingInstance, StoreResult
 from pacsnode.problems import Failed
 from pacsnode.store.files import sync
 
@@ -17,6 +17,9 @@ _FSTAB = Path("/etc/fstab")
 def send(folder: Path, instances: Sequence[OutgoingInstance]) -> Iterator[StoreResult]:
     """Copy instances into a folder, and yield a result for each."""
     for instance in instances:
+        if not instance.is_wanted():
+            yield WITHDRAWN
+            continue
         try:
             data = instance.path.read_bytes()
         except OSError as error:

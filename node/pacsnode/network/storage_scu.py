@@ -4,7 +4,7 @@ STOW-RS and folders take the same `OutgoingInstance`, and give the same `StoreRe
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -33,13 +33,15 @@ class OutgoingInstance:
     sop_class: str
     sop_uid: str
     path: Path
+    is_wanted: Callable[[], bool] = lambda: True
+    """It is asked at the last moment, since a rejection may come while a peer is being called."""
 
 
 @dataclass(frozen=True)
 class StoreResult:
     """A result says what became of one instance at a destination of any kind."""
 
-    kind: Literal["stored", "unavailable", "failed", "unsupported"]
+    kind: Literal["stored", "unavailable", "failed", "unsupported", "withdrawn"]
     """`unavailable` says nothing against the object; `failed` may; `unsupported` does."""
     detail: str = ""
     code: str = ""
@@ -56,26 +58,31 @@ class StoreResult:
         return cls("failed", f"the stored file cannot be read ({error.strerror})", "unreadable")
 
 
+WITHDRAWN = StoreResult("withdrawn")
 _ABORTED = StoreResult("failed", "the peer broke off the association at this object", "aborted")
 
 
-def send(title: str, peer: Peer, objects: Sequence[tuple[str, Path]]) -> Iterator[StoreResult]:
-    """Send uncompressed files, given with their SOP classes, and yield a result for each."""
-    remaining = list(objects)
+def send(title: str, peer: Peer, instances: Sequence[OutgoingInstance]) -> Iterator[StoreResult]:
+    """Send instances by C-STORE, and yield a result for each."""
+    remaining = list(instances)
     while remaining:
-        classes = dict.fromkeys(sop_class for sop_class, _ in remaining)
+        classes = dict.fromkeys(instance.sop_class for instance in remaining)
         contexts = [build_context(sop_class, [*SYNTAXES]) for sop_class in classes]
         try:
             with associated(title, peer, contexts) as association:
                 while remaining:
-                    answer = _store(association, peer, *remaining.pop(0))
+                    answer = _store(association, peer, remaining.pop(0))
                     yield answer
                     if answer is _ABORTED:  # the others get an association of their own
                         break
         except Failed as failure:
             has_answered = failure.reason.code == NOTHING_ACCEPTED
-            for sop_class, _ in remaining:
-                yield _unsupported(peer, sop_class) if has_answered else StoreResult.outage(failure)
+            for instance in remaining:
+                yield (
+                    _unsupported(peer, instance.sop_class)
+                    if has_answered
+                    else StoreResult.outage(failure)
+                )
             return
 
 
@@ -84,12 +91,15 @@ def _unsupported(peer: Peer, sop_class: str) -> StoreResult:
     return StoreResult("unsupported", f"{peer.ae_title} does not accept {name}", "class_refused")
 
 
-def _store(association: Association, peer: Peer, sop_class: str, path: Path) -> StoreResult:
+def _store(association: Association, peer: Peer, instance: OutgoingInstance) -> StoreResult:
+    sop_class = instance.sop_class
+    if not instance.is_wanted():
+        return WITHDRAWN
     if any(context.abstract_syntax == sop_class for context in association.rejected_contexts):
         return _unsupported(peer, sop_class)
     silent = StoreResult("unavailable", f"no answer from {peer.host}:{peer.port}", "no_answer")
     try:
-        dataset = dcmread(path)
+        dataset = dcmread(instance.path)
     except OSError as error:
         return StoreResult.unreadable(error)
     started = time.monotonic()

@@ -83,6 +83,10 @@ def cancel(
         raise _not_cancellable(f"Runs that are {status}")
     query = select(Run).filter_by(is_current=True, status=status or Status.WAITING).join(Slot)
     with store.writing() as session:
+        if profile and not session.scalar(select(Slot.id).filter_by(profile=profile).limit(1)):
+            raise UsageError(
+                "bad_option", f"No run is of a profile {profile}.", "See `pacsnode runs`."
+            )
         runs = [find_run(session, number) for number in dict.fromkeys(run_ids)] or list(
             session.scalars(query.where(Slot.profile == profile) if profile else query)
         )

@@ -39,7 +39,7 @@ def approve(config: Config, store: Store, run_id: int, reviewer: Reviewer) -> st
         removed_images.check_images(session, run, "approved")  # from here on, retention spares them
         if run.approver and run.status == Status.COMPLETE:
             raise UsageError("not_reviewable", f"{run.approver} has approved run {run_id} already.")
-        undone = f"That undoes this: {run.reason_message} " * (run.status == Status.REJECTED)
+        undone = f"That undoes this: {run.reason_message} " * lifecycle.rests_on_rejection(run)
         freed = _record(session, config, run, reviewer, is_approval=True)
         others = f" The same contours no longer hold {_named(freed)}." if freed else ""
         return f"{undone}{_onward(config, run)}{others}"

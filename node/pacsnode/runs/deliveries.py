@@ -1,12 +1,14 @@
 """Entering a release's objects for delivery, and withdrawing them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from pacsnode.config import Peer
 from pacsnode.encoding.common import mark_in
+from pacsnode.runs import send_policy
 from pacsnode.store import queues
 from pacsnode.store.index import clock
 from pacsnode.store.index.tables import Delivery, DeliveryState, Instance, Release, Slot
@@ -27,7 +29,9 @@ def publish(session: Session, release: Release, destinations: Sequence[str]) -> 
     session.flush()
 
 
-def follow(session: Session, slot: Slot, outgoing: Release | None) -> None:
+def follow(
+    session: Session, slot: Slot, outgoing: Release | None, peers: Mapping[str, Peer]
+) -> None:
     """Withdraw what is unsent of a slot's other releases, and let the outgoing one go."""
     for release in slot.published:
         for delivery in release.deliveries if release is not outgoing else []:
@@ -35,9 +39,19 @@ def follow(session: Session, slot: Slot, outgoing: Release | None) -> None:
                 delivery.state = DeliveryState.WITHDRAWN
     if outgoing and outgoing.run.is_current:
         resend(session, outgoing, DeliveryState.WITHDRAWN)
-        if _is_second_copy(session, outgoing):
-            for delivery in outgoing.deliveries:
-                delivery.state, delivery.detail = DeliveryState.SENT, _RETURNED
+        _skip_second_copies(session, outgoing, peers)
+
+
+def forget_sent(release: Release) -> None:
+    """Have a result sent whole when its rejection is undone, since a person may have removed it.
+
+    An SR or page that is about to be replaced by a new release stays as it is.
+    """
+    is_replaced = send_policy.needs_release(release.run)
+    for delivery in release.deliveries:
+        is_kept = not is_replaced or delivery.object.kind in ("seg", "map")
+        if is_kept and delivery.state == DeliveryState.SENT:
+            delivery.state = DeliveryState.WITHDRAWN
 
 
 def resend(session: Session, release: Release, *states: DeliveryState) -> int:
@@ -55,21 +69,28 @@ def returned_copy(session: Session, release: Release) -> Instance | None:
 
     That happens after a restore or a purge, when the PACS sends the study with its results.
     """
-    if any(delivery.sent_at for delivery in release.deliveries):
-        return None
     marks = {mark_in(result.sop_uid) for result in release.objects if result.kind == "sr"} - {None}
     query = select(Instance).filter_by(study_id=release.run.slot.study_id, is_image=False)
     return next((row for row in session.scalars(query) if mark_in(row.sop_uid) in marks), None)
 
 
-def _is_second_copy(session: Session, release: Release) -> bool:
-    """Tell whether the peers have this result already. An approval or a resend always goes."""
-    if release.approved_by or any(delivery.detail == _RETURNED for delivery in release.deliveries):
-        return False
-    copy = returned_copy(session, release)
-    sent = (
-        delivery.sent_at or 0
-        for earlier in release.run.slot.published
-        for delivery in earlier.deliveries
-    )
-    return copy is not None and max(sent, default=0) < copy.received_at
+def was_skipped(release: Release) -> bool:
+    """Tell whether a destination has an earlier copy of a release, and not the release itself."""
+    return any(delivery.detail == _RETURNED for delivery in release.deliveries)
+
+
+def _skip_second_copies(session: Session, release: Release, peers: Mapping[str, Peer]) -> None:
+    """Count a result as sent to the peer that returned it. An approval or a resend always goes."""
+    copy = None if release.approved_by or was_skipped(release) else returned_copy(session, release)
+    if copy is None:
+        return
+    destinations = {delivery.destination for delivery in release.deliveries}
+    senders = {name for name, peer in peers.items() if copy.sender in (name, peer.ae_title)}
+    # A PACS may call under another AE title than it answers to.
+    holders = senders or (destinations if len(destinations) == 1 else set())
+    for earlier in release.run.slot.published:
+        since = 0 if earlier is release else copy.received_at
+        holders -= {d.destination for d in earlier.deliveries if (d.sent_at or 0) > since}
+    for delivery in release.deliveries:
+        if delivery.destination in holders:
+            delivery.state, delivery.detail = DeliveryState.SENT, _RETURNED

@@ -12,6 +12,7 @@ from pacsnode.execution.contours import ContourFacts, FindingsFacts
 from pacsnode.plugins.profiles import Review
 from pacsnode.problems import Reason
 
+REJECTED_BEFORE = "rejected_before"
 _LOOK = "Look at its pages, then run `pacsnode approve` or `pacsnode reject`."
 
 
@@ -44,6 +45,13 @@ class VerdictFacts:
     run: int
     is_approval: bool
     contour_ids: Collection[str]
+    name: str
+    reason: str
+
+    def rejection_of(self, what: str) -> str:
+        """Say in a sentence who rejected something, and why."""
+        why = f": {self.reason.rstrip('.')}" if self.reason else ""
+        return f"{self.name} rejected {what}{why}."
 
 
 @dataclass(frozen=True)
@@ -75,10 +83,15 @@ def hold(history: History, run: int) -> Reason | None:
     """Say why a result waits for a person, or return None if it does not."""
     if reason := _own_hold(history, run):
         return reason
-    earlier = _unapproved_predecessor(history, run)
-    if earlier is None:
+    result = history.results[run]
+    if not result.replaces or _is_approved(history.on_run(run)):
         return None
-    return Reason("replaces_held", f"It replaces run {earlier}, which was held or rejected.", _LOOK)
+    reviewed = [contour for contour in result.facts.contours if not contour.is_derived]
+    verdicts = [history.on_contour(contour.ids) for contour in reviewed]
+    if verdicts and all(map(_is_approved, verdicts)) and _replaces_only_contours(history, run):
+        return None
+    message = f"It replaces run {result.replaces[-1]}, which was held or rejected."
+    return Reason("replaces_held", message, _LOOK)
 
 
 def hold_of_new(
@@ -101,12 +114,11 @@ def _own_hold(history: History, run: int) -> Reason | None:
     for contour, verdict in judged:
         if verdict and not verdict.is_approval:
             return Reason(
-                "rejected_before",
-                f"Run {verdict.run} was rejected, and this one has the same {contour.label}.",
+                REJECTED_BEFORE,
+                verdict.rejection_of(f"run {verdict.run}, which has the same {contour.label}"),
                 "Send a corrected contour, or look at its pages and run `pacsnode approve`.",
             )
-    own = history.on_run(run)
-    if own and own.is_approval:
+    if _is_approved(history.on_run(run)):
         return None
     if result.facts.failed_checks:
         return Reason("quality_check", " ".join(result.facts.failed_checks), _LOOK)
@@ -133,18 +145,25 @@ def _is_automatic(history: History, contour: ContourFacts) -> bool:
     )
 
 
-def _unapproved_predecessor(history: History, run: int) -> int | None:
-    """Follow the replaced results back, as far as an approval, to one that is still stopped."""
-    seen, waiting = set[int](), [run]
+def _is_approved(verdict: VerdictFacts | None) -> bool:
+    return verdict is not None and verdict.is_approval
+
+
+def _replaces_only_contours(history: History, run: int) -> bool:
+    """Tell whether nothing but contours stopped all the results that a run replaces."""
+    seen, waiting = {run}, list(history.results[run].replaces)
     while waiting:
-        current = waiting.pop()
-        if current in seen or current not in history.results:  # a result can come back
+        earlier = waiting.pop()
+        if earlier in seen or _is_approved(history.on_run(earlier)):  # a result can come back
             continue
-        seen.add(current)
-        verdict = history.on_run(current)
-        is_rejected = verdict is not None and not verdict.is_approval
-        if current != run and (is_rejected or _own_hold(history, current)):
-            return current
-        if verdict is None:
-            waiting += history.results[current].replaces
-    return None
+        seen.add(earlier)
+        result = history.results.get(earlier)  # a purge may have taken it
+        if (
+            not result
+            or history.on_run(earlier)
+            or result.facts.failed_checks
+            or result.review == "always"
+        ):
+            return False
+        waiting += result.replaces
+    return True

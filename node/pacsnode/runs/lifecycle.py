@@ -112,7 +112,10 @@ def history_of(study: Study) -> holds.History:
     verdicts = sorted((verdict for run in runs for verdict in run.verdicts), key=lambda v: v.id)
     return holds.History(
         {run.id: holds.ResultFacts.from_json(run.review_facts) for run in runs if run.review_facts},
-        [holds.VerdictFacts(v.run_id, v.is_approval, v.contour_ids) for v in verdicts],
+        [
+            holds.VerdictFacts(v.run_id, v.is_approval, v.contour_ids, v.name, v.reason)
+            for v in verdicts
+        ],
     )
 
 
@@ -123,8 +126,11 @@ def review(session: Session, study: Study, config: Config) -> None:
     for slot in study.slots:
         for run in slot.runs:
             is_in_use = run.is_current and run.has_result
+            was_rejected = rests_on_rejection(run)
             if is_in_use:
                 transition(session, run, *_judged(history, run))
+            if was_rejected and run.status == Status.COMPLETE:
+                deliveries.forget_sent(run.releases[-1])
             is_due = is_in_use and run.status == Status.COMPLETE and send_policy.needs_release(run)
             if is_due:
                 queues.enqueue(session, Workflow.RELEASE, run.id)
@@ -133,13 +139,18 @@ def review(session: Session, study: Study, config: Config) -> None:
             deliveries.publish(
                 session, slot.current.releases[-1], config.destinations(slot.profile)
             )
-        deliveries.follow(session, slot, send_policy.outgoing(slot, history))
+        deliveries.follow(session, slot, send_policy.outgoing(slot, history), config.peers)
+
+
+def rests_on_rejection(run: Run) -> bool:
+    """Tell whether a run is stopped because it, or one of its contours, is rejected."""
+    return run.status == Status.REJECTED or run.reason_code == holds.REJECTED_BEFORE
 
 
 def _judged(history: holds.History, run: Run) -> tuple[Status, Reason | None]:
-    if run.verdicts and not run.verdicts[-1].is_approval:
-        name, why = run.verdicts[-1].name, run.verdicts[-1].reason.rstrip(".")
-        message = f"{name} rejected it: {why}." if why else f"{name} rejected it."
-        return Status.REJECTED, Reason("rejected", message, "Corrected regions start a new run.")
+    verdict = history.on_run(run.id)
+    if verdict and not verdict.is_approval:
+        action = "Corrected regions start a new run."
+        return Status.REJECTED, Reason("rejected", verdict.rejection_of("it"), action)
     reason = holds.hold(history, run.id)
     return Status.HELD if reason else Status.COMPLETE, reason

@@ -25,15 +25,15 @@ def terms_for(session: Session, run: Run) -> ReleaseTerms:
     published, predecessor = run.slot.published, None
     for last in published[-1:]:
         own = next((result for result in last.objects if result.kind == "sr"), None)
-        report = deliveries.returned_copy(session, last) or own
+        report = deliveries.returned_copy(session, last) if deliveries.was_skipped(last) else own
         predecessor = SopReference(report.series_uid, report.sop_uid) if report else None
     return ReleaseTerms(None, run.approver, predecessor, len(published) + 1, is_marked=True)
 
 
-def reusable_folder(session: Session, run: Run) -> str | None:
+def reusable_folder(run: Run) -> str | None:
     """Return the folder whose SEGs and maps the next release keeps, so that they go only once."""
     last = run.releases[-1]
-    is_unusable = send_policy.is_behind(last) or deliveries.returned_copy(session, last)
+    is_unusable = send_policy.is_behind(last) or deliveries.was_skipped(last)
     return None if is_unusable else last.folder
 
 

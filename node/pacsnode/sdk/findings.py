@@ -70,6 +70,8 @@ class Segment:
     on: str | None = None
     origin: Origin = AUTOMATIC
     """An automatic one holds the result. See `Segment.of` and `Case.derived_origin`."""
+    made_from: str = ""
+    """The `Grid.content_id` of a contour that it was carried from, whose review it shares."""
     kind: Code = TISSUE
     category: Code = TISSUE
     colour: tuple[int, int, int] | None = None

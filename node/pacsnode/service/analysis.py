@@ -191,7 +191,7 @@ def release(context: Context, run_id: int) -> float | None:
                 return None
             removed_images.check_images(session, run, "released")
             job, terms = Job.from_json(run.job), releases.terms_for(session, run)
-            count, earlier = len(run.releases), releases.reusable_folder(session, run)
+            count, earlier = len(run.releases), releases.reusable_folder(run)
         releases.require_sound(store, job, run.folder)
         is_sound = earlier and not integrity.check(store, integrity.files_of(store, earlier))
         reused = store.root / earlier if earlier and is_sound else None

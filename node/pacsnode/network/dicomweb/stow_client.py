@@ -12,7 +12,7 @@ import requests
 
 from pacsnode.config import Peer
 from pacsnode.network import http_client, status
-from pacsnode.network.storage_scu import OutgoingInstance, StoreResult
+from pacsnode.network.storage_scu import WITHDRAWN, OutgoingInstance, StoreResult
 from pacsnode.problems import Failed
 
 ABOUT_THE_OBJECT = (400, 409, 413, 415, 422, 500)
@@ -39,6 +39,8 @@ def send(peer: Peer, instances: Sequence[OutgoingInstance]) -> Iterator[StoreRes
 
 
 def _store(http: requests.Session, url: str, peer: Peer, instance: OutgoingInstance) -> StoreResult:
+    if not instance.is_wanted():
+        return WITHDRAWN
     try:
         data = instance.path.read_bytes()
     except OSError as error:
