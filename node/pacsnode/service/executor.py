@@ -170,9 +170,15 @@ class _Executor:
                 alert_until = time.monotonic() + _WAKE_S
 
     def _wake_queues(self) -> None:
+        running = sum(key.startswith(Workflow.RUN) for key in list(self.active))
+        has_room = running < self._heartbeat.capacity
+        if not has_room and self._heartbeat.kind == "worker":
+            return
         with self._context.store.reading() as session:
             ready = queues.with_work(session)
-        if Queue.RUNS in ready and self._runs != Queue.RUNS and self._take_runs():
+        if not has_room:
+            ready.discard(self._runs)
+        elif Queue.RUNS in ready and self._runs != Queue.RUNS and self._take_runs():
             ready.add(self._runs)
         for name in ready.intersection(self.queues):
             DBOS.wake_queue(name)
