@@ -1,4 +1,4 @@
-"""The left ventricle on short-axis cine: a draft contour, its mass, and its wall by AHA segment."""
+"""The left ventricle on short-axis cine: its function, its mass, and its wall by AHA segment."""
 
 from pacsnode import cardiac, sdk
 from pacsnode_myocardium.analysis import MYOCARDIUM

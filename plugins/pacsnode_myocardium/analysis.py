@@ -1,28 +1,58 @@
 """The myocardium analysis from inputs to findings."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from pacsnode import cardiac, sdk
 from pacsnode.cardiac import DENSITY_G_ML, MASS, aha, phantom
 from pacsnode_myocardium import figures, wall
 
+_INDEXED = {
+    "edv": "EDV index",
+    "esv": "ESV index",
+    "stroke_volume": "Stroke volume index",
+    "mass": "Mass index",
+}
+
 
 def measure(case: sdk.Case, parameters: cardiac.ContourParameters) -> sdk.Findings:
-    """Contour the left ventricle, and measure its volume, mass and thickness by AHA segment."""
-    ventricle = cardiac.left_ventricle(case, parameters)
+    """Contour the left ventricle, and measure its function, its mass and each AHA segment."""
+    function, body = cardiac.ventricular_function(case, parameters), cardiac.body_surface(case)
+    ventricle = function.diastole
     volumes_ml, thicknesses_mm = wall.volumes_ml(ventricle), wall.thicknesses_mm(ventricle)
-    summary = []
+    thickening = wall.thickening_percent(function)
+    summary = [body.sentence]
     if absent := [str(number) for number in aha.NAMES if number not in volumes_ml]:
         summary.append(f"AHA segments that the contour does not cover: {', '.join(absent)}.")
-    measurements = list(_by_segment(volumes_ml, thicknesses_mm))
-    if cavity_ml := ventricle.grid.volume_ml(ventricle.cavity):
-        measurements.insert(0, _volume(cavity_ml, "cavity", is_headline=True))
-    contour = ventricle.findings() + ventricle.orientation.findings()
-    return contour + sdk.Findings(
-        measurements=measurements,
-        pages=[figures.slices_page(ventricle), figures.wall_page(thicknesses_mm, volumes_ml)],
-        summary=summary,
-    )
+    contour = function.findings() + ventricle.orientation.findings()
+    measurements = list(_indexed(contour.measurements, body.area_m2)) if body.area_m2 else []
+    if ventricle.cavity_ml:
+        is_headline = function.systole is None  # otherwise page 1 has it as the EDV
+        measurements.append(_volume(ventricle.cavity_ml, "cavity", is_headline=is_headline))
+    measurements += _by_segment(volumes_ml, thicknesses_mm)
+    measurements += [
+        sdk.Measurement("thickening", percent, "%", aha.region(number), title="Wall thickening")
+        for number, percent in thickening.items()
+    ]
+    pages = [figures.diastole_page(ventricle), figures.wall_page(thicknesses_mm, volumes_ml)]
+    if systole := function.systole:
+        pages.insert(0, figures.function_page(ventricle, systole, function.curve_ml, thickening))
+        pages.insert(2, figures.systole_page(ventricle, systole, function.systolic_axes))
+    return contour + sdk.Findings(measurements=measurements, pages=pages, summary=summary)
+
+
+def _indexed(measurements: Iterable[sdk.Measurement], area_m2: float) -> Iterator[sdk.Measurement]:
+    yield sdk.Measurement("body_surface_area", area_m2, "m2", "global", title="Body surface area")
+    for whole in measurements:
+        if whole.name in _INDEXED:
+            yield replace(
+                whole,
+                name=f"{whole.name}_index",
+                value=whole.value / area_m2,
+                unit=f"{whole.unit}/m2",
+                title=_INDEXED[whole.name],
+                code=None,
+            )
 
 
 def _by_segment(
@@ -51,15 +81,16 @@ def _volume(value_ml: float, region: str, *, is_headline: bool = False) -> sdk.M
 
 
 def fill(study: sdk.Phantom) -> None:
-    """Write the cine of a random phantom heart."""
-    phantom.write_cine(study, phantom.Heart.random(study.rng))
+    """Write the cine of a random phantom heart, whose base descends in systole."""
+    heart = replace(phantom.Heart.random(study.rng), descent_mm=10)
+    phantom.write_cine(study, heart, phases=13)
 
 
 MYOCARDIUM = sdk.Analysis(
     name="myocardium",
-    version="1.1.0",
+    version="1.3.0",
     title="Left-ventricular myocardium",
-    inputs=cardiac.INPUTS,
+    inputs=cardiac.FUNCTION_INPUTS,
     parameters=cardiac.ContourParameters,
     measure=measure,
     phantom=fill,

@@ -1,8 +1,8 @@
-"""Volume and thickness of the wall in each AHA segment that the slices cover."""
+"""Volume, thickness and thickening of the wall in each AHA segment that the slices cover."""
 
 import numpy as np
 
-from pacsnode.cardiac import LeftVentricle, aha
+from pacsnode.cardiac import Function, LeftVentricle, aha
 
 _DEPTHS = (np.arange(12) + 0.5) / 12 - 0.5
 
@@ -26,11 +26,23 @@ def volumes_ml(ventricle: LeftVentricle) -> dict[int, float]:
     return {int(number): float(volumes[number]) / len(_DEPTHS) for number in np.unique(own)}
 
 
-def thicknesses_mm(ventricle: LeftVentricle) -> dict[int, float]:
+def thicknesses_mm(ventricle: LeftVentricle, axes: aha.Axes | None = None) -> dict[int, float]:
     """Give each segment's mean thickness along rays. The apex lies in the slices, so has none."""
     rings = [ring for ring in ventricle.rings if ring.has_cavity]
     if not rings:
         return {}
     thickness = np.concatenate([ring.thickness_mm for ring in rings])
     points = np.concatenate([ring.points_mm(ring.outer_mm) for ring in rings])[thickness > 0]
-    return aha.means(thickness[thickness > 0], aha.segments_at(points, ventricle.orientation.axes))
+    numbers = aha.segments_at(points, axes or ventricle.orientation.axes)
+    return aha.means(thickness[thickness > 0], numbers)
+
+
+def thickening_percent(function: Function) -> dict[int, float]:
+    """Give the thickness that each segment gains in systole, if it has one in both phases."""
+    axes = function.systolic_axes
+    if function.systole is None or axes is None:
+        return {}
+    before, after = thicknesses_mm(function.diastole), thicknesses_mm(function.systole, axes)
+    return {
+        number: 100 * (after[number] / before[number] - 1) for number in before if number in after
+    }

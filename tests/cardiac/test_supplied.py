@@ -10,6 +10,7 @@ from pacsnode import cardiac, sdk, testing
 from pacsnode.cardiac import contouring
 from pacsnode.cardiac.phantom import Tissue
 from pacsnode_myocardium.analysis import MYOCARDIUM
+from tests.cardiac.beats import frames_of
 from tests.cardiac.references import Study, as_a_patients, dice
 
 PARAMETERS = cardiac.ContourParameters()
@@ -105,18 +106,20 @@ def test_a_supplied_insertion_sets_the_segments(tmp_path):
 def test_a_corrected_seg_replaces_the_draft_and_keeps_its_phase(tmp_path, monkeypatch):
     Study().phantom.save(folder := tmp_path / "study")
     with monkeypatch.context() as patch:  # a phase that nothing but the SEG could name
-        patch.setattr(contouring, "end_diastole", lambda *_: 2)
+        patch.setattr(contouring, "end_diastole", lambda *_: 5)
         (draft,) = testing.analyze(MYOCARDIUM, folder, tmp_path / "draft")
     seg = pydicom.dcmread(next(draft.folder.glob("seg-*.dcm")))
-    assert [each.SegmentLabel for each in seg.SegmentSequence] == ["cavity", "myocardium"]
+    labels = [each.SegmentLabel for each in seg.SegmentSequence]
+    assert labels == ["cavity", "myocardium", "cavity_es", "myocardium_es"]
     untouched = [next(draft.folder.glob("seg-*.dcm"))]
     (again,) = testing.analyze(MYOCARDIUM, folder, tmp_path / "again", regions=untouched)
-    assert [segment.origin.method for segment in again.findings.segments] == ["automatic"] * 2
+    assert [segment.origin.method for segment in again.findings.segments] == ["automatic"] * 4
     assert "myocardium" in again.findings.automatic
 
     frames = seg.pixel_array.copy()
-    erased = int(frames[-3, :56].sum())  # half of one slice of the wall
-    frames[-3, :56] = 0
+    frame = frames_of(seg, "myocardium")[-3]
+    erased = int(frames[frame, :56].sum())  # half of one slice of the wall
+    frames[frame, :56] = 0
     seg.PixelData = pydicom.pixels.pack_bits(frames)
     seg.SOPInstanceUID = seg.file_meta.MediaStorageSOPInstanceUID = generate_uid()
     seg.SeriesInstanceUID = generate_uid()
@@ -126,8 +129,8 @@ def test_a_corrected_seg_replaces_the_draft_and_keeps_its_phase(tmp_path, monkey
     less_ml = draft.value("volume", "myocardium") - result.value("volume", "myocardium")
     assert erased
     assert less_ml == pytest.approx(erased * 1.5 * 1.5 * 10 / 1000, rel=1e-3)
-    assert {each.time for each in result.findings.segments} == {2}
-    assert list(result.findings.automatic) == ["cavity"]
+    assert [each.time for each in result.findings.segments[:2]] == [5, 5]
+    assert list(result.findings.automatic) == ["cavity", "myocardium_es"]
 
 
 @pytest.mark.parametrize(("contraction", "failed"), [(0, []), (1, ["phase"])])

@@ -1,8 +1,10 @@
 """The left ventricle on short-axis cine, AHA segments and bullseyes, for every cardiac plugin."""
 
 from pacsnode.cardiac import aha, phantom
+from pacsnode.cardiac.body_surface import BodySurface, body_surface
 from pacsnode.cardiac.bullseyes import bullseye
-from pacsnode.cardiac.inputs import INPUTS, ContourParameters
+from pacsnode.cardiac.function import Function, ventricular_function
+from pacsnode.cardiac.inputs import FUNCTION_INPUTS, INPUTS, ContourParameters
 from pacsnode.cardiac.orientation import Orientation, to_apex
 from pacsnode.cardiac.rings import Ring
 from pacsnode.cardiac.ventricle import (
@@ -18,17 +20,22 @@ from pacsnode.cardiac.ventricle import (
 __all__ = [
     "CAVITY_COLOUR",
     "DENSITY_G_ML",
+    "FUNCTION_INPUTS",
     "INPUTS",
     "MASS",
     "WALL_COLOUR",
+    "BodySurface",
     "ContourParameters",
+    "Function",
     "LeftVentricle",
     "Orientation",
     "Ring",
     "aha",
     "as_supplied",
+    "body_surface",
     "bullseye",
     "left_ventricle",
     "phantom",
     "to_apex",
+    "ventricular_function",
 ]

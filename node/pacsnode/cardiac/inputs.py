@@ -24,18 +24,28 @@ _INNER = (
 )
 _OUTER = ("epi", "epicardium", "epicardial?contour", "lv?epi*", "lvepi*", "epi?lv")
 _WALL = ("myo", "lv?myo*", "lvmyo*", "lv?wall", "left?ventric*myocardium", "myocardium?of?left*")
+_NAMES = {"cavity": _INNER, "myocardium": ("myocardium", *_WALL), "epicardium": _OUTER}
+
+SYSTOLIC = "_es"
+"""The label of an end-systolic contour ends with this."""
+
+
+def _ending_in(phase: str, patterns: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"{pattern}[ _-]{phase}" for pattern in patterns)
+
+
+# The first alias that fits is taken, and a pattern such as "lv?endo*" fits both phases.
+_ALIASES = {label + SYSTOLIC: _ending_in("es", names) for label, names in _NAMES.items()} | {
+    label: names + _ending_in("ed", names) for label, names in _NAMES.items()
+}
 
 INPUTS: dict[str, Input] = {
     "cine": sdk.StackInput(roles=(sdk.Role.CINE,), plane="short_axis"),
     "contours": sdk.RegionInput(
         on="cine",
         optional=True,
-        aliases={
-            "cavity": _INNER,
-            "myocardium": ("myocardium", *_WALL),
-            "epicardium": _OUTER,
-        },
-        labels=("cavity", "myocardium", "epicardium"),
+        aliases=_ALIASES,
+        labels=tuple(_NAMES),
         walls={"myocardium": Wall(outer=_OUTER, inner=_INNER)},
     ),
     "rv_insertion": sdk.LandmarkInput(
@@ -45,6 +55,12 @@ INPUTS: dict[str, Input] = {
         labels=("*insertion*", "*rvip*"),
         exclude=("*inferior*", "*posterior*"),
     ),
+}
+
+FUNCTION_INPUTS: dict[str, Input] = INPUTS | {
+    "contours": INPUTS["contours"].model_copy(update={"labels": tuple(_ALIASES)}),
+    "height_cm": sdk.ClinicalInput(optional=True),
+    "weight_kg": sdk.ClinicalInput(optional=True),
 }
 
 

@@ -50,6 +50,10 @@ class Heart:
     radius_mm: float
     """This is the cavity's radius at end-diastole."""
     wall_mm: float
+    descent_mm: float = 0
+    """The base moves this far towards the apex in systole."""
+    shortening: float = 0.3
+    """The cavity loses this share of its radius in systole. The wall keeps its volume."""
 
     @classmethod
     def random(cls, rng: np.random.Generator) -> Self:
@@ -115,13 +119,21 @@ class Heart:
 
         # The right ventricle's wall meets the left's 60° to either side of mid-septum.
         right = 0.75 * outer, 1.35 * outer * (1 - 0.1 * contraction), 0.9 * outer
-        inner, outer = self.radius_mm * (1 - 0.3 * contraction), outer * (1 - 0.1 * contraction)
+        base, cap = self.descent_mm * contraction, long + 0.8 * self.wall_mm
+
+        def bulk(length: float, cut: float) -> float:
+            """Give the volume of an ellipsoid below a cut, over the area of its widest section."""
+            return 2 * length / 3 + (widest - cut) - (widest - cut) ** 3 / (3 * length**2)
+
+        inner = self.radius_mm * (1 - self.shortening * contraction)
+        muscle = outer**2 * bulk(cap, 0) - self.radius_mm**2 * bulk(long, 0)
+        outer = np.sqrt((muscle + inner**2 * bulk(long, base)) / bulk(cap, base))
         labels[inside(right[0], right[1] + 6, right[2] + 6, long + 4)] = Tissue.FAT
         labels[inside(right[0], right[1] + 3, right[2] + 3, long)] = Tissue.RV_WALL
         labels[inside(*right, long - 3)] = Tissue.RV_BLOOD
-        labels[inside(0, outer, outer, long + 0.8 * self.wall_mm) & (z >= 0)] = Tissue.MYOCARDIUM
-        labels[inside(0, inner, inner, long) & (z >= 0)] = Tissue.CAVITY
-        labels[inside(0, 0.8 * outer, outer, long) & (z < 0)] = Tissue.ATRIUM
+        labels[inside(0, outer, outer, cap) & (z >= base)] = Tissue.MYOCARDIUM
+        labels[inside(0, inner, inner, long) & (z >= base)] = Tissue.CAVITY
+        labels[inside(0, 0.8 * outer, outer, long) & (z < base)] = Tissue.ATRIUM
         return labels
 
 

@@ -1,6 +1,7 @@
-"""Whether a contour looks like a left ventricle at end-diastole."""
+"""Whether a contour looks like a left ventricle, and whether its phases make one beat."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -19,6 +20,14 @@ _LEAST_SLICES = 3
 _LEAST_CONFIDENCE = 0.78
 _MOST_BLOOD_IN_WALL = 0.33
 """The drawn walls of 43 Sunnybrook patients hold 2 to 26%, and a systolic phantom's over 40%."""
+_MOST_MASS_CHANGE = 0.2
+"""One basal slice more or less is about an eighth of the mass."""
+_LEAST_SWING = 0.3
+"""A curve's faults are judged against its range, but against at least this share of its top."""
+_MOST_REVERSAL, _MOST_STEP, _FASTEST_PER_BEAT = 0.25, 0.45, 5
+_BASAL_STEP = 1.25
+"""In slices. The other slices contract while the base leaves one."""
+_LEAST_FILLING = 0.9
 
 
 def checks(rings: Sequence[Ring], grid: sdk.Grid, mass_g: float) -> list[sdk.Check]:
@@ -49,6 +58,61 @@ def phase(image: sdk.Volume, cavity: sdk.Mask, wall: sdk.Mask) -> sdk.Check:
         f"The contour names no phase, and at end-diastole {share:.0%} of it is as bright as blood",
         f"{_MOST_BLOOD_IN_WALL:.0%} at most, so it may be drawn on another phase",
     )
+
+
+def is_whole(rings: Sequence[Ring], grid: sdk.Grid) -> bool:
+    """Tell whether a contour has enough slices, and the shape of a ventricle from base to apex."""
+    return len(rings) >= _LEAST_SLICES and orientation.extent(rings, grid).is_whole
+
+
+def systole(
+    rings: Sequence[Ring], grid: sdk.Grid, diastolic_g: float, systolic_g: float
+) -> list[sdk.Check]:
+    """Check that the end-systolic wall is continuous, and has kept its mass as muscle does."""
+    continuity = _continuity(orientation.from_base_to_apex(rings, grid), grid)
+    return [
+        replace(
+            continuity, name="systolic_continuity", message=f"End-systole: {continuity.message}"
+        ),
+        _check(
+            "mass_agreement",
+            abs(systolic_g / diastolic_g - 1) <= _MOST_MASS_CHANGE,
+            f"The mass is {diastolic_g:.0f} g in diastole and {systolic_g:.0f} g in systole",
+            f"a difference of {_MOST_MASS_CHANGE:.0%} at most",
+        ),
+    ]
+
+
+def curve(volumes_ml: sdk.Floats, end_diastole: int, slice_ml: float) -> list[sdk.Check]:
+    """Check that a volume curve falls and rises once, without jumps, from a full ventricle.
+
+    `slice_ml` is the cavity's largest volume in one slice, which the base can leave at one step.
+    """
+    if lost := [str(phase + 1) for phase in np.flatnonzero(np.isnan(volumes_ml))]:
+        message = f"A part of the ventricle was lost on these phases: {', '.join(lost)}."
+        return [sdk.Check("smooth_curve", False, message)]
+    steps_ml, range_ml = np.abs(volumes_ml - np.roll(volumes_ml, 1)), np.ptp(volumes_ml)
+    reversal_ml = max(steps_ml.sum() / 2 - range_ml, 0)
+    swing_ml = max(range_ml, _LEAST_SWING * volumes_ml.max())
+    most_step_ml = swing_ml * max(_MOST_STEP, _FASTEST_PER_BEAT / len(volumes_ml))
+    most_step_ml = max(most_step_ml, _BASAL_STEP * slice_ml)
+    filling = volumes_ml[end_diastole] / volumes_ml.max()
+    return [
+        _check(
+            "smooth_curve",
+            steps_ml.max() <= most_step_ml and reversal_ml <= _MOST_REVERSAL * swing_ml,
+            f"The volume curve steps by up to {steps_ml.max():.0f} ml, and goes against its "
+            f"course by {reversal_ml:.0f} ml in all",
+            f"at most {most_step_ml:.0f} ml and {_MOST_REVERSAL * swing_ml:.0f} ml",
+        ),
+        _check(
+            "end_diastole",
+            filling >= _LEAST_FILLING,
+            f"On phase {end_diastole + 1}, which is taken as end-diastole, the cavity has "
+            f"{filling:.0%} of its largest volume",
+            f"{_LEAST_FILLING:.0%} or more",
+        ),
+    ]
 
 
 def _closed(rings: Sequence[Ring]) -> sdk.Check:

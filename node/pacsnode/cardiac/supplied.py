@@ -1,13 +1,53 @@
 """Contours that a person drew or corrected, and the phase that they were drawn on."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from pydicom import Dataset
 from scipy import ndimage
 
 from pacsnode import sdk
+from pacsnode.cardiac.inputs import SYSTOLIC
+
+
+def by_label(drawn: Iterable[sdk.Region]) -> dict[str, sdk.Region]:
+    """Give the regions of one phase by label, with a wall in place of two outlines."""
+    regions = {region.label: region for region in drawn}
+    if "epicardium" in regions and "myocardium" not in regions:
+        outer, inner = regions["epicardium"], regions.get("cavity")
+        if inner is None or inner.source.path != outer.source.path or "cavity (2)" in regions:
+            raise sdk.Needs(
+                "outline_missing",
+                f"{outer.source.name} outlines the epicardium, and no single cavity.",
+                "Send both outlines in one file, or the wall as a region named myocardium.",
+            )
+        regions["myocardium"] = outer.minus(inner, "myocardium")
+    return regions
+
+
+def by_phase(
+    regions: Sequence[sdk.Region], cine: sdk.Stack, is_systolic: Callable[[int], bool]
+) -> tuple[tuple[sdk.Region, ...], tuple[sdk.Region, ...]]:
+    """Part regions into the end-diastolic and the end-systolic ones, and label both alike.
+
+    A label that names end-systole decides, and so does one that pacsnode wrote. Otherwise the
+    phase that a region is drawn on does.
+    """
+    parts: tuple[list[sdk.Region], list[sdk.Region]] = [], []
+    counts = Counter[tuple[bool, str]]()
+    for region in regions:
+        label = region.label.partition(" (")[0]
+        is_late = label.endswith(SYSTOLIC)
+        if not (is_late or region.source.is_copy or region.source.is_correction):
+            phase = phase_of(region, cine)
+            is_late = phase is not None and is_systolic(phase)
+        label = label.removesuffix(SYSTOLIC)
+        counts[is_late, label] += 1
+        count = counts[is_late, label]
+        parts[is_late].append(replace(region, label=f"{label} ({count})" if count > 1 else label))
+    return tuple(parts[0]), tuple(parts[1])
 
 
 def masks(regions: Mapping[str, sdk.Region], grid: sdk.Grid) -> tuple[sdk.Mask, sdk.Mask]:
@@ -20,11 +60,25 @@ def masks(regions: Mapping[str, sdk.Region], grid: sdk.Grid) -> tuple[sdk.Mask, 
             "Draw it on the short-axis slices.",
         )
     if "cavity" not in regions:
-        return np.array([ndimage.binary_fill_holes(plane) for plane in wall]) & ~wall, wall
+        return _filled(wall) & ~wall, wall
     cavity = regions["cavity"].on(grid)
     if cavity.any() and wall[cavity].mean() > 0.9:  # the wall was given as its outer outline
         return cavity, wall & ~cavity
+    # If a person has changed only one of our two segments, the other gives way to it.
+    if regions["myocardium"].source.is_copy and not regions["cavity"].source.is_copy:
+        return cavity, wall_around(cavity, _filled(wall | cavity))
+    if regions["cavity"].source.is_copy and not regions["myocardium"].source.is_copy:
+        cavity = _filled(wall | cavity) & wall.any(axis=(1, 2), keepdims=True)
     return cavity & ~wall, wall
+
+
+def wall_around(cavity: sdk.Mask, outer: sdk.Mask) -> sdk.Mask:
+    """Give the wall between a drawn cavity and an automatic outer edge, on the cavity's slices."""
+    return np.asarray(outer & ~cavity & cavity.any(axis=(1, 2), keepdims=True))
+
+
+def _filled(mask: sdk.Mask) -> sdk.Mask:
+    return np.array([ndimage.binary_fill_holes(plane) for plane in mask])
 
 
 def phase_of(region: sdk.Region, cine: sdk.Stack) -> int | None:
@@ -43,7 +97,7 @@ def phase_of(region: sdk.Region, cine: sdk.Stack) -> int | None:
         raise sdk.Refused(
             "several_phases",
             f"The {region.label} in {region.source.name} is drawn on several phases.",
-            "Export the end-diastolic contours alone.",
+            "Export each phase as a region of its own, and end the end-systolic one's name in ES.",
         )
     if most_on_a_slice != 1:
         return None

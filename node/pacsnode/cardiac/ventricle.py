@@ -54,6 +54,11 @@ class LeftVentricle:
         return self.origin.method == "automatic" and not self.is_truth
 
     @property
+    def cavity_ml(self) -> float:
+        """Give the volume of the cavity."""
+        return self.grid.volume_ml(self.cavity)
+
+    @property
     def mass_g(self) -> float:
         """Give the mass of the wall."""
         return DENSITY_G_ML * self.grid.volume_ml(self.myocardium)
@@ -78,6 +83,27 @@ class LeftVentricle:
         """Give the ventricle's orientation. Its `axes` give AHA segments on any grid."""
         return orient(self.rings, self.image, self.grid, self.insertion_mm)
 
+    def segments(self, suffix: str = "") -> list[sdk.Segment]:
+        """Give the cavity and the wall for a SEG. A second phase needs a suffix to its labels."""
+        segment = partial(sdk.Segment, category=_STRUCTURE, time=self.phase, pictured=False)
+        return [
+            segment(
+                f"cavity{suffix}",
+                self.cavity,
+                origin=self.cavity_origin,
+                kind=_LEFT_VENTRICLE,
+                colour=sdk.drawing.rgb(CAVITY_COLOUR),
+            ),
+            segment(
+                f"myocardium{suffix}",
+                self.myocardium,
+                origin=self.origin,
+                kind=_MYOCARDIUM,
+                colour=sdk.drawing.rgb(WALL_COLOUR),
+                pictured=not suffix,
+            ),
+        ]
+
     def findings(self) -> sdk.Findings:
         """Give the contour for a report. A failed check holds it, whoever drew it."""
         checks = quality.checks(self.rings, self.grid, self.mass_g)
@@ -86,30 +112,13 @@ class LeftVentricle:
         if self.phase_is_assumed and self.cavity.any():
             checks.append(quality.phase(self.image, self.cavity, self.myocardium))
         measure = partial(sdk.Measurement, region="myocardium", shown="headline")
-        segment = partial(sdk.Segment, category=_STRUCTURE, time=self.phase, pictured=False)
-        volume_ml, rgb = self.grid.volume_ml(self.myocardium), sdk.drawing.rgb
+        volume_ml = self.grid.volume_ml(self.myocardium)
         return sdk.Findings(
             measurements=[
                 measure("volume", volume_ml, "ml", title="Volume", code=sdk.codes.VOLUME),
                 measure("mass", self.mass_g, "g", title="Mass", code=MASS),
             ],
-            segments=[
-                segment(
-                    "cavity",
-                    self.cavity,
-                    origin=self.cavity_origin,
-                    kind=_LEFT_VENTRICLE,
-                    colour=rgb(CAVITY_COLOUR),
-                ),
-                segment(
-                    "myocardium",
-                    self.myocardium,
-                    origin=self.origin,
-                    kind=_MYOCARDIUM,
-                    colour=rgb(WALL_COLOUR),
-                    pictured=True,
-                ),
-            ],
+            segments=self.segments(),
             checks=checks,
             summary=[self.sentence],
             automatic=["myocardium"] if self.is_automatic else [],
@@ -122,13 +131,7 @@ def left_ventricle(case: sdk.Case, parameters: ContourParameters) -> LeftVentric
     The case has the inputs of `INPUTS`. Raise `Needs` if the cine shows no heart.
     """
     cine = case.stacks["cine"]
-    regions = {region.label: region for region in case.regions.get("contours", ())}
-    if "epicardium" in regions and "myocardium" not in regions:
-        raise sdk.Needs(
-            "outline_missing",
-            f"{regions['epicardium'].source.name} outlines the epicardium, and no single cavity.",
-            "Send both outlines in one file, or the wall as a region named myocardium.",
-        )
+    regions = supplied.by_label(case.regions.get("contours", ()))
     if "myocardium" not in regions:
         return _automatic(cine, regions.get("cavity"), _insertion(case), parameters)
     named = supplied.phase_of(regions["myocardium"], cine)
@@ -174,13 +177,12 @@ def _automatic(
     image = cine.read(time=phase) if phase else image
     found = contouring.contour(network, image, cine.grid, location)
     cavity = drawn_cavity.on(cine.grid) if drawn_cavity else found.cavity
-    drawn_on = cavity.any(axis=(1, 2), keepdims=True)
     return LeftVentricle(
         cine.grid,
         phase,
         image,
         cavity,
-        (found.myocardium | found.cavity) & ~cavity & drawn_on,
+        supplied.wall_around(cavity, found.myocardium | found.cavity),
         cavity_origin=drawn_cavity.origin if drawn_cavity else AUTOMATIC,
         confidence=found.confidence,
         site_network=network.name if parameters.network else None,

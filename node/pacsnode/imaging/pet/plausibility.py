@@ -14,8 +14,8 @@ from pacsnode.imaging.times import age_years, seconds, zone_of
 from pacsnode.problems import Reason
 
 WEIGHT_KG = (0.3, 400)
+HEIGHT_CM = (30, 260)
 
-_HEIGHT_CM = (30, 260)
 _WEIGHT_BY_AGE = np.array(
     [  # years, least kg, most kg; far outside the growth charts, to catch only slips in typing
         (0, WEIGHT_KG[0], 10),
@@ -40,7 +40,7 @@ def height_cm(tags: Tags) -> float | None:
     """Return PatientSize in centimetres, if a person can have that height."""
     size = tags.number("PatientSize") or 0
     height = size * 100 if size < 3 else size
-    return height if _HEIGHT_CM[0] <= height <= _HEIGHT_CM[1] else None
+    return height if HEIGHT_CM[0] <= height <= HEIGHT_CM[1] else None
 
 
 def of_weight(tags: Tags, weight_kg: float, source: str) -> list[Reason]:
@@ -51,7 +51,7 @@ def of_weight(tags: Tags, weight_kg: float, source: str) -> list[Reason]:
         misfits.append(
             f"an age of {age:.0f} years" if age >= 2 else f"{12 * age:.0f} months of age"
         )
-    if height and not _is_within(weight_kg / (height / 100) ** 2, _BMI_BY_HEIGHT, height):
+    if height and not fits_height(weight_kg, height):
         misfits.append(f"a height of {height:g} cm")
     if not misfits and not WEIGHT_KG[0] <= weight_kg <= WEIGHT_KG[1]:
         misfits.append("a patient")
@@ -59,6 +59,11 @@ def of_weight(tags: Tags, weight_kg: float, source: str) -> list[Reason]:
         return []
     message = f"The weight of {weight_kg:g} kg from {source} does not fit {' or '.join(misfits)}."
     return [Reason("plausible_weight", message)]
+
+
+def fits_height(weight_kg: float, height_cm: float) -> bool:
+    """Tell whether a person of this height can have this weight."""
+    return _is_within(weight_kg / (height_cm / 100) ** 2, _BMI_BY_HEIGHT, height_cm)
 
 
 def _is_within(value: float, limits: Floats, at: float) -> bool:

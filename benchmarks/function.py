@@ -1,0 +1,48 @@
+"""Ventricular function: its time from files to results, and its error on phantoms and a patient."""
+
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pacsnode import cardiac, sdk, testing
+from pacsnode_myocardium.analysis import MYOCARDIUM
+from tests.cardiac.beats import BeatingStudy, ge_systolic_cavity
+from tests.cardiac.references import cine_in, ge_contours
+from tests.support import DATA
+
+
+def speed(scratch):
+    BeatingStudy(phases=25, shape=(12, 256, 256), pixel_mm=1.35).phantom.save(scratch / "in")
+    start = time.process_time()
+    (result,) = testing.analyze(MYOCARDIUM, scratch / "in", scratch / "out")
+    print(
+        "25 × 12 × 256 × 256 from files to SEG, SR and pages: "
+        f"{time.process_time() - start:.1f} s of CPU, for an ejection fraction of "
+        f"{result.value('ejection_fraction'):.0f}% (target 10)"
+    )
+
+
+def compare(name, cine, edv_ml, esv_ml):
+    function = cardiac.ventricular_function(sdk.Case({"cine": cine}), cardiac.ContourParameters())
+    findings = function.findings()
+    found = findings.by_region["cavity"]
+    print(
+        f"{name}: EDV {found['edv']:.0f} ml for {edv_ml:.0f}, ESV {found['esv']:.0f} ml for "
+        f"{esv_ml:.0f}, EF {found['ejection_fraction']:.1f}% for {100 - 100 * esv_ml / edv_ml:.1f},"
+        f" mass {function.diastole.mass_g:.0f} and {function.systole.mass_g:.0f} g,"
+        f" failed checks {[check.name for check in findings.failed_checks]}"
+    )
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as folder:
+        speed(Path(folder))
+        for seed, (shortening, descent_mm) in enumerate([(0.1, 4), (0.2, 8), (0.3, 12), (0.4, 15)]):
+            study = BeatingStudy(seed, shortening=shortening, descent_mm=descent_mm)
+            study.phantom.save(files := Path(folder, str(seed)))
+            name = f"A phantom whose base descends {descent_mm} mm"
+            compare(name, cine_in(files, Path(folder)), study.true_ml(0), study.true_ml(1))
+        if DATA.is_dir():
+            cine = cine_in(DATA / "cine-ge/dicom", Path(folder))
+            drawn = ge_contours(DATA, cine)[0], ge_systolic_cavity(DATA, cine)
+            compare("cine-ge", cine, *map(cine.grid.volume_ml, drawn))

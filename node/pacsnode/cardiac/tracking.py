@@ -1,0 +1,128 @@
+"""The automatic contour of every phase of a cine, made consistent through time."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+from scipy import ndimage
+
+from pacsnode import sdk
+from pacsnode.cardiac import contouring
+from pacsnode.cardiac.network import Network
+from pacsnode.cardiac.orientation import to_apex
+
+CLOSE_PHASES = 12
+"""With this many phases or more, a phase looks much like its neighbours."""
+
+_REACH_MM = 95
+"""The network's window ends within this distance of the ventricle's centre."""
+_LONGEST_GAP = 2
+_MOST_JUMP = 0.25
+"""A ring's area may differ from the mean of its neighbours in time by this share of the largest."""
+_MOST_DESCENT_MM = 20.5
+"""The base can leave the slices that lie this close to the most basal one."""
+_APICAL_AREA = 0.5
+"""A cavity below this share of the widest one may close in systole."""
+
+
+@dataclass(frozen=True, eq=False)
+class Beat:
+    """The contours of all phases, in a box around the ventricle."""
+
+    grid: sdk.Grid
+    """This is the grid of the whole cine."""
+    box: sdk.Box
+    inner: sdk.Mask = field(repr=False)
+    """The cavity, as (phase, slice, row, column). A phase that was lost is empty."""
+    outer: sdk.Mask = field(repr=False)
+    """The cavity together with the wall."""
+    middle: int
+    """The ventricle is clearest on this slice."""
+
+    @classmethod
+    def of(cls, cine: sdk.Stack, network: Network) -> Self:
+        """Contour each phase by itself. Raise `Needs` if the cine shows no heart."""
+        location = contouring.locate(network, cine.read(time=0), cine.grid)
+        centre, reach = np.array(location.centre), np.divide(_REACH_MM, cine.grid.pixel_mm)
+        first = np.maximum(centre - reach, 0).astype(int)
+        last = np.minimum(centre + reach, cine.grid.shape[1:]).astype(int)
+        box = slice(0, cine.grid.shape[0]), slice(first[0], last[0]), slice(first[1], last[1])
+        grid, location = cine.grid.crop(box), replace(location, centre=tuple(centre - first))
+        inner, outer = np.zeros((2, len(cine.frames), *grid.shape), bool)
+        for phase in range(len(cine.frames)):
+            image = cine.read(box, phase)
+            with suppress(sdk.Needs):
+                found = contouring.contour(network, image, grid, location, flips=False)
+                inner[phase], outer[phase] = found.cavity, found.cavity | found.myocardium
+        return cls(cine.grid, box, inner, outer, location.slice)
+
+    @property
+    def volumes_ml(self) -> sdk.Floats:
+        """Give the cavity's volume in each phase, which is NaN if the phase was lost."""
+        grid = self.grid.crop(self.box)
+        return np.array([grid.volume_ml(cavity) or np.nan for cavity in self.inner])
+
+    def is_systolic(self, phase: int) -> bool:
+        """Tell whether a middle slice has done three quarters of its contraction in a phase."""
+        areas = self.inner[:, self.middle].sum(axis=(1, 2))
+        least, most = areas[areas > 0].min(initial=areas.max()), areas.max()
+        return bool(least < 0.95 * most and 0 < areas[phase] < least + (most - least) / 4)
+
+    def masks(self, phase: int) -> tuple[sdk.Mask, sdk.Mask]:
+        """Give the cavity and the wall of one phase, on the grid of the whole cine."""
+        inner, outer = np.zeros((2, *self.grid.shape), bool)
+        inner[self.box], outer[self.box] = self.inner[phase], self.outer[phase]
+        return inner, outer & ~inner
+
+    def followed_from(self, phase: int, cavity: sdk.Mask) -> Self:
+        """Make the phases agree with each other, and with the slices of the end-diastolic cavity.
+
+        A phase that still lacks a part of the ventricle is emptied, so that it gives no volume.
+        """
+        areas, depths_mm = cavity.sum(axis=(1, 2)), self.grid.origins_mm @ to_apex(self.grid)
+        slices = [index for index in np.argsort(depths_mm) if areas[index]]
+        basal = [i for i in slices if depths_mm[i] - depths_mm[slices[0]] <= _MOST_DESCENT_MM]
+        inner, outer = (masks & (areas > 0)[:, None, None] for masks in (self.inner, self.outer))
+        if len(inner) >= CLOSE_PHASES:
+            for index in slices:
+                _mend(inner[:, index], outer[:, index])
+        has_ring = inner.any(axis=(2, 3))
+        has_left = np.zeros(len(inner), bool)
+        for index in basal[::-1]:  # a slice above one that the base has left is atrium too
+            has_left = _one_absence(has_left | ~has_ring[:, index], phase)
+            inner[has_left, index] = outer[has_left, index] = False
+        needed = areas > _APICAL_AREA * areas.max()
+        needed[basal] = False
+        is_lost = ~has_ring[:, needed].all(axis=1)
+        inner[is_lost] = outer[is_lost] = False
+        return replace(self, inner=inner, outer=outer)
+
+
+def _one_absence(is_absent: sdk.Mask, start: int) -> sdk.Mask:
+    """Join a slice's absences, because the base descends and returns only once after `start`."""
+    later = np.roll(is_absent, -start)[1:]
+    between = np.logical_or.accumulate(later) & np.logical_or.accumulate(later[::-1])[::-1]
+    return np.roll(np.r_[is_absent[start], between], start)
+
+
+def _mend(inner: sdk.Mask, outer: sdk.Mask) -> None:
+    """Interpolate, in place, the rings of one slice that are briefly missing or stand out."""
+    count, areas = len(inner), inner.sum(axis=(1, 2))
+    before, after = np.roll(areas, 1), np.roll(areas, -1)
+    turns = ((areas - before) * (areas - after) > 0) & (before > 0) & (after > 0)
+    stands_out = turns & (np.abs(areas - (before + after) / 2) > _MOST_JUMP * areas.max())
+    good = np.flatnonzero((areas > 0) & ~stands_out)
+    for first, last in zip(good, np.roll(good, -1), strict=True):
+        steps = (last - first) % count
+        if not 1 < steps <= _LONGEST_GAP + 1:
+            continue
+        for masks in (inner, outer):
+            start, end = _depth(masks[first]), _depth(masks[last])
+            for step in range(1, steps):
+                masks[(first + step) % count] = start + (end - start) * step / steps > 0
+
+
+def _depth(mask: sdk.Mask) -> sdk.Floats:
+    """Give each pixel's distance from a mask's edge, which is negative outside it."""
+    return np.asarray(ndimage.distance_transform_edt(mask) - ndimage.distance_transform_edt(~mask))
