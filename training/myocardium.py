@@ -1,6 +1,7 @@
 """Train the left-ventricle network: `python -m training.myocardium LABELS_FOLDER`."""
 
 import argparse
+import copy
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,12 +13,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from training import sunnybrook
+from training.alignment import aligned
 from training.augment import Batch, Crops
 from training.unet import UNet
 
 SHIPPED = Path(__file__).parents[1] / "node/pacsnode/cardiac/left_ventricle.onnx"
-_BATCH = 12
-_STEPS = 20000
+_REAL, _SYNTHETIC = 9, 3
+_STEPS = 17000
+_RATE = 2e-3
+_WARM_UP_STEPS = 150
+_DECAY_SHARE = 0.5
+_AVERAGED_STEPS = 300
+_CHECKPOINT_STEPS = 250
 
 
 def loss_of(scores: Tensor, batch: Batch) -> Tensor:
@@ -38,24 +45,43 @@ def _dice(found: Tensor, true: Tensor) -> Tensor:
     return ((2 * both + 30) / (either + 30)).mean()
 
 
-def fit(crops: Crops, validation: Sequence[Sequence[sunnybrook.Slice]], steps: int) -> UNet:
-    network: UNet = UNet().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+def fit(
+    network: UNet,
+    crops: Crops,
+    validation: Sequence[Sequence[sunnybrook.Slice]],
+    steps: int,
+    checkpoint: Path,
+) -> UNet:
+    """Train, and give the moving average of the weights. An existing checkpoint is resumed."""
+    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, 4e-3, total_steps=steps, pct_start=0.08, anneal_strategy="linear"
-    )
-    for step in range(1, steps + 1):
-        batch = crops.draw(_BATCH)
-        with torch.autocast("cpu", torch.bfloat16):
-            scores = network.train()(batch.images)
+    average = copy.deepcopy(network)
+    parts = {"network": network, "optimiser": optimiser, "average": average}
+    done = 0
+    if checkpoint.exists():
+        saved = torch.load(checkpoint)
+        for name, part in parts.items():
+            part.load_state_dict(saved[name])
+        done = saved["step"]
+        torch.set_rng_state(saved["random"])
+    for step in range(done + 1, steps + 1):
+        share = min(step / _WARM_UP_STEPS, 1, (steps + 1 - step) / (_DECAY_SHARE * steps))
+        optimiser.param_groups[0]["lr"] = _RATE * share
+        batch = crops.draw(_REAL, _SYNTHETIC)
         optimiser.zero_grad()
-        torch.autograd.backward(loss_of(scores, batch))
+        torch.autograd.backward(loss_of(network.train()(batch.images), batch))
         optimiser.step()
-        schedule.step()
-        if step % 500 == 0 or step == steps:
-            dice = np.round([wall_dice(network, each) for each in validation], 3)
+        for mean, now in zip(average.state_dict().values(), network.state_dict().values(), strict=True):
+            if mean.is_floating_point():
+                mean.lerp_(now, 1 / min(step, _AVERAGED_STEPS))
+        if step % _CHECKPOINT_STEPS == 0 or step == steps:
+            states = {name: part.state_dict() for name, part in parts.items()}
+            partial = checkpoint.with_suffix(".partial")
+            torch.save({**states, "step": step, "random": torch.get_rng_state()}, partial)
+            partial.replace(checkpoint)
+            dice = np.round([wall_dice(average, each) for each in validation], 3)
             print(f"step {step}, {time.process_time():.0f} s, validation Dice {dice}", flush=True)
-    return network.eval()
+    return average.eval()
 
 
 @torch.no_grad()
@@ -89,16 +115,25 @@ def export(network: UNet, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("labels", type=Path)
+    parser.add_argument("--start", type=Path, help="an earlier network, to go on from")
+    parser.add_argument("--checkpoint", type=Path, required=True, help="resumed if it exists")
     parser.add_argument("--out", type=Path, default=SHIPPED)
     parser.add_argument("--steps", type=int, default=_STEPS)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     torch.manual_seed(options.seed)
     torch.set_num_threads(1)  # the order of sums, and so the weights, depend on it
-    patients = sunnybrook.training_patients(options.labels)
-    crops = Crops([each for patient in patients for each in sunnybrook.read_patient(patient)])
+    torch.set_flush_denormal(True)
+    patients = [sunnybrook.read_patient(p) for p in sunnybrook.training_patients(options.labels)]
     validation = [sunnybrook.read_patient(options.labels / name) for name in sunnybrook.VALIDATION]
-    export(fit(crops, validation, options.steps), options.out)
+    network = UNet()
+    if options.start:
+        sample = Crops([each for patient in patients for each in patient[::4]]).draw(72, 24)
+        network.start_from(options.start, sample.images)
+        patients, validation = ([aligned(network, p) for p in ps] for ps in (patients, validation))
+        print(f"start, validation Dice {np.round([wall_dice(network, p) for p in validation], 3)}")
+    crops = Crops([each for patient in patients for each in patient])
+    export(fit(network, crops, validation, options.steps, options.checkpoint), options.out)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 from scipy import ndimage
 
@@ -34,6 +34,19 @@ class Slice:
     """Each pixel's depth inside the contour as it was drawn, in pixels; negative outside."""
     epicardium: Plane | None
     """Only drawn at end-diastole."""
+
+    @property
+    def outermost(self) -> Plane:
+        """The epicardium if it was drawn, or else the endocardium."""
+        return self.endocardium if self.epicardium is None else self.epicardium
+
+    def with_contours_moved(self, shift_px: ArrayLike) -> "Slice":
+        """Move the contours by so many rows and columns. The image stays."""
+        inner, outer = (
+            ndimage.shift(depth, shift_px, order=1, mode="nearest")
+            for depth in (self.endocardium, self.outermost)
+        )
+        return Slice(self.image, inner, None if self.epicardium is None else outer)
 
 
 def training_patients(folder: Path) -> list[Path]:
