@@ -8,10 +8,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from pacsnode import cardiac, sdk
+from pacsnode.cardiac import contouring, phantom
 from pacsnode.cardiac.network import Network
-from tests.cardiac.references import Study, cine_in, dice, ge_contours, sunnybrook_patient
+from tests.cardiac.references import Accuracy, Study, cine_in, dice, ge_contours, phantom_wall_error_mm, sunnybrook_patient
 from tests.support import DATA
-from training.sunnybrook import HELD_OUT
+from training.sunnybrook import HELD_OUT, ONTO_IMAGE_PX
 
 
 def ventricle_of(cine):
@@ -32,22 +33,36 @@ def speed(scratch):
     )
 
 
+def every_phase():
+    heart = phantom.Heart.random(rng := np.random.default_rng(0))
+    grid, network = heart.short_axis((12, 256, 256), (10, 1.35, 1.35)), Network()
+    images = phantom.cine(heart, grid, rng, 25).astype(np.float32)
+    start = time.process_time()
+    location = contouring.locate(network, images[0], grid)
+    for image in images:
+        contouring.contour(network, image, grid, location, flips=False)
+    print(f"25 × 12 × 256 × 256, each image once: {time.process_time() - start:.1f} s of CPU")
+
+
+def phantom_walls():
+    network = Network()
+    for wall_mm in (6, 9, 12, 16, 20):
+        errors = [phantom_wall_error_mm(network, wall_mm, seed) for seed in range(3)]
+        print(f"A wall of {wall_mm} mm on three phantoms is off by {np.round(errors, 2)} mm")
+
+
 def accuracy(scratch):
-    network, rows = Network(), {}
-    for name in HELD_OUT:
-        patient = sunnybrook_patient(DATA, name)
-        found = patient.contour(network)
-        rows[name] = (
-            dice(found.myocardium, patient.wall),
-            dice(found.myocardium, patient.wall_as_stored),
-            dice(found.cavity, patient.cavity),
-            found.myocardium.sum() / patient.wall.sum(),
-        )
-    rows["Mean"] = np.mean(list(rows.values()), axis=0)
-    print(f"{'':12}{'Wall Dice':>12}{'As stored':>12}{'Cavity Dice':>12}{'Mass ratio':>12}")
-    for name, row in rows.items():
-        print(f"{name:12}" + "".join(f"{each:12.3f}" for each in row))
-    print("Target: a mean wall Dice of 0.85, and none below 0.78")
+    network = Network()
+    print(f"{'':25}" + "".join(f"{name:>22}" for name in Accuracy._fields))
+    for title, changes in {
+        "As drawn": {},
+        "Contours shifted": {"shift_px": ONTO_IMAGE_PX},
+        "At 45% of the size": {"scale": 0.45},
+    }.items():
+        rows = {n: sunnybrook_patient(DATA, n, **changes).accuracy(network) for n in HELD_OUT}
+        mean = {f"{title}, mean": np.abs(list(rows.values())).mean(axis=0)}
+        for name, row in (mean if changes else rows | mean).items():
+            print(f"{name:25}" + "".join(f"{each:22.3f}" for each in row))
 
     found = ventricle_of(cine := cine_in(DATA / "cine-ge/dicom", scratch))
     cavity, wall = ge_contours(DATA, cine)
@@ -61,6 +76,8 @@ def accuracy(scratch):
 if __name__ == "__main__":
     with TemporaryDirectory() as folder:
         speed(Path(folder))
+        every_phase()
+        phantom_walls()
         if DATA.is_dir():
             accuracy(Path(folder))
         else:

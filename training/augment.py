@@ -35,7 +35,9 @@ class Crops:
         planes, centres, radii = [], [], []
         for each in slices:
             depths = each.endocardium, each.outermost
-            planes.append([each.image / np.percentile(each.image, 99), *np.add(depths, _OUTSIDE_PX)])
+            planes.append(
+                [each.image / np.percentile(each.image, 99), *np.add(depths, _OUTSIDE_PX)]
+            )
             centre = np.argwhere(each.endocardium >= 0).mean(axis=0)[::-1]
             centres.append((2 * centre + 1) / len(each.image) - 1)
             radii.append([math.sqrt((depth >= 0).sum() / math.pi) for depth in depths])
@@ -65,7 +67,7 @@ class Crops:
         return Batch(image, cavity, ventricle, known)
 
     def _sample(self, chosen: Tensor, anywhere: float) -> tuple[Tensor, Tensor, Tensor]:
-        """Cut crops with any rotation, flip, zoom and warp. A share is taken away from the heart."""
+        """Cut crops with any rotation, flip, zoom and warp. A share lies away from the heart."""
         count, half_px = len(chosen), self.planes.shape[-1] / 2
         is_child = chance(count, 0.18)
         zoom = torch.lerp(uniform(count, -0.25, 0.28), uniform(count, 0.28, 0.75), is_child)

@@ -13,14 +13,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from training import sunnybrook
-from training.alignment import aligned
+from training.alignment import aligned, calibrate
 from training.augment import Batch, Crops
 from training.unet import UNet
 
 SHIPPED = Path(__file__).parents[1] / "node/pacsnode/cardiac/left_ventricle.onnx"
 _REAL, _SYNTHETIC = 9, 3
-_STEPS = 17000
-_RATE = 2e-3
+_STEPS = 8000
+_RATE = 1.2e-3
+_LONGEST_GRADIENT = 2
 _WARM_UP_STEPS = 150
 _DECAY_SHARE = 0.5
 _AVERAGED_STEPS = 300
@@ -29,10 +30,15 @@ _CHECKPOINT_STEPS = 250
 
 def loss_of(scores: Tensor, batch: Batch) -> Tensor:
     """Cross-entropy of both contours where they are known, and Dice of cavity and wall."""
-    _, cavity, wall = torch.split(scores.float().contiguous().softmax(1), 1, dim=1)
-    inner = functional.binary_cross_entropy(cavity, batch.cavity)
-    outer = functional.binary_cross_entropy(
-        (cavity + wall).clamp(max=1), batch.ventricle, batch.known
+    # Logarithms of rounded probabilities would give rare, huge gradients that undo the training.
+    logs = torch.split(scores.contiguous().log_softmax(1), 1, dim=1)
+    log_background, log_cavity, log_wall = logs
+    cavity, wall = log_cavity.exp(), log_wall.exp()
+    inner = functional.binary_cross_entropy_with_logits(
+        log_cavity - log_background.logaddexp(log_wall), batch.cavity
+    )
+    outer = functional.binary_cross_entropy_with_logits(
+        log_cavity.logaddexp(log_wall) - log_background, batch.ventricle, batch.known
     )
     true_wall = (batch.ventricle - batch.cavity) * batch.known
     overlap = _dice(wall * batch.known, true_wall) + 0.5 * _dice(cavity, batch.cavity)
@@ -70,8 +76,11 @@ def fit(
         batch = crops.draw(_REAL, _SYNTHETIC)
         optimiser.zero_grad()
         torch.autograd.backward(loss_of(network.train()(batch.images), batch))
+        torch.nn.utils.clip_grad_norm_(network.parameters(), _LONGEST_GRADIENT)
         optimiser.step()
-        for mean, now in zip(average.state_dict().values(), network.state_dict().values(), strict=True):
+        for mean, now in zip(
+            average.state_dict().values(), network.state_dict().values(), strict=True
+        ):
             if mean.is_floating_point():
                 mean.lerp_(now, 1 / min(step, _AVERAGED_STEPS))
         if step % _CHECKPOINT_STEPS == 0 or step == steps:
@@ -132,8 +141,10 @@ def main() -> None:
         network.start_from(options.start, sample.images)
         patients, validation = ([aligned(network, p) for p in ps] for ps in (patients, validation))
         print(f"start, validation Dice {np.round([wall_dice(network, p) for p in validation], 3)}")
-    crops = Crops([each for patient in patients for each in patient])
-    export(fit(network, crops, validation, options.steps, options.checkpoint), options.out)
+    slices = [each for patient in patients for each in patient]
+    network = fit(network, Crops(slices), validation, options.steps, options.checkpoint)
+    calibrate(network, slices)
+    export(network, options.out)
 
 
 if __name__ == "__main__":

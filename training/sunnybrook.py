@@ -23,6 +23,8 @@ VALIDATION = ("SC-HF-I-07", "SC-HYP-08", "SC-N-09")
 PIXEL_MM = 1.35
 OUTLINE_PX = 0.55
 """The masks include their outline, which makes every radius this much too large."""
+ONTO_IMAGE_PX = -0.6, -0.4
+"""The mean shift, in rows and columns, that puts the training masks on their images."""
 
 Plane = NDArray[np.float32]
 
@@ -39,6 +41,14 @@ class Slice:
     def outermost(self) -> Plane:
         """The epicardium if it was drawn, or else the endocardium."""
         return self.endocardium if self.epicardium is None else self.epicardium
+
+    def cropped(self, side: int) -> "Slice":
+        """Cut out a square around the cavity."""
+        centre = np.argwhere(self.endocardium >= 0).mean(axis=0).round().astype(int)
+        row, column = (centre - side // 2).clip(0, len(self.image) - side)
+        box = np.s_[row : row + side, column : column + side]
+        outer = None if self.epicardium is None else self.epicardium[box]
+        return Slice(self.image[box], self.endocardium[box], outer)
 
     def with_contours_moved(self, shift_px: ArrayLike) -> "Slice":
         """Move the contours by so many rows and columns. The image stays."""

@@ -1,11 +1,14 @@
 """A small U-Net: one slice in, scores for background, cavity and myocardium out."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import onnx
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -54,6 +57,18 @@ class UNet(nn.Module):
         return functional.pixel_shuffle(self.last(features), 2)
 
     @torch.no_grad()
+    def probabilities(self, plane: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Segment one slice. The mean over flips has no preferred direction."""
+        image = torch.tensor(plane / np.percentile(plane, 99)).float().clamp(max=1.5)[None, None]
+        views = [self(image.flip(axes)).softmax(1).flip(axes) for axes in ([], [2], [3], [2, 3])]
+        return torch.cat(views).mean(0).numpy()
+
+    @torch.no_grad()
+    def add_to_scores(self, offsets: Sequence[float]) -> None:
+        """Add a constant to each class's score."""
+        self.get_parameter("last.bias").add_(torch.tensor(offsets).repeat_interleave(4))
+
+    @torch.no_grad()
     def start_from(self, path: Path, images: Tensor) -> None:
         """Take the weights of an exported network. It may lack the context layers.
 
@@ -79,9 +94,13 @@ class UNet(nn.Module):
                 if isinstance(following, nn.BatchNorm2d):
                     scale = weight.flatten(1).norm(dim=1).clamp(min=1e-6) / _FILTER_NORM
                     layer.weight.copy_(weight / scale.view(-1, 1, 1, 1))
-                    hooks.append(following.register_forward_pre_hook(partial(_unfold, scale, *bias)))
+                    hooks.append(
+                        following.register_forward_pre_hook(partial(_unfold, scale, *bias))
+                    )
                 else:
-                    layer.load_state_dict(dict(zip(("weight", "bias"), (weight, *bias), strict=False)))
+                    layer.load_state_dict(
+                        dict(zip(("weight", "bias"), (weight, *bias), strict=False))
+                    )
         self.eval()(images)
         for hook in hooks:
             hook.remove()

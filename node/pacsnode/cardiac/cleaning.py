@@ -12,9 +12,12 @@ from pacsnode.cardiac.orientation import to_apex
 
 _LEAST_ENCLOSED = 0.75
 """The share of a cavity's edge that must be wall. Above the mitral valve there is less."""
-_LEAST_CONFIDENCE = 0.6
-_LEAST_BASAL_AREA = 0.7
-"""Of the widest slice's. A smaller ring on the side of the base is the atrium."""
+_LEAST_CONFIDENCE, _LEAST_APICAL_CONFIDENCE = 0.6, 0.5
+"""Of the wall. The apex crosses its slices at a slant, so its wall is never sharp."""
+_APICAL_NARROWING = 0.7
+_USUAL_BASAL_AREA, _LEAST_BASAL_AREA = 0.7, 0.45
+"""Shares of the widest slice's area. Below the first, a basal ring needs a sure wall."""
+_SURE = 0.75
 
 
 def walled_cavities(labels: NDArray[Any]) -> sdk.Mask:
@@ -44,27 +47,38 @@ def one_ventricle(
                 near, missed = outer[index], 0
             elif (missed := missed + 1) > 1:
                 break
-    areas = outer.sum(axis=(1, 2))
-    heights = -grid.origins_mm @ to_apex(grid)
-    narrow = (heights > heights[areas.argmax()]) & (areas < _LEAST_BASAL_AREA * areas.max())
-    beyond = heights >= heights[narrow & (areas > 0)].min(initial=np.inf)
+    beyond = _above_the_base(outer, outer & ~inner, wall, grid)
     inner[beyond] = outer[beyond] = False
     return inner, outer & ~inner
 
 
+def _above_the_base(
+    outer: sdk.Mask, myocardium: sdk.Mask, wall: sdk.Volume, grid: sdk.Grid
+) -> sdk.Mask:
+    """Mark the slices from the atrium on: a very narrow ring, or a narrow and doubtful one."""
+    areas = outer.sum(axis=(1, 2))
+    is_sure = [p[m].sum() >= _SURE * m.sum() for p, m in zip(wall, myocardium, strict=True)]
+    narrow = areas < np.where(is_sure, _LEAST_BASAL_AREA, _USUAL_BASAL_AREA) * areas.max()
+    heights = -grid.origins_mm @ to_apex(grid)
+    atrium = narrow & (areas > 0) & (heights > heights[areas.argmax()])
+    return np.asarray(heights >= heights[atrium].min(initial=np.inf))
+
+
 def _ring(cavity: sdk.Volume, wall: sdk.Volume, near: sdk.Mask) -> tuple[sdk.Mask, sdk.Mask] | None:
-    outer = _most_within(cavity + wall > 0.5, near)
-    inner = _most_within(cavity > 0.5, outer) & outer
+    outer = most_within(cavity + wall > 0.5, near)
+    inner = most_within(cavity > 0.5, outer) & outer
     myocardium = outer & ~inner
     if not (inner.any() and myocardium.any()):
         return None
     edge = ndimage.binary_dilation(inner) & ~inner
-    if myocardium[edge].mean() < _LEAST_ENCLOSED or wall[myocardium].mean() < _LEAST_CONFIDENCE:
+    narrows = outer.sum() < _APICAL_NARROWING * near.sum()
+    least = _LEAST_APICAL_CONFIDENCE if narrows else _LEAST_CONFIDENCE
+    if myocardium[edge].mean() < _LEAST_ENCLOSED or wall[myocardium].mean() < least:
         return None
     return inner, outer
 
 
-def _most_within(mask: sdk.Mask, near: sdk.Mask) -> sdk.Mask:
+def most_within(mask: sdk.Mask, near: sdk.Mask) -> sdk.Mask:
     """The connected part that overlaps `near` most, with its holes filled."""
     parts, count = ndimage.label(mask)
     overlaps = np.bincount(parts[near & mask], minlength=count + 1)

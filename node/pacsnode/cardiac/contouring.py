@@ -1,6 +1,7 @@
 """The automatic contour: locate the ventricle, pick end-diastole, and segment around it."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy import ndimage
@@ -10,6 +11,9 @@ from pacsnode.cardiac import cleaning
 from pacsnode.cardiac.network import CAVITY, SIDE_MULTIPLE, WALL, Network
 
 _WINDOW_MM = 170
+_SMALLEST_ADULT_RADIUS_MM = 21
+"""The radius of the cavity. A smaller heart is enlarged to this size for the network."""
+_MOST_ZOOM = 2
 _SAME_SIZE = 0.97
 _LEAST_CONFIDENCE = 0.72
 """The training hearts give about 0.8 or more; bone marrow inside its dark cortex gives less."""
@@ -29,43 +33,63 @@ class Location:
     """Where the ventricle is clearest."""
     centre: tuple[float, float]
     """As row and column."""
+    zoom: float = 1
+    """How much the images are enlarged for the network. It is above 1 for a child's heart."""
 
 
 def locate(network: Network, image: sdk.Volume, grid: sdk.Grid) -> Location:
-    """The place where a cavity inside a wall recurs from slice to slice."""
+    """Find the place where a cavity inside a wall recurs from slice to slice."""
+    location = _locate_at(1, network, image, grid) or _locate_at(_MOST_ZOOM, network, image, grid)
+    if location is None:
+        raise no_heart()
+    return location
+
+
+def _locate_at(zoom: float, network: Network, image: sdk.Volume, grid: sdk.Grid) -> Location | None:
     middle = (grid.rows - 1) / 2, (grid.columns - 1) / 2
     size_mm = grid.rows * grid.pixel_mm[0], grid.columns * grid.pixel_mm[1]
-    window = _Window(network, grid, middle, size_mm)
+    pixel_mm = network.pixel_mm / zoom
+    window = _Window(grid, middle, size_mm, pixel_mm)
     found = network.probabilities(_scaled(window.cut(image)))
     cavities = np.array([cleaning.walled_cavities(each) for each in found.argmax(axis=1)])
     if not cavities.any():
-        raise no_heart()
+        return None
     votes = ndimage.gaussian_filter(cavities.sum(axis=0, dtype=float), 10 / network.pixel_mm)
     peak = np.unravel_index(votes.argmax(), votes.shape)
     clearness = (found[:, CAVITY] * cavities * votes).sum(axis=(1, 2))
     # Counting the neighbours avoids the base, which leaves its slice in systole.
     clearest = np.convolve(np.sqrt(clearness), np.ones(3))[1:-1] * (clearness > 0)
+    index = int(clearest.argmax())
     row, column = np.multiply(peak, window.step) + window.first
-    return Location(int(clearest.argmax()), (row, column))
+    area_px = cleaning.most_within(cavities[index], votes > votes.max() / 2).sum()
+    radius_mm = pixel_mm * np.sqrt(max(area_px, 1) / np.pi)
+    needed = float(np.clip(_SMALLEST_ADULT_RADIUS_MM / radius_mm, 1, _MOST_ZOOM))
+    return Location(index, (row, column), needed)
 
 
 def end_diastole(network: Network, cine: sdk.Stack, location: Location) -> int:
     """The phase with the largest cavity; the R wave's own, if that is as good as largest."""
     index = location.slice
     planes = cine.read((slice(index, index + 1), slice(None), slice(None)))
-    window = _Window(network, cine.grid, location.centre, (_WINDOW_MM, _WINDOW_MM))
+    window = _Window.around(location, network, cine.grid)
     found = network.probabilities(_scaled(window.cut(planes.reshape(-1, *planes.shape[-2:]))))
     areas = found[:, CAVITY].sum(axis=(1, 2))
     return 0 if areas[0] >= _SAME_SIZE * areas.max() else int(areas.argmax())
 
 
 def contour(
-    network: Network, image: sdk.Volume, grid: sdk.Grid, location: Location | None = None
+    network: Network,
+    image: sdk.Volume,
+    grid: sdk.Grid,
+    location: Location | None = None,
+    *,
+    flips: bool = True,
 ) -> Contour:
+    """Contour one phase. Without the mean over four flips, the network takes a quarter as long."""
     location = location or locate(network, image, grid)
-    window = _Window(network, grid, location.centre, (_WINDOW_MM, _WINDOW_MM))
+    window = _Window.around(location, network, grid)
     planes = np.array([_scaled(each) for each in window.cut(image)])
-    found = network.probabilities(planes, flips=True)
+    found = network.probabilities(planes, flips=flips)
     inner, wall = window.paste(found[:, CAVITY]), window.paste(found[:, WALL])
     cavity, myocardium = cleaning.one_ventricle(inner, wall, grid, location.slice, location.centre)
     if not myocardium.any() or wall[myocardium].mean() < _LEAST_CONFIDENCE:
@@ -86,19 +110,24 @@ def _scaled(values: sdk.Volume) -> sdk.Volume:
 
 
 class _Window:
-    """A part of each slice, at the network's pixel size."""
+    """A part of each slice, at another pixel size."""
 
     def __init__(
         self,
-        network: Network,
         grid: sdk.Grid,
         centre: tuple[float, float],
         size_mm: tuple[float, float],
+        pixel_mm: float,
     ) -> None:
-        sides = np.ceil(np.divide(size_mm, network.pixel_mm * SIDE_MULTIPLE)) * SIDE_MULTIPLE
+        sides = np.ceil(np.divide(size_mm, pixel_mm * SIDE_MULTIPLE)) * SIDE_MULTIPLE
         self.shape, self.full_shape = tuple(sides.astype(int)), grid.shape[1:]
-        self.step = np.divide(network.pixel_mm, grid.pixel_mm)
+        self.step = np.divide(pixel_mm, grid.pixel_mm)
         self.first = np.round(centre - self.step * (sides - 1) / 2)
+
+    @classmethod
+    def around(cls, location: Location, network: Network, grid: sdk.Grid) -> Self:
+        side_mm = _WINDOW_MM / location.zoom
+        return cls(grid, location.centre, (side_mm, side_mm), network.pixel_mm / location.zoom)
 
     def cut(self, planes: sdk.Volume) -> sdk.Volume:
         against_aliasing = 0.4 * np.sqrt(np.maximum(self.step**2 - 1, 0))
@@ -106,7 +135,13 @@ class _Window:
         return _resampled(planes, self.step, self.first, self.shape)
 
     def paste(self, planes: sdk.Volume) -> sdk.Volume:
-        return _resampled(planes, 1 / self.step, -self.first / self.step, self.full_shape)
+        start = self.first.clip(0, self.full_shape).astype(int)
+        stop = np.ceil(self.first + self.step * self.shape).clip(0, self.full_shape).astype(int)
+        full = np.zeros((len(planes), *self.full_shape), np.float32)
+        full[:, start[0] : stop[0], start[1] : stop[1]] = _resampled(
+            planes, 1 / self.step, (start - self.first) / self.step, tuple(stop - start)
+        )
+        return full
 
 
 def _resampled(
