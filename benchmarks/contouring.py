@@ -10,7 +10,15 @@ import numpy as np
 from pacsnode import cardiac, sdk
 from pacsnode.cardiac import contouring, phantom
 from pacsnode.cardiac.network import Network
-from tests.cardiac.references import Accuracy, Study, cine_in, dice, ge_contours, phantom_wall_error_mm, sunnybrook_patient
+from tests.cardiac.references import (
+    Accuracy,
+    Study,
+    cine_in,
+    dice,
+    ge_contours,
+    phantom_wall_error_mm,
+    sunnybrook_patient,
+)
 from tests.support import DATA
 from training.sunnybrook import HELD_OUT, ONTO_IMAGE_PX
 

@@ -174,7 +174,7 @@ def _map(role: sdk.Role) -> sdk.StackInput:
 
 HABITATS = sdk.Analysis(
     name="habitats",
-    version="1.1.0",
+    version="1.2.0",
     title="Cardiac PET/MR habitats",
     inputs={
         "lge": sdk.StackInput(

@@ -105,7 +105,7 @@ def _alignment(name: str, aligned: AlignedSequence, heart: PreparedHeart) -> sdk
 
 MYOCARDITIS = sdk.Analysis(
     name="myocarditis",
-    version="2.0.0",
+    version="2.1.0",
     title="Myocarditis radiomics",
     inputs={
         "cine": cardiac.INPUTS["cine"],

@@ -57,7 +57,7 @@ def fill(study: sdk.Phantom) -> None:
 
 MYOCARDIUM = sdk.Analysis(
     name="myocardium",
-    version="1.1.0",
+    version="1.2.0",
     title="Left-ventricular myocardium",
     inputs=cardiac.INPUTS,
     parameters=cardiac.ContourParameters,

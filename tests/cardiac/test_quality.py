@@ -105,10 +105,27 @@ def test_cleaning_leaves_out_other_organs_and_a_half_ring_above_the_base(ventric
     assert (kept == ventricle.myocardium & ventricle.cavity.any(axis=(1, 2), keepdims=True)).all()
 
 
-def test_cleaning_leaves_out_a_small_ring_above_the_base(ventricle):
-    cavity, wall = ventricle.cavity.copy(), ventricle.myocardium.copy()
+@pytest.mark.parametrize(
+    ("area", "probability", "is_kept"),
+    [(0.35, 1, False), (0.6, 0.7, False), (0.6, 0.9, True), (0.85, 0.7, True)],
+)
+def test_a_basal_ring_is_the_atrium_if_very_narrow_or_narrow_and_doubtful(
+    ventricle, area, probability, is_kept
+):
+    cavity, wall = 1.0 * ventricle.cavity, 1.0 * ventricle.myocardium
+    above = np.flatnonzero(cavity.any(axis=(1, 2)))[-1] + 1
+    outer_px = np.sqrt(area * (cavity + wall).sum(axis=(1, 2)).max() / np.pi)
+    radii = np.hypot(*(np.indices(cavity.shape[1:]) - 56))
+    cavity[above] = radii < outer_px - 4
+    wall[above] = probability * ((radii < outer_px) - cavity[above])
+    _, kept = cleaning.one_ventricle(cavity, wall, ventricle.grid, 6, (56, 56))
+    assert kept[above - 1].any()
+    assert kept[above].any() == is_kept
+
+
+def test_cleaning_keeps_a_doubtful_wall_only_where_the_apex_narrows(ventricle):
+    cavity, wall = 1.0 * ventricle.cavity, 1.0 * ventricle.myocardium
     hollow = np.flatnonzero(cavity.any(axis=(1, 2)))
-    above, apical = hollow[-1] + 1, hollow[1]
-    cavity[above], wall[above] = cavity[apical], wall[apical]
-    _, kept = cleaning.one_ventricle(1.0 * cavity, 1.0 * wall, ventricle.grid, 6, (56, 56))
-    assert np.flatnonzero(kept.any(axis=(1, 2))).tolist() == hollow.tolist()
+    wall[hollow[[0, -1]]] *= 0.55
+    _, kept = cleaning.one_ventricle(cavity, wall, ventricle.grid, 6, (56, 56))
+    assert np.flatnonzero(kept.any(axis=(1, 2))).tolist() == hollow[:-1].tolist()
