@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 from scipy import ndimage
 
@@ -23,6 +23,8 @@ VALIDATION = ("SC-HF-I-07", "SC-HYP-08", "SC-N-09")
 PIXEL_MM = 1.35
 OUTLINE_PX = 0.55
 """The masks include their outline, which makes every radius this much too large."""
+ONTO_IMAGE_PX = -0.6, -0.4
+"""The mean shift, in rows and columns, that puts the training masks on their images."""
 
 Plane = NDArray[np.float32]
 
@@ -34,6 +36,27 @@ class Slice:
     """Each pixel's depth inside the contour as it was drawn, in pixels; negative outside."""
     epicardium: Plane | None
     """Only drawn at end-diastole."""
+
+    @property
+    def outermost(self) -> Plane:
+        """The epicardium if it was drawn, or else the endocardium."""
+        return self.endocardium if self.epicardium is None else self.epicardium
+
+    def cropped(self, side: int) -> "Slice":
+        """Cut out a square around the cavity."""
+        centre = np.argwhere(self.endocardium >= 0).mean(axis=0).round().astype(int)
+        row, column = (centre - side // 2).clip(0, len(self.image) - side)
+        box = np.s_[row : row + side, column : column + side]
+        outer = None if self.epicardium is None else self.epicardium[box]
+        return Slice(self.image[box], self.endocardium[box], outer)
+
+    def with_contours_moved(self, shift_px: ArrayLike) -> "Slice":
+        """Move the contours by so many rows and columns. The image stays."""
+        inner, outer = (
+            ndimage.shift(depth, shift_px, order=1, mode="nearest")
+            for depth in (self.endocardium, self.outermost)
+        )
+        return Slice(self.image, inner, None if self.epicardium is None else outer)
 
 
 def training_patients(folder: Path) -> list[Path]:
