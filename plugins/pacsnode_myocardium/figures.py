@@ -36,6 +36,7 @@ def function_page(
         axes = figure.add_axes((0.07, 0.12, 0.43, 0.8))
         if curve_ml is not None:
             axes.plot(np.arange(len(curve_ml)) + 1, curve_ml, "o-", color=CAVITY_COLOUR)
+            axes.set_xlim(0.2, len(curve_ml) + 0.8)
         for name, end, marker in (("EDV", diastole, "^"), ("ESV", systole, "v")):
             label = f"{name} {end.cavity_ml:.0f} ml, on phase {end.phase + 1}"
             style: dict[str, Any] = {"color": drawing.PALETTE[2], "markersize": 15}

@@ -119,7 +119,7 @@ def test_ge_cine_from_dicom_has_the_drawn_phase_slices_cavity_and_mass(ge):
     assert dice(found["cavity"].mask, cavity) >= 0.9
     drawn_g = 1.05 * wall.sum() * 1.367188**2 * 10 / 1000
     assert result.value("mass", "myocardium") == pytest.approx(drawn_g, rel=0.1)
-    assert result.findings.automatic == ["myocardium"]
+    assert result.findings.automatic == ["myocardium", "myocardium_es"]
     assert result.hold.code == "automatic_contour"
 
 

@@ -16,6 +16,7 @@ from pacsnode.sdk.findings import AUTOMATIC
 
 DENSITY_G_ML = 1.05
 CAVITY_COLOUR, WALL_COLOUR = "#4cc2ff", "#ff6b57"
+_SECOND_COLOURS = "#2ee6c5", "#ffa23b"
 
 _STRUCTURE = Code("91723000", "SCT", "Anatomical Structure")
 _LEFT_VENTRICLE = Code("87878005", "SCT", "Left ventricle")
@@ -85,6 +86,7 @@ class LeftVentricle:
 
     def segments(self, suffix: str = "") -> list[sdk.Segment]:
         """Give the cavity and the wall for a SEG. A second phase needs a suffix to its labels."""
+        cavity, wall = _SECOND_COLOURS if suffix else (CAVITY_COLOUR, WALL_COLOUR)
         segment = partial(sdk.Segment, category=_STRUCTURE, time=self.phase, pictured=False)
         return [
             segment(
@@ -92,14 +94,14 @@ class LeftVentricle:
                 self.cavity,
                 origin=self.cavity_origin,
                 kind=_LEFT_VENTRICLE,
-                colour=sdk.drawing.rgb(CAVITY_COLOUR),
+                colour=sdk.drawing.rgb(cavity),
             ),
             segment(
                 f"myocardium{suffix}",
                 self.myocardium,
                 origin=self.origin,
                 kind=_MYOCARDIUM,
-                colour=sdk.drawing.rgb(WALL_COLOUR),
+                colour=sdk.drawing.rgb(wall),
                 pictured=not suffix,
             ),
         ]
