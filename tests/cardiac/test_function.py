@@ -185,7 +185,7 @@ def test_the_atrium_is_not_taken_for_the_ventricle(beat):
     true_ml, top = beat.volumes_ml, np.nonzero(beat.inner[0])[0].max()
     assert not beat.inner[5:8, top].any()
     for masks in (beat.inner, beat.outer):
-        masks[:, top + 1] = masks[6, top] = masks[0, top]
+        masks[1:, top + 1] = masks[6, top] = masks[0, top]
     assert beat.followed_from(0, beat.inner[0]).volumes_ml == pytest.approx(true_ml)
 
 

@@ -103,7 +103,7 @@ def _one_absence(is_absent: sdk.Mask, start: int) -> sdk.Mask:
     """Join a slice's absences, because the base descends and returns only once after `start`."""
     later = np.roll(is_absent, -start)[1:]
     between = np.logical_or.accumulate(later) & np.logical_or.accumulate(later[::-1])[::-1]
-    return np.roll(np.r_[is_absent[start], between], start)
+    return np.asarray(np.roll(np.r_[is_absent[start], between], start))
 
 
 def _mend(inner: sdk.Mask, outer: sdk.Mask) -> None:
@@ -112,7 +112,8 @@ def _mend(inner: sdk.Mask, outer: sdk.Mask) -> None:
     before, after = np.roll(areas, 1), np.roll(areas, -1)
     turns = ((areas - before) * (areas - after) > 0) & (before > 0) & (after > 0)
     stands_out = turns & (np.abs(areas - (before + after) / 2) > _MOST_JUMP * areas.max())
-    good = np.flatnonzero((areas > 0) & ~stands_out)
+    is_alone = before + after == 0  # as when the atrium passes for the ventricle on one phase
+    good = np.flatnonzero((areas > 0) & ~stands_out & ~is_alone)
     for first, last in zip(good, np.roll(good, -1), strict=True):
         steps = (last - first) % count
         if not 1 < steps <= _LONGEST_GAP + 1:
