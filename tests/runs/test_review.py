@@ -223,6 +223,16 @@ def test_what_run_again_made_goes_when_it_is_approved_or_sent(site, action, flag
     assert sent(site)[1:] == [(240, flag)]
 
 
+def test_an_approved_result_that_cannot_be_encoded_says_why_and_goes_once_it_can(site):
+    site.arrive().work().approve(1)
+    image = next(site.store.root.glob("images/*/*.dcm"))
+    image.rename(away := site.folder / "away")
+    assert (site.work().states(), site.received()) == (["complete file_damaged"], [])
+    away.rename(image)
+    actions.retry(site.config, site.store, 1, "Ada")
+    assert (sent(site), site.states()) == ([(120, "VERIFIED")], ["complete"])
+
+
 def test_no_event_can_skip_the_table_of_transitions(site):
     site.arrive().work()
     with site.store.writing() as session, pytest.raises(ValueError, match="cannot become queued"):

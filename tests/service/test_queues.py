@@ -59,6 +59,12 @@ def test_work_vanishes_with_the_transaction_that_called_for_it(tmp_path):
         assert workflows.subjects(store, "run") == ["2"]
 
 
+def test_a_table_starts_no_quiet_periods_whose_threads_would_crowd_out_senders(site):
+    uid = site.arrive().work().runs()[0]["study_uid"]
+    clinical_values.add(site.store, [Row(1, Visit("", uid, "", ""), {"a": 1.0})], "Ada")
+    assert [workflows.subjects(site.store, kind) for kind in ("settle", "match")] == [[], ["1"]]
+
+
 def test_an_outage_keeps_one_retry_for_a_destination_however_many_results_wait(tmp_path):
     with Store(tmp_path / "data") as store:
         for delay_s in (60, 61, 62, 0, 0, 30):

@@ -126,23 +126,29 @@ def _starts_within(session: Session, prefix: str, delay_s: float) -> bool:
 
 
 def study_changed(
-    session: Session, study: Study, quiet_s: float = 0, priority: int = Priority.LIVE
+    session: Session, study: Study, quiet_s: float | None = None, priority: int = Priority.LIVE
 ) -> None:
-    """Have a study matched once it has been quiet. Each change starts the wait anew."""
+    """Have a study matched. An arrival gives `quiet_s`, and starts that wait anew."""
     match_again(session, study, quiet_s, priority)
     study.changed_revision = study.revision
 
 
 def match_again(
-    session: Session, study: Study, quiet_s: float = 0, priority: int = Priority.LIVE
+    session: Session, study: Study, quiet_s: float | None = None, priority: int = Priority.LIVE
 ) -> None:
     """Have a study matched although it has not changed, so that its partners are not told."""
     is_matched = study.revision == study.matched_revision
     study.priority = priority if is_matched else min(priority, study.priority)
     study.revision += 1
-    if study.quiet_until is None:
-        enqueue(session, Workflow.SETTLE, study.id, study.priority)
-    study.quiet_until = max(study.quiet_until or 0, clock.now(session) + quiet_s)
+    if study.quiet_until is None:  # or else its settle workflow enqueues the match
+        enqueue(
+            session,
+            Workflow.MATCH if quiet_s is None else Workflow.SETTLE,
+            study.id,
+            study.priority,
+        )
+    if quiet_s is not None:
+        study.quiet_until = max(study.quiet_until or 0, clock.now(session) + quiet_s)
 
 
 def enqueue_sending(session: Session) -> None:

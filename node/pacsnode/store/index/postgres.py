@@ -128,7 +128,9 @@ class Postgres:
 
     def workflow_engine(self) -> Engine:
         """Make an engine for DBOS, whose transactions the server ends if they stall."""
-        return _engine(self._url, self._timeout_s, "idle_in_transaction_session_timeout")
+        # Many workflows can start at once, and DBOS waits for a free connection.
+        ends_when = "idle_in_transaction_session_timeout"
+        return _engine(self._url, self._timeout_s, ends_when, max_overflow=3)
 
     def unusable(self, cause: object) -> Failed:
         """Make the error for a database that cannot be reached or opened."""
@@ -199,11 +201,10 @@ def _engine(url: URL, timeout_s: float, ends_when: str = "", **options: Any) -> 
         url,
         connect_args={key: value for key, value in client.items() if key not in url.query},
         hide_parameters=True,
-        max_overflow=-1,
         pool_pre_ping=True,
         json_serializer=_to_json,
         json_deserializer=_from_json,
-        **options,
+        **{"max_overflow": -1} | options,
     )
 
     @event.listens_for(engine, "connect")
