@@ -10,6 +10,7 @@ from pacsnode.imaging import registration
 from pacsnode_habitats.settings import MODALITIES, TITLES, Parameters
 
 _MARGIN_MM = 25
+_STILL_IMAGES = ("T1 map", "T2 map", "LGE")
 _PET_LIMITS = registration.MotionLimits(shift_mm=15, rotation_degrees=6)
 """On a PET/MR the two share a gantry. A larger move is a match on the liver or on a lesion."""
 
@@ -33,7 +34,7 @@ def align(case: sdk.Case, parameters: Parameters) -> AlignedHeart:
     """Find the myocardium on the LGE, and register T1, T2 and PET to it."""
     lge = case.stacks["lge"]
     fixed = lge.read()
-    segments, findings = _myocardium(case, fixed, parameters)
+    segments, contoured_mm, findings = _myocardium(case, fixed, parameters)
     wall = segments > 0
     rows, columns = (round(_MARGIN_MM / size_mm) for size_mm in lge.grid.pixel_mm)
     box = sdk.bounding_box(wall, (0, rows, columns))
@@ -63,6 +64,9 @@ def align(case: sdk.Case, parameters: Parameters) -> AlignedHeart:
         # myocardium's uptake was suppressed.
         is_placed = is_pet and moving_grid.frame_of_reference == grid.frame_of_reference
         findings += _registered(name, title, found, is_placed=is_placed)
+    for name, title, image in zip(MODALITIES, _STILL_IMAGES, images, strict=False):
+        edge_mm = cardiac.blood_edge_mm(image, wall[box] & measured, grid)
+        findings += cardiac.phase_match(name, title, edge_mm, contoured_mm)
     return AlignedHeart(box, np.array(images, float), segments[box], measured, findings)
 
 
@@ -90,8 +94,11 @@ def _registered(
 
 def _myocardium(
     case: sdk.Case, image: sdk.Volume, parameters: Parameters
-) -> tuple[aha.Numbers, sdk.Findings]:
-    """Give the AHA segments on the LGE, of a contour drawn there or carried over from the cine."""
+) -> tuple[aha.Numbers, float | None, sdk.Findings]:
+    """Give the AHA segments on the LGE, of a contour drawn there or carried over from the cine.
+
+    The second value is the edge of the blood on the image that the contour was drawn on.
+    """
     grid = case.stacks["lge"].grid
     if regions := _drawn_on_lge(case):
         ventricle = cardiac.as_supplied(case, regions, image, grid)
@@ -122,7 +129,12 @@ def _myocardium(
         pictured=False,
     )
     findings += ventricle.orientation.findings()
-    return segments, replace(findings, segments=[outline], summary=[" ".join(findings.summary)])
+    edge_mm = cardiac.blood_edge_mm(ventricle.image, ventricle.myocardium, ventricle.grid)
+    return (
+        segments,
+        edge_mm,
+        replace(findings, segments=[outline], summary=[" ".join(findings.summary)]),
+    )
 
 
 def _of_a_part(contour: sdk.Findings) -> sdk.Findings:

@@ -1,5 +1,8 @@
 """Habitats from inputs to findings, with and without an atlas."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 import scipy
 
@@ -18,11 +21,15 @@ from pacsnode_habitats import (
     validation,
 )
 from pacsnode_habitats.atlas import Atlas
-from pacsnode_habitats.patient import Patient
-from pacsnode_habitats.settings import MODALITIES, TITLES, Parameters, Training
+from pacsnode_habitats.patient import MOST_EXCLUDED, Patient
+from pacsnode_habitats.settings import MODALITIES, TITLES, Limits, Parameters, Training
 
 _LEAST_VOXELS = 100
-_MOST_EXCLUDED = 0.3
+_SEVERE = "above plausible"
+_OTHER_RANGES = (
+    "No score: the atlas was trained with other ranges of T1 and T2, as for another field "
+    "strength, scanner or sequence."
+)
 _DIFFUSE = {
     "lge": "Most of the wall is brighter on LGE than the blood. Enhancement is judged against the "
     "wall itself, so only peaks above this diffuse enhancement can count as high.",
@@ -33,7 +40,8 @@ _DIFFUSE = {
 
 def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
     """Align the images, divide the wall into supervoxels, and judge T1 and T2 by their limits."""
-    limits = parameters.limits[map_checks.field_strength(case, parameters)]
+    t1, t2 = (map_checks.range_for(name, case.stacks[name], parameters) for name in ("t1", "t2"))
+    limits = Limits(t1=t1.range, t2=t2.range)
     heart, grid = alignment.align(case, parameters), case.primary.grid
     segments = heart.segments * heart.measured
     wall = segments > 0
@@ -43,12 +51,19 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
             "T1, T2, LGE and PET were measured together in almost none of the myocardium.",
             "The maps must lie on the same slices.",
         )
-    warnings = map_checks.check_maps(case, heart.images[:, wall], limits)
-    if _is_diffuse(heart.images[MODALITIES.index("pet")], wall):
-        warnings.append(_DIFFUSE["pet"])
     slices, settings = wall.any(axis=(1, 2)), parameters.supervoxels
-    part = heart.images[:, slices], wall[slices], grid.spacing_mm, settings
-    divided, more = supervoxels.divide(*part).plausible(limits), supervoxels.augmented(*part)
+    blood, muscle = _blood_pool(wall), wall
+    if not settings.as_printed:
+        muscle = supervoxels.trimmed(heart.images, wall, blood, limits)
+    core = supervoxels.core_of(muscle)
+    checked = _check_maps(case, heart, core, blood, (t1, t2))
+    if _is_diffuse(heart.images[MODALITIES.index("pet")], wall):
+        checked += sdk.Findings(warnings=[_DIFFUSE["pet"]])
+    part = heart.images[:, slices], muscle[slices], grid.spacing_mm, settings
+    divided, more = supervoxels.divide(*part), supervoxels.augmented(*part)
+    if not settings.as_printed:
+        divided = divided.spread_over(wall[slices])
+    divided = divided.plausible(limits)
     if not len(divided.values):
         raise sdk.Refused("no_supervoxels", "No supervoxel of the wall has a plausible T1 and T2.")
     labels = np.full(wall.shape, -1, np.int32)
@@ -63,14 +78,49 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
         np.array([[ranges.normal, ranges.plausible] for ranges in (limits.t1, limits.t2)]),
     )
     own = sdk.Findings(
-        _medians(patient, sdk.codes.unit_of(case.stacks["pet"])),
-        warnings=warnings,
+        _medians(patient, core, blood, sdk.codes.unit_of(case.stacks["pet"])),
+        summary=[f"The normal ranges are {t1.text} and {t2.text}."],
         data=patient.to_data(),
     )
     high = abnormality.above_normal(patient.values, limits)
     origin = report.derived_origin(case, heart.findings)
     described = report.describe(patient, grid, high, origin, scored=False)
-    return own + described + _coverage(patient, heart, grid, origin) + heart.findings
+    coverage = _coverage(patient, heart, grid, origin)
+    # A wrong phase or registration comes first, since it is the cause of what else fails.
+    first = sdk.Findings(checks=heart.findings.checks) + checked
+    return first + described + coverage + own + replace(heart.findings, checks=[])
+
+
+def _check_maps(
+    case: sdk.Case,
+    heart: alignment.AlignedHeart,
+    core: sdk.Mask,
+    blood: sdk.Mask,
+    ranges: Sequence[map_checks.AppliedRange],
+) -> sdk.Findings:
+    """Check both maps. If one is implausible because of its cardiac phase, refuse it for that."""
+    findings, failed = sdk.Findings(), {check.name: check for check in heart.findings.failed_checks}
+    for image, applied in zip(heart.images, ranges, strict=False):
+        stack = case.stacks[applied.name]
+        try:
+            findings += map_checks.check_map(stack, image[core], image[blood], applied)
+        except sdk.Refused as refusal:
+            phase = failed.get(f"phase_{applied.name}")
+            if phase is None or refusal.reason.code != "implausible_map":
+                raise
+            action = "Send maps and LGE of one cardiac phase, with a contour on that phase."
+            raise sdk.Refused("other_phase", phase.message, action) from refusal
+    return findings
+
+
+def _cavity(wall: sdk.Mask) -> sdk.Mask:
+    return np.array([scipy.ndimage.binary_fill_holes(plane) for plane in wall]) & ~wall
+
+
+def _blood_pool(wall: sdk.Mask) -> sdk.Mask:
+    """Give the middle of the cavity, into which the wall's signal does not spill."""
+    depth = np.array([scipy.ndimage.distance_transform_edt(plane) for plane in _cavity(wall)])
+    return np.asarray(depth > depth.max() / 2)
 
 
 def _is_diffuse(image: sdk.Floats, wall: sdk.Mask) -> bool:
@@ -78,20 +128,24 @@ def _is_diffuse(image: sdk.Floats, wall: sdk.Mask) -> bool:
 
     LGE and PET are judged against the patient's own wall, so most of it must be quiet.
     """
-    blood = np.array([scipy.ndimage.binary_fill_holes(plane) for plane in wall]) & ~wall
+    blood = _cavity(wall)
     baseline = np.percentile(image[wall], supervoxels.BASELINE_PERCENTILE)
     return bool(blood.any() and baseline > np.median(image[blood]))
 
 
-def _medians(patient: Patient, pet_unit: str) -> list[sdk.Measurement]:
-    used = (patient.labels >= 0) & supervoxels.core_of(patient.segments > 0)
-    regions = {"global": used}
-    regions |= {
-        aha.region(number): used & (patient.segments == number)
-        for number in np.unique(patient.segments[used])
-    }
-    units = "ms", "ms", sdk.codes.ARBITRARY, pet_unit
-    return [
+def _medians(
+    patient: Patient, core: sdk.Mask, blood: sdk.Mask, pet_unit: str
+) -> list[sdk.Measurement]:
+    """Give each region's medians. LGE and PET count also where T1 or T2 is implausible."""
+    segments, plausible = patient.segments, ~patient.excluded
+    regions = {"global": (core & plausible, core)}
+    for number in np.unique(segments[core]):
+        own = core & (segments == number)
+        regions[aha.region(number)] = own & plausible & (number not in patient.not_assessable), own
+    severe = core & patient.severe.any(axis=0)
+    regions[_SEVERE] = severe, severe
+    units, titles = ("ms", "ms", sdk.codes.ARBITRARY, pet_unit), (*TITLES[:3], "SUV")
+    medians = [
         sdk.Measurement(
             name,
             float(np.median(image[mask])),
@@ -99,37 +153,73 @@ def _medians(patient: Patient, pet_unit: str) -> list[sdk.Measurement]:
             region,
             title=title,
             derivation=sdk.codes.MEDIAN,
-            shown="headline" if region == "global" and unit == "ms" else "report",
+            shown="headline" if region in ("global", _SEVERE) and name != "lge" else "report",
             on=name,
         )
-        for region, mask in regions.items()
-        for name, title, unit, image in zip(MODALITIES, TITLES, units, patient.images, strict=True)
+        for region, (on_maps, whole) in regions.items()
+        for name, title, unit, image in zip(MODALITIES, titles, units, patient.images, strict=True)
+        for mask in [on_maps if unit == "ms" else whole]
+        if mask.any()
     ]
+    in_blood = float(np.median(patient.images[-1][blood])) if blood.any() else 0
+    if in_blood <= 0:
+        return medians
+    pet = [median for median in medians if median.name == "pet"]
+    ratios = [
+        replace(
+            median, name="pet_ratio", value=median.value / in_blood, unit="1", title="SUV / blood"
+        )
+        for median in pet
+    ]
+    pool = replace(pet[0], name="pet_blood", value=in_blood, title="Blood SUV", shown="report")
+    return [*medians, *ratios, pool]
 
 
 def _coverage(
     patient: Patient, heart: alignment.AlignedHeart, grid: sdk.Grid, origin: sdk.Origin
 ) -> sdk.Findings:
-    wall = patient.segments > 0
-    excluded = wall & (patient.labels < 0)
-    coverage, share = wall.sum() / np.count_nonzero(heart.segments), excluded.sum() / wall.sum()
+    """Say how much of the wall was measured, and which segments could not be assessed."""
+    wall, unassessed = patient.segments > 0, patient.not_assessable
+    coverage, share = wall.sum() / np.count_nonzero(heart.segments), patient.excluded[wall].mean()
+    measurements = [
+        sdk.Measurement("coverage", coverage, "1", "global"),
+        sdk.Measurement("excluded_fraction", share, "1", "global"),
+    ]
+    for number, own in aha.means(patient.excluded, patient.segments).items():
+        measurements += [
+            sdk.Measurement("excluded_fraction", own, "1", aha.region(number)),
+            sdk.Measurement("assessable", number not in unassessed, "1", aha.region(number)),
+        ]
+    severe, colour = patient.severe.any(axis=0), sdk.drawing.rgb(figures.EXCLUDED)
+    segments = [
+        sdk.Segment(
+            label, patient.on_grid(mask, grid, False), origin=origin, colour=colour, pictured=False
+        )
+        for label, mask in (("excluded", patient.excluded), (_SEVERE, severe))
+        if mask.any()
+    ]
     left_out = f"{share:.0%} of that was left out for an implausible T1 or T2."
-    colour = sdk.drawing.rgb(figures.EXCLUDED)
-    mask = patient.on_grid(excluded, grid, False)
+    verdict = "Every segment that was measured could be assessed."
+    if unassessed:
+        verdict = f"Not assessable for an implausible T1 or T2: {report.segment_names(unassessed)}."
+    if severe.any():
+        verdict += (
+            f" In {severe[wall].mean():.0%} of the wall it is above the plausible range, as in "
+            "severe oedema or where the contour takes in blood."
+        )
     return sdk.Findings(
-        [
-            sdk.Measurement("coverage", coverage, "1", "global"),
-            sdk.Measurement("excluded_fraction", share, "1", "global"),
-        ],
-        [sdk.Segment("excluded", mask, origin=origin, colour=colour, pictured=False)]
-        if share
-        else [],
+        measurements,
+        segments,
         checks=[
+            sdk.Check("assessable_segments", not unassessed, verdict),
             sdk.Check(
-                "plausible_wall", share <= _MOST_EXCLUDED, left_out.replace("that", "the wall")
-            )
+                "plausible_wall", share <= MOST_EXCLUDED, left_out.replace("that", "the wall")
+            ),
         ],
-        summary=[f"All four modalities cover {coverage:.0%} of the myocardium; {left_out}"],
+        summary=[
+            *([verdict] if unassessed else []),
+            f"All four modalities cover {coverage:.0%} of the myocardium; {left_out}",
+        ],
     )
 
 
@@ -137,9 +227,7 @@ def score(case: sdk.Case, findings: sdk.Findings, model: sdk.Model) -> sdk.Findi
     """Assign the supervoxels to an atlas's habitats, and judge all four modalities by them."""
     patient, atlas, grid = Patient.from_data(findings.data), Atlas.load(model), case.primary.grid
     if patient.limits != atlas.limits:
-        return findings + sdk.Findings(
-            warnings=["No score: the atlas is of another field strength."]
-        )
+        return findings + sdk.Findings(warnings=[_OTHER_RANGES])
     if objection := Novelty.model_validate(model.values["novelty"]).objection(patient.position):
         return findings + sdk.Findings(warnings=[objection])
     assigned = atlas.assign(patient.values)

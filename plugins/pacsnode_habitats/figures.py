@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -12,17 +13,26 @@ from pacsnode import cardiac, sdk
 from pacsnode.sdk import drawing
 from pacsnode_habitats import accuracy
 from pacsnode_habitats.patient import Patient
-from pacsnode_habitats.settings import TITLES
+from pacsnode_habitats.settings import TITLES, Limits
 
 COLOURS = ("#ff6b57", "#4cc2ff", "#ffd43b", "#d98cff")
 EXCLUDED = "#9aa7b6"
 
 _SLICES_PER_PAGE = 3
-_HATCHED = "Hatched segments were not measured by all four modalities."
+_HATCHED = "Hatched: not measured by all four modalities."
+_NOT_ASSESSABLE = "n/a: not assessable, since too much has an implausible T1 or T2."
+_UNDER = -1
+"""This value is below every scale, and so gets the grey of what was left out."""
 
 
-def fractions_page(fractions: Sequence[Mapping[int, float]]) -> sdk.Page:
-    """Draw a bullseye for each modality, with each segment's share of high signal."""
+def fractions_page(
+    fractions: Sequence[Mapping[int, float]], not_assessable: Sequence[int], limits: Limits
+) -> sdk.Page:
+    """Draw a bullseye for each judged modality, with each segment's share of high signal."""
+    colours = colormaps["magma"].with_extremes(under=EXCLUDED)
+    normal = [
+        f"normal {low:g} to {high:g} ms" for low, high in (limits.t1.normal, limits.t2.normal)
+    ]
 
     def paint(figure: Figure) -> None:
         rows = len(fractions) // 2
@@ -30,18 +40,39 @@ def fractions_page(fractions: Sequence[Mapping[int, float]]) -> sdk.Page:
         for index, shares in enumerate(fractions):
             axes = figure.add_subplot(cells[index])
             percent = {number: 100 * share for number, share in shares.items()}
+            text = {number: f"{value:.0f}" for number, value in percent.items()}
             scale = cardiac.bullseye(
-                axes, percent, (0, 100), "magma", text="{:.0f}", size=20 - 3 * rows
+                axes,
+                percent | dict.fromkeys(not_assessable, _UNDER),
+                (0, 100),
+                colours,
+                text=text | dict.fromkeys(not_assessable, "n/a"),
+                size=20 - 3 * rows,
             )
             axes.text(-1.1, 0.95, TITLES[index], size=26, weight="bold", color=COLOURS[index])
+            if index < len(normal):
+                words = normal[index].replace(" ", "\n", 1)
+                axes.text(1.1, 0.92, words, size=14, ha="right", color=drawing.MUTED)
+        if unjudged := TITLES[len(fractions) :]:
+            figure.text(0.45, 0.05, _not_judged(unjudged), size=22, weight="bold", ha="center")
         figure.colorbar(scale, figure.add_axes((0.92, 0.25, 0.012, 0.5)), label="% of the segment")
 
-    return sdk.Page.draw("The share of each segment with high signal", paint, _HATCHED)
+    return sdk.Page.draw("The share of each segment with high signal", paint, _key(not_assessable))
 
 
-def combinations_page(high: sdk.Mask, counts: sdk.Floats) -> sdk.Page:
+def _not_judged(titles: Sequence[str]) -> str:
+    return f"{' and '.join(titles)}: not judged"
+
+
+def _key(not_assessable: Sequence[int]) -> str:
+    return f"{_HATCHED} {_NOT_ASSESSABLE}" if not_assessable else _HATCHED
+
+
+def combinations_page(
+    high: sdk.Mask, counts: sdk.Floats, not_assessable: Sequence[int]
+) -> sdk.Page:
     """Draw a bullseye with each segment's commonest combination of high modalities."""
-    judged = TITLES[: high.shape[1]]
+    judged, unjudged = TITLES[: high.shape[1]], TITLES[high.shape[1] :]
     padded = np.pad(high, ((0, 0), (0, 4 - len(judged))))
     shares = {
         int(index) + 1: accuracy.combination_shares(padded, counts[:, index])
@@ -53,41 +84,47 @@ def combinations_page(high: sdk.Mask, counts: sdk.Floats) -> sdk.Page:
 
     def name(combination: int, joint: str) -> str:
         titles = (title for bit, title in enumerate(judged) if combination >> bit & 1)
-        return joint.join(titles) or "none"
+        return joint.join(titles) or ("neither" if unjudged else "none")
 
     def paint(figure: Figure) -> None:
         cardiac.bullseye(
             figure.add_axes((0, 0, 0.7, 1)),
-            {number: present.index(combination) for number, combination in main.items()},
+            {number: present.index(combination) for number, combination in main.items()}
+            | dict.fromkeys(not_assessable, _UNDER),
             (-0.5, len(present) - 0.5),
-            ListedColormap(colours),
+            ListedColormap(colours).with_extremes(under=EXCLUDED),
             text={
                 number: f"{name(combination, ' ')}\n{shares[number][combination]:.0%}"
                 for number, combination in main.items()
-            },
+            }
+            | dict.fromkeys(not_assessable, "n/a"),
             size=14,
         )
         patches = [
             Patch(color=colour, label=name(combination, " + "))
             for colour, combination in zip(colours, present, strict=True)
         ]
+        if not_assessable:
+            patches.append(Patch(color=EXCLUDED, label="not assessable"))
+        if unjudged:
+            figure.text(0.73, 0.25, _not_judged(unjudged), weight="bold")
         figure.legend(
             handles=patches,
             loc="center left",
             bbox_to_anchor=(0.72, 0.5),
-            title="High signal in",
+            title=f"High signal in {' or '.join(judged)}" if unjudged else "High signal in",
             alignment="left",
         )
 
     return sdk.Page.draw(
         "The main combination in each segment",
         paint,
-        f"Of {', '.join(judged)}: the commonest combination, and its share. {_HATCHED}",
+        f"Of {', '.join(judged)}: the commonest combination, and its share. {_key(not_assessable)}",
     )
 
 
 def overlay_pages(patient: Patient, grid: sdk.Grid, high: sdk.Mask) -> Iterator[sdk.Page]:
-    """Draw the high regions on every slice of the four images."""
+    """Draw the high regions on every slice of the four images. `high` is by modality."""
     slices = np.flatnonzero(patient.segments.any(axis=(1, 2)))
     for part in np.array_split(slices, -(-len(slices) // _SLICES_PER_PAGE)):
         yield sdk.Page.draw(
@@ -114,13 +151,12 @@ def _paint_overlays(
                 axes, image[index], grid, window, "gray_r" if column == 3 else "gray"
             )
             drawing.outline(axes, wall[index], drawing.GOOD, 1)
-            drawing.outline(axes, wall[index] & (patient.labels[index] < 0), EXCLUDED, 1.5)
-            if column < high.shape[1]:
-                drawing.outline(
-                    axes, patient.painted(high[:, column], False)[index], COLOURS[column]
-                )
+            drawing.outline(axes, patient.excluded[index], EXCLUDED, 1.5)
+            if column < len(high):
+                drawing.outline(axes, high[column, index], COLOURS[column])
             if row == 0:
-                axes.set_title(TITLES[column], color=COLOURS[column], weight="bold")
+                title = TITLES[column] if column < len(high) else _not_judged([TITLES[column]])
+                axes.set_title(title, color=COLOURS[column], weight="bold")
             if column == 0:
                 place = f"{grid.offsets_mm[patient.corner[0] + index]:.0f} mm"
                 axes.text(

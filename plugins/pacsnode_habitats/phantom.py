@@ -1,7 +1,7 @@
 """A synthetic PET/MR study: each series on its own grid, and shifted by its own breath-hold."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy
@@ -21,6 +21,7 @@ _SIGNALS = {
     "pet": (0, 0.4, 0.3, 0.7, 2.4, 1.0, 1.7, 1.0, 1.7, 1.7),  # uptake in the wall is suppressed
 }
 _LESIONS = {"t1": 1480, "t2": 62, "lge": 480, "pet": 7}
+_SYSTOLE = 0.6
 _NOISES = {"t1": 25, "t2": 1.5, "lge": 12, "pet": 0.25}
 
 
@@ -33,6 +34,8 @@ class Lesion:
     """It counts from the insertion: 60 is mid-septum, and 240 the middle of the lateral wall."""
     levels: tuple[float, float] = (0.05, 0.62)
     width_deg: float = 80
+    values: Mapping[str, float] = field(default_factory=dict)
+    """These replace a typical lesion's values, by modality."""
 
     def holds(self, heart: Heart, points_mm: sdk.Floats) -> sdk.Mask:
         """Mark the points that lie in the lesion's sector."""
@@ -72,9 +75,16 @@ def patient(phantom: sdk.Phantom) -> None:
 
 
 def write_study(
-    phantom: sdk.Phantom, heart: Heart, lesions: Sequence[Lesion], tesla: float = 3
+    phantom: sdk.Phantom,
+    heart: Heart,
+    lesions: Sequence[Lesion],
+    tesla: float = 3,
+    systolic: Sequence[str] = (),
 ) -> Series:
-    """Write the four modalities, and give the LGE. The maps cover three of its ten slices."""
+    """Write the four modalities, and give the LGE. The maps cover three of its ten slices.
+
+    The modalities in `systolic` show the heart late in its contraction.
+    """
     rng = phantom.rng
     slices = heart.short_axis((10, 100, 100), (10, 1.5, 1.5))
     level = 0.5 - 5 / heart.length_mm  # of one of those slices
@@ -91,12 +101,14 @@ def write_study(
         points = grid.all_points_mm() - shift_mm * (
             np.cos(turn) * slices.across + np.sin(turn) * slices.down
         )
-        labels, signal = heart.tissue_at(points), np.array(_SIGNALS[name], float)
+        labels = heart.tissue_at(points, _SYSTOLE if name in systolic else 0)
+        signal = np.array(_SIGNALS[name], float)
         signal[Tissue.MYOCARDIUM] *= rng.normal(1, 0.015)
         values = signal[labels]
         for lesion in lesions:
             if name in lesion.modalities:
-                values[(labels == Tissue.MYOCARDIUM) & lesion.holds(heart, points)] = _LESIONS[name]
+                inside = (labels == Tissue.MYOCARDIUM) & lesion.holds(heart, points)
+                values[inside] = lesion.values.get(name, _LESIONS[name])
         noisy = values + rng.normal(0, _NOISES[name], values.shape)
         return np.asarray(
             scipy.ndimage.gaussian_filter(noisy, blur_mm / 2.355 / np.array(grid.spacing_mm)).clip(

@@ -1,5 +1,6 @@
 """Step G: from high and normal supervoxels to fractions, segments, pages and sentences."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,37 +25,39 @@ def describe(
 
     `high` is by supervoxel, then by modality: all four if `scored`, or else T1 and T2.
     """
-    counts = patient.counts
-    covered = np.flatnonzero(counts.sum(axis=0))
-    shares = counts[:, covered].T @ high / counts[:, covered].sum(axis=0)[:, None]
-    overall = counts.sum(axis=1) @ high / counts.sum()
-    fractions = [dict(zip((covered + 1).tolist(), column, strict=True)) for column in shares.T]
+    voxels, unassessed = patient.high_voxels(high), patient.not_assessable
+    judged = (patient.labels >= 0) | patient.severe.any(axis=0)
+    assessed = patient.segments * (judged & ~np.isin(patient.segments, unassessed))
+    fractions = [aha.means(mask, assessed) for mask in voxels]
     measurements, segments, summary = [], [], []
-    for index, (name, title) in enumerate(zip(MODALITIES[: len(overall)], TITLES, strict=False)):
-        key = f"high_fraction_{name}"
-        measurements.append(
-            sdk.Measurement(
-                key, overall[index], "1", "global", title=f"High {title}", shown="headline"
+    for index, (name, title) in enumerate(zip(MODALITIES[: len(voxels)], TITLES, strict=False)):
+        key, overall = f"high_fraction_{name}", float(voxels[index][judged].mean())
+        # What was left out has no habitat, so the whole wall has no share of high LGE or PET.
+        if name in ("t1", "t2") or not unassessed:
+            measurements.append(
+                sdk.Measurement(
+                    key, overall, "1", "global", title=f"High {title}", shown="headline"
+                )
             )
-        )
         measurements += [
             sdk.Measurement(key, share, "1", aha.region(number))
             for number, share in fractions[index].items()
         ]
-        if high[:, index].any():
-            mask = patient.on_grid(patient.painted(high[:, index], False), grid, False)
+        if voxels[index].any():
+            mask = patient.on_grid(voxels[index], grid, False)
             colour = sdk.drawing.rgb(figures.COLOURS[index])
             segments.append(
                 sdk.Segment(f"high {title}", mask, origin=origin, colour=colour, pictured=False)
             )
-        summary.append(_sentence(title, overall[index], fractions[index]))
+        shown = aha.means(voxels[index], patient.segments * judged)
+        summary.append(_sentence(title, overall, shown, is_whole=not unassessed))
     pages = [
-        figures.fractions_page(fractions),
-        figures.combinations_page(high, counts),
-        *figures.overlay_pages(patient, grid, high),
+        figures.fractions_page(fractions, unassessed, patient.limits),
+        figures.combinations_page(high, patient.counts, unassessed),
+        *figures.overlay_pages(patient, grid, voxels),
     ]
     if not scored:
-        summary.append("Judging LGE and PET needs an atlas that suits the case.")
+        summary.append("LGE and PET are not judged: that needs an atlas that suits the case.")
     return sdk.Findings(measurements, segments, pages=pages, summary=[" ".join(summary)])
 
 
@@ -73,11 +76,18 @@ def without_description(findings: sdk.Findings) -> sdk.Findings:
     )
 
 
-def _sentence(title: str, share: float, by_segment: dict[int, float]) -> str:
+def _sentence(title: str, share: float, by_segment: dict[int, float], *, is_whole: bool) -> str:
     """Name signal and place only: fibrosis and inflammation are for a reader to call."""
     ranked = sorted(by_segment, key=lambda number: -by_segment[number])
-    names = [aha.NAMES[number] for number in ranked if by_segment[number] >= accuracy.SEGMENT_SHARE]
-    if not names:
-        return f"{title} is high in no segment."
+    numbers = [number for number in ranked if by_segment[number] >= accuracy.SEGMENT_SHARE]
+    if not numbers:
+        return f"{title} is high in no segment{'' if is_whole else ' that could be assessed'}."
+    least = "" if is_whole else "at least "
+    return f"{title} is high in {least}{share:.0%} of the wall: {segment_names(numbers)}."
+
+
+def segment_names(numbers: Sequence[int]) -> str:
+    """Name the first three of some segments, and count the others."""
+    names = [aha.NAMES[number] for number in numbers]
     more = f" and {len(names) - 3} more" if names[3:] else ""
-    return f"{title} is high in {share:.0%} of the wall: {', '.join(names[:3])}{more}."
+    return ", ".join(names[:3]) + more

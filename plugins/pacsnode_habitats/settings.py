@@ -24,8 +24,18 @@ class Range(sdk.Parameters):
         return self
 
 
+class SequenceRange(Range):
+    """A site's range for one kind of map, from one scanner and one sequence."""
+
+    map: Literal["t1", "t2"]
+    scanner: str = Field(min_length=1)
+    """A pattern for the station's name, the serial number or the model."""
+    sequence: str = Field(min_length=1)
+    """A pattern for the series description, the protocol's name or the sequence's name."""
+
+
 class Limits(sdk.Parameters):
-    """The ranges of T1 and T2 at one field strength."""
+    """The ranges of T1 and T2 that apply together."""
 
     t1: Range
     t2: Range
@@ -53,6 +63,8 @@ class Parameters(cardiac.ContourParameters):
 
     limits: dict[str, Limits] = Field(default_factory=lambda: {"3": AT_3T})
     """The keys are field strengths in tesla."""
+    ranges: dict[str, SequenceRange] = Field(default_factory=dict)
+    """The keys are names for the report. A range that matches a map wins over `limits`."""
     supervoxels: Supervoxels = Supervoxels()
 
     @field_validator("limits", mode="before")

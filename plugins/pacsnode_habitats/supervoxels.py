@@ -15,6 +15,8 @@ Labels = NDArray[np.int32]
 Spacing = tuple[float, float, float]
 
 _LEAST_IN_WALL = 0.2
+_MOST_BLOOD = 0.4
+"""A voxel of the rim with more blood than this, by its T2, is not muscle."""
 _REGION_MM2 = 150 * 150
 BASELINE_PERCENTILE = 30
 """This percentile of a wall is its normal LGE and PET, since large lesions raise the median."""
@@ -36,6 +38,13 @@ class DividedWall:
         kept = is_plausible(self.values, limits)
         numbers = np.append(np.where(kept, kept.cumsum() - 1, -1), -1).astype(np.int32)
         return DividedWall(numbers[self.labels], self.values[kept])
+
+    def spread_over(self, wall: sdk.Mask) -> "DividedWall":
+        """Give each voxel of a wall the nearest supervoxel of its slice."""
+        used = self.labels >= 0
+        reached = wall & used.any(axis=(1, 2), keepdims=True)
+        labels = np.where(reached, _spread(self.labels, used), -1)
+        return DividedWall(labels.astype(np.int32), self.values)
 
 
 def divide(
@@ -67,9 +76,8 @@ def divide(
     ]
     values = np.transpose(medians)
     values[:, 2:] = _z_scores(values.T, centre, spread).T[:, 2:]
-    if not settings.as_printed:  # the rest of the wall goes with its nearest supervoxel
-        labels = np.where(wall & used.any(axis=(1, 2), keepdims=True), _spread(labels, used), -1)
-    return DividedWall(labels.astype(np.int32), values)
+    divided = DividedWall(labels, values)
+    return divided if settings.as_printed else divided.spread_over(wall)
 
 
 def _z_scores(values: sdk.Floats, centre: sdk.Floats, spread: sdk.Floats) -> sdk.Floats:
@@ -80,6 +88,22 @@ def core_of(wall: sdk.Mask) -> sdk.Mask:
     """Give the wall less its rim, which blood or fat blurs into. Where it is thin, all of it."""
     inner = scipy.ndimage.binary_erosion(wall, _IN_PLANE)
     return np.asarray(inner | (wall & ~scipy.ndimage.binary_dilation(inner, _IN_PLANE, 2)))
+
+
+def trimmed(images: sdk.Floats, wall: sdk.Mask, blood: sdk.Mask, limits: Limits) -> sdk.Mask:
+    """Give the wall less the voxels of its rim that are not muscle, as in a generous contour.
+
+    Blood and fat blur into the voxels next to them, so `core_of` must start from their true edge.
+    """
+    is_muscle = is_plausible(images[:2].reshape(2, -1).T, limits).reshape(wall.shape)
+    if blood.any():
+        t2 = images[1]
+        mixed = (1 - _MOST_BLOOD) * np.median(t2[wall]) + _MOST_BLOOD * np.median(t2[blood])
+        is_muscle &= t2 <= max(mixed, limits.t2.normal[1])
+    inner = scipy.ndimage.binary_erosion(wall, _IN_PLANE)
+    # A thin wall has no rim to lose. What is implausible there is left out later, and counted.
+    rim = scipy.ndimage.binary_dilation(inner, _IN_PLANE) & ~inner
+    return np.asarray(wall & (is_muscle | ~rim))
 
 
 def _spread(values: NDArray[Any], known: sdk.Mask) -> NDArray[Any]:

@@ -24,7 +24,9 @@ def train(samples: Sequence[sdk.Sample], settings: Training) -> sdk.Trained:
         raise sdk.Refused("too_few_patients", message, "Add studies.")
     if len({patient.limits for patient in patients}) > 1:
         raise sdk.Refused(
-            "mixed_field_strengths", "The cohort mixes field strengths.", "Train on one."
+            "mixed_field_strengths",
+            "The cohort mixes ranges of T1 and T2, as of several field strengths or sequences.",
+            "Train on one.",
         )
     limits = patients[0].limits
     cohort = [

@@ -54,7 +54,13 @@ def measure(case: sdk.Case, parameters: Parameters) -> sdk.Findings:
     source = "automatic" if ventricle.is_automatic else "as supplied"
     unpictured = [replace(segment, pictured=False) for segment in contour.segments]
     findings = replace(contour, segments=unpictured)
+    edges_mm = {
+        name: cardiac.blood_edge_mm(sequence.values, sequence.mask, heart.grid)
+        for name, sequence in heart.sequences.items()
+    }
     for name in ("t2", "lge"):
+        title = f"{SEQUENCES[name]} stack"
+        findings += cardiac.phase_match(name, title, edges_mm[name], edges_mm["cine"])
         findings += _alignment(name, heart.sequences[name], heart)
     data = patch.to_data() | {"is_psir": np.array(case.stacks["lge"].traits.variant == "psir")}
     return findings + sdk.Findings(

@@ -68,10 +68,12 @@ def simulate(
     shape: tuple[int, int, int] | None = None,
     shift_mm: float | None = None,
     cine_slices: int = 10,
+    contraction: float = 0,
 ) -> Patient:
     """Simulate a patient.
 
     `shape` gives all sequences one matrix. `shift_mm` is 2 to 8 unless it is given.
+    `contraction` is that of T2 and LGE, from 0 at end-diastole to 1 at end-systole.
     """
     heart, scanner = Heart.random(rng), SITES[site]
     lesions = rng.uniform((0.25, 0, 10, 0.5), (0.7, 360, 18, 1), (rng.integers(1, 4) * is_ill, 4))
@@ -93,7 +95,7 @@ def simulate(
             turned = turn + rng.uniform(-_TURN_DEGREES, _TURN_DEGREES)
             true_grid = heart.short_axis(size, spacing_mm, turned, level=level)
             true_grid = _breath_holds(true_grid, shift_mm, rng)
-            values = _image(name, heart, true_grid, lesions, rng)
+            values = _image(name, heart, true_grid, lesions, contraction, rng)
         noise = rng.normal(0, scanner.noise, values.shape) if name != "cine" else 0
         shaded = np.abs(values * _shading(grid, rng) + noise) * scanner.gain
         scans[name] = Scan(shaded.astype(np.float32), grid, true_grid)
@@ -116,14 +118,19 @@ def _breath_holds(grid: sdk.Grid, shift_mm: float | None, rng: np.random.Generat
 
 
 def _image(
-    name: str, heart: Heart, grid: sdk.Grid, lesions: sdk.Floats, rng: np.random.Generator
+    name: str,
+    heart: Heart,
+    grid: sdk.Grid,
+    lesions: sdk.Floats,
+    contraction: float,
+    rng: np.random.Generator,
 ) -> sdk.Floats:
     """Draw one sequence.
 
     A lesion is a level, an angle, a radius in mm and a strength. It spares the inner wall.
     """
     points = grid.all_points_mm()
-    labels = heart.tissue_at(points)
+    labels = heart.tissue_at(points, contraction)
     values, wall = anatomy.signal(labels, _SIGNAL[name]), labels == Tissue.MYOCARDIUM
     inside = points[wall]
     levels, angles = heart.axes.level(inside), heart.axes.angle_deg(inside)

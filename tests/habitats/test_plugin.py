@@ -186,7 +186,7 @@ def test_pet_that_shows_no_heart_stays_where_the_scanner_put_it(tmp_path):
 
 @pytest.mark.parametrize(
     ("series", "slope", "message"),
-    [("T2Map", 1, "another scale"), ("T1Map", 0.4, "after contrast")],
+    [("T2Map", 1, "another scale"), ("T1Map", 0.1, "another scale")],
 )
 def test_maps_that_are_not_native_milliseconds_are_refused(tmp_path, series, slope, message):
     made = study()

@@ -67,6 +67,14 @@ def test_without_a_model_gives_contour_features_and_pages(outlined, patient):
     assert len(findings.pages) == 2
 
 
+def test_t2_and_lge_in_systole_are_held_for_that(tmp_path):
+    rng = np.random.default_rng(2)
+    healthy = phantom.simulate(rng, False, "A", phases=6, cine_slices=12, contraction=1)
+    failed = analyze(healthy, tmp_path, "siemens", outlined=True).findings.failed_checks
+    assert [check.name for check in failed] == ["phase_t2", "phase_lge"]
+    assert all("nearer to systole" in check.message for check in failed)
+
+
 def test_automatic_contour_and_a_blank_three_slice_t2_are_flagged(patient, tmp_path):
     t2 = patient.scans["t2"]
     noise = np.random.default_rng(0).uniform(0, 500, t2.values[2:7:2].shape)

@@ -1,6 +1,7 @@
 """The left ventricle on short-axis cine, AHA segments and bullseyes, for every cardiac plugin."""
 
 from pacsnode.cardiac import aha, phantom
+from pacsnode.cardiac.blood_edge import blood_edge_mm, phase_match
 from pacsnode.cardiac.body_surface import BodySurface, body_surface
 from pacsnode.cardiac.bullseyes import bullseye
 from pacsnode.cardiac.function import Function, ventricular_function
@@ -32,10 +33,12 @@ __all__ = [
     "Ring",
     "aha",
     "as_supplied",
+    "blood_edge_mm",
     "body_surface",
     "bullseye",
     "left_ventricle",
     "phantom",
+    "phase_match",
     "to_apex",
     "ventricular_function",
 ]
