@@ -103,7 +103,9 @@ def trimmed(images: sdk.Floats, wall: sdk.Mask, blood: sdk.Mask, limits: Limits)
     inner = scipy.ndimage.binary_erosion(wall, _IN_PLANE)
     # A thin wall has no rim to lose. What is implausible there is left out later, and counted.
     rim = scipy.ndimage.binary_dilation(inner, _IN_PLANE) & ~inner
-    return np.asarray(wall & (is_muscle | ~rim))
+    # Nor has a severe lesion, which goes on into the middle of the wall.
+    is_lesion = ~_spread(is_muscle, core_of(core_of(wall)))
+    return np.asarray(wall & (is_muscle | is_lesion | ~rim))
 
 
 def _spread(values: NDArray[Any], known: sdk.Mask) -> NDArray[Any]:

@@ -165,6 +165,22 @@ def test_an_atlas_does_not_call_diffuse_uptake_normal(tmp_path, atlas_file, monk
     assert [check.name for check in result.findings.failed_checks] == ["focal_pet"]
 
 
+def test_an_atlas_does_not_call_severe_oedema_normal(tmp_path, atlas_file, monkeypatch):
+    monkeypatch.setattr(Novelty, "objection", lambda *_: None)
+    made = sdk.Phantom(seed=1000)
+    heart = anatomy.Heart.random(made.rng)
+    values = {"t1": 1600, "t2": 86, "pet": 5.8}
+    lge = phantom.write_study(made, heart, [phantom.Lesion(tuple(values), 240, values=values)])
+    made.regions(lge, {"myocardium": heart.labels(lge.grid) == anatomy.Tissue.MYOCARDIUM})
+    (result,) = testing.analyze(HABITATS, made, tmp_path, model=atlas_file)
+    found = result.findings.by_region
+    assert [check.name for check in result.findings.failed_checks] == ["assessable_segments"]
+    assert "high_fraction_pet" in found["aha_8"]
+    assert "high_fraction_pet" not in found["global"] | found["aha_11"]
+    assert "PET is high in no segment." not in " ".join(result.findings.summary)
+    assert not any(checkers.folder_errors(result.folder))
+
+
 def test_pet_of_another_scanner_that_cannot_be_registered_is_held(tmp_path):
     made = study()
     for image in (each for each in made.instances if each.Modality == "PT"):
