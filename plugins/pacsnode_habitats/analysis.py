@@ -114,7 +114,7 @@ def _check_maps(
 
 
 def _cavity(wall: sdk.Mask) -> sdk.Mask:
-    return np.array([scipy.ndimage.binary_fill_holes(plane) for plane in wall]) & ~wall
+    return np.array([scipy.ndimage.binary_fill_holes(plane) & ~plane for plane in wall])
 
 
 def _blood_pool(wall: sdk.Mask) -> sdk.Mask:
@@ -190,12 +190,17 @@ def _coverage(
             sdk.Measurement("excluded_fraction", own, "1", aha.region(number)),
             sdk.Measurement("assessable", number not in unassessed, "1", aha.region(number)),
         ]
-    severe, colour = patient.severe.any(axis=0), sdk.drawing.rgb(figures.EXCLUDED)
+    severe = np.logical_or(*patient.severe)
+    parts = ("excluded", patient.excluded, figures.EXCLUDED), (_SEVERE, severe, sdk.drawing.WARNING)
     segments = [
         sdk.Segment(
-            label, patient.on_grid(mask, grid, False), origin=origin, colour=colour, pictured=False
+            label,
+            patient.on_grid(mask, grid, False),
+            origin=origin,
+            colour=sdk.drawing.rgb(colour),
+            pictured=False,
         )
-        for label, mask in (("excluded", patient.excluded), (_SEVERE, severe))
+        for label, mask, colour in parts
         if mask.any()
     ]
     left_out = f"{share:.0%} of that was left out for an implausible T1 or T2."

@@ -52,7 +52,7 @@ def fractions_page(
             axes.text(-1.1, 0.95, TITLES[index], size=26, weight="bold", color=COLOURS[index])
             if index < len(normal):
                 words = normal[index].replace(" ", "\n", 1)
-                axes.text(1.1, 0.92, words, size=14, ha="right", color=drawing.MUTED)
+                axes.text(1.15, 0.99, words, size=14, ha="right", color=drawing.MUTED)
         if unjudged := TITLES[len(fractions) :]:
             figure.text(0.45, 0.05, _not_judged(unjudged), size=22, weight="bold", ha="center")
         figure.colorbar(scale, figure.add_axes((0.92, 0.25, 0.012, 0.5)), label="% of the segment")

@@ -58,7 +58,7 @@ class Patient:
     @cached_property
     def not_assessable(self) -> list[int]:
         """Give the segments that are largely left out, or in which that could hide a lesion."""
-        raised = aha.means(self._raised.any(axis=0), self.segments)
+        raised = aha.means(np.logical_or(*self._raised), self.segments)
         return [
             number
             for number, share in aha.means(self.excluded, self.segments).items()
