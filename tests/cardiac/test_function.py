@@ -10,8 +10,9 @@ from scipy import ndimage
 
 from pacsnode import cardiac, sdk, testing
 from pacsnode.cardiac import quality
+from pacsnode.cardiac.network import Network
 from pacsnode.cardiac.phantom import Tissue
-from pacsnode.cardiac.tracking import Beat
+from pacsnode.cardiac.tracking import Beat, lasting_slices
 from pacsnode.execution import runner
 from pacsnode.runs import holds
 from pacsnode_myocardium.analysis import MYOCARDIUM
@@ -258,6 +259,82 @@ def test_a_systolic_wall_that_has_lost_mass_holds_the_result(tmp_path):
     study.outline({"myocardium": study.masks(0)[1], "myocardium_es": thin}, [0, 3])
     result = analyze(study, tmp_path)
     assert [check.name for check in result.findings.failed_checks] == ["mass_agreement"]
+
+
+def without(mask, slices):
+    mask = mask.copy()
+    mask[slices] = False
+    return mask
+
+
+def failed_by(result):
+    return [check.name for check in result.findings.failed_checks]
+
+
+@pytest.mark.parametrize(
+    ("label", "slices", "check"),
+    [
+        ("endo ED", [5], "cavity"),
+        ("endo ED", [10], "cavity"),
+        ("endo ED", [1, 2, 3, 4], "cavity"),
+        ("endo ES", [9], "systolic_cavity"),
+    ],
+)
+def test_a_slice_with_only_its_outer_outline_holds_the_result(tmp_path, label, slices, check):
+    study = BeatingStudy(phases=7)
+    (full, wall), (empty, thick) = study.masks(0), study.masks(1)
+    masks = {"endo ED": full, "epi ED": full | wall, "endo ES": empty, "epi ES": empty | thick}
+    study.outline(masks | {label: without(masks[label], slices)}, [0, 0, 3, 3])
+    assert check in failed_by(analyze(study, tmp_path))
+
+
+@pytest.mark.parametrize(("phases", "has_wall"), [(7, True), (5, False)])
+def test_a_systolic_cavity_on_every_second_slice_gives_no_function(tmp_path, phases, has_wall):
+    study = BeatingStudy(phases=phases)
+    empty, thick = study.masks(1)
+    masks = {"myocardium": study.masks(0)[1], "cavity_es": without(empty, slice(0, None, 2))}
+    masks |= {"myocardium_es": thick} if has_wall else {}
+    study.outline(masks, [0, phases // 2, phases // 2][: len(masks)])
+    findings = analyze(study, tmp_path).findings
+    assert "cavity" not in findings.by_region
+    assert "cavity is missing on these slices: 5, 7" in " ".join(findings.warnings)
+
+
+def test_a_systole_that_stops_short_of_the_apex_holds_the_result(tmp_path):
+    study = BeatingStudy(phases=7)
+    short = without(study.masks(1)[1], [1, 2])
+    study.outline({"myocardium": study.masks(0)[1], "myocardium_es": short}, [0, 3])
+    assert failed_by(analyze(study, tmp_path)) == ["systolic_apex"]
+
+
+@pytest.mark.parametrize("phases", [(0, 2), (2, 4)])
+def test_a_contour_from_the_middle_of_systole_holds_the_result(tmp_path, phases):
+    study = BeatingStudy(phases=9)
+    walls = [study.masks(np.sin(np.pi * phase / 8) ** 2)[1] for phase in phases]
+    study.outline(dict(zip(("myocardium", "myocardium_es"), walls, strict=True)), phases)
+    assert failed_by(analyze(study, tmp_path)) == ["phases"]
+
+
+def test_a_wall_with_a_gap_still_encloses_its_cavity(tmp_path):
+    study = BeatingStudy(phases=7)
+    (full, wall), (empty, thick) = study.masks(0), study.masks(1)
+    for mask, index, half in ((wall, 10, 8), (thick, 9, 6), (thick, 5, 1)):
+        row, column = np.argwhere(mask[index]).mean(axis=0).astype(int)
+        mask[index, row - half : row + half, column:] = False
+    study.outline({"myocardium": wall, "myocardium_es": thick}, [0, 3])
+    result = analyze(study, tmp_path)
+    assert result.value("edv") == pytest.approx(study.grid.volume_ml(full), abs=1)
+    assert result.value("esv") == pytest.approx(study.grid.volume_ml(empty), abs=1)
+
+
+def test_the_contours_that_were_drawn_on_the_ge_cine_lie_on_the_ends_of_its_beat(data, tmp_path):
+    cine = cine_in(data / "cine-ge/dicom", tmp_path)
+    full, empty = ge_contours(data, cine)[0], ge_systolic_cavity(data, cine)
+    lasting = lasting_slices(full, cine.grid)
+    sizes = Beat.of(cine, Network()).followed_from(19, full).areas_px(lasting)
+    assert empty[lasting].any(axis=(1, 2)).all()
+    assert quality.systolic_apex(full, empty, cine.grid).passed
+    assert [quality.phases(sizes, 19, phase)[0].passed for phase in (7, 2)] == [True, False]
 
 
 @pytest.mark.parametrize(

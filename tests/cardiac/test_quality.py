@@ -66,7 +66,7 @@ def test_an_apex_on_the_wrong_side_is_doubted(ventricle):
     turned = replace(
         ventricle, cavity=ventricle.cavity[::-1], myocardium=ventricle.myocardium[::-1]
     )
-    assert failed(turned) == {"extent"}
+    assert failed(turned) == {"extent", "cavity"}  # the solid cap is now at the base
 
 
 def test_an_unsure_network_is_doubted(ventricle):

@@ -11,7 +11,7 @@ from pacsnode import sdk
 from pacsnode.cardiac import aha, orientation, quality, supplied
 from pacsnode.cardiac.inputs import SYSTOLIC, ContourParameters
 from pacsnode.cardiac.network import Network
-from pacsnode.cardiac.tracking import CLOSE_PHASES, Beat
+from pacsnode.cardiac.tracking import CLOSE_PHASES, Beat, lasting_slices
 from pacsnode.cardiac.ventricle import LeftVentricle, as_supplied, left_ventricle
 
 _LEAST_PHASES = 6
@@ -41,6 +41,8 @@ class Function:
     """If there is no `systole`, this sentence says why."""
     automatic: tuple[str, ...] = ()
     """The labels of the contours that no person made."""
+    supplied_checks: tuple[sdk.Check, ...] = ()
+    """These ask of a supplied systole what an automatic one has by its making."""
 
     @property
     def measurements(self) -> list[sdk.Measurement]:
@@ -76,11 +78,11 @@ class Function:
         diastole, systole = self.diastole.findings(), self.systole
         if systole is None:
             return diastole + sdk.Findings(warnings=[self.why_not])
-        checks, warnings = [], []
+        checks, warnings = list(self.supplied_checks), []
         summary = f"The end-systolic cavity, on phase {systole.phase + 1}, was "
         if systole.myocardium.any():
             checks += quality.systole(
-                systole.rings, systole.grid, self.diastole.mass_g, systole.mass_g
+                systole.rings, systole.grid, systole.cavity, self.diastole.mass_g, systole.mass_g
             )
         else:
             warnings.append("No end-systolic wall was found, so thickening is not assessed.")
@@ -140,7 +142,25 @@ def _measure(
     automatic = _automatic(case, diastole, ""), _automatic(case, systole, SYSTOLIC)
     if not case.is_automatic(systole.cavity_origin):
         curve_ml = None  # no value rests on it, and nobody would review its contours
-    return Function(diastole, systole, curve_ml, automatic=tuple(filter(None, automatic)))
+    return Function(
+        diastole,
+        systole,
+        curve_ml,
+        automatic=tuple(filter(None, automatic)),
+        supplied_checks=_check_supplied(diastole, systole, followed) if regions else (),
+    )
+
+
+def _check_supplied(
+    diastole: LeftVentricle, systole: LeftVentricle, beat: Beat | None
+) -> tuple[sdk.Check, ...]:
+    """Check that a supplied systole reaches the apex, and that the phases are the beat's ends."""
+    grid = diastole.grid
+    apex = quality.systolic_apex(diastole.cavity, systole.cavity | systole.myocardium, grid)
+    if beat is None:
+        return (apex,)
+    sizes = beat.areas_px(lasting_slices(diastole.cavity, grid))
+    return apex, *quality.phases(sizes, diastole.phase, systole.phase)
 
 
 def _end_systole(curve_ml: sdk.Floats | None, count: int) -> int:
@@ -180,6 +200,10 @@ def _compare(diastole: LeftVentricle, systole: LeftVentricle) -> None:
             f"the cavity has {diastole.cavity_ml:.0f} ml on phase {diastole.phase + 1} and "
             f"{systole.cavity_ml:.0f} ml on phase {systole.phase + 1}, which is no contraction"
         )
+    lacking = lasting_slices(diastole.cavity, diastole.grid) & ~systole.cavity.any(axis=(1, 2))
+    if lacking.any():
+        numbers = ", ".join(str(index + 1) for index in np.flatnonzero(lacking))
+        raise _UnmeasurableError(f"the end-systolic cavity is missing on these slices: {numbers}")
     if systole.mass_g and abs(systole.mass_g / diastole.mass_g - 1) > _MOST_MASS_CHANGE:
         raise _UnmeasurableError(
             f"the wall has {diastole.mass_g:.0f} g at end-diastole and {systole.mass_g:.0f} g at "

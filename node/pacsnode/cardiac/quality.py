@@ -8,7 +8,7 @@ import numpy as np
 
 from pacsnode import sdk
 from pacsnode.cardiac import orientation
-from pacsnode.cardiac.rings import Ring
+from pacsnode.cardiac.rings import MOST_OPEN_DEG, Ring
 
 _MOST_OPEN_DEG = 20
 _USUAL_THICKNESS_MM = (3, 20)
@@ -28,6 +28,12 @@ _MOST_REVERSAL, _MOST_STEP, _FASTEST_PER_BEAT = 0.25, 0.45, 5
 _BASAL_STEP = 1.25
 """In slices. The other slices contract while the base leaves one."""
 _LEAST_FILLING = 0.9
+_MOST_LEFT_TO_EJECT = 0.07
+"""As a share of the full cavity, so it is about what the ejection fraction would lose."""
+_APICAL_HOLE_MM = 4
+_WIDEST_CAP = 0.8
+"""The solid cap of an apex is narrower than this share of the ventricle."""
+_MOST_APEX_RISE_MM = 12
 
 
 def checks(rings: Sequence[Ring], grid: sdk.Grid, mass_g: float) -> list[sdk.Check]:
@@ -40,6 +46,32 @@ def checks(rings: Sequence[Ring], grid: sdk.Grid, mass_g: float) -> list[sdk.Che
         _continuity(rings, grid),
         _extent(rings, grid),
     ]
+
+
+def cavity(rings: Sequence[Ring], grid: sdk.Grid, mask: sdk.Mask) -> sdk.Check:
+    """Check that no slice of the wall lacks its cavity, as when only one outline was drawn on it.
+
+    The cap of the apex has none, and neither has a crescent of muscle at the base.
+    """
+    rings, is_drawn = orientation.from_base_to_apex(rings, grid), mask.any(axis=(1, 2))
+    widest_mm = max(ring.outer_mm.mean() for ring in rings)
+
+    def is_cap(place: int) -> bool:
+        return bool(
+            rings[place].cavity_radius_mm <= _APICAL_HOLE_MM
+            and rings[place].outer_mm.mean() <= _WIDEST_CAP * widest_mm
+            and not any(is_drawn[ring.slice] for ring in rings[place:])
+        )
+
+    lacking = sorted(
+        ring.slice + 1
+        for place, ring in enumerate(rings)
+        if not (is_drawn[ring.slice] or ring.open_deg > MOST_OPEN_DEG or is_cap(place))
+    )
+    if not lacking:
+        return sdk.Check("cavity", True, "The wall has a cavity on each slice above the apex.")
+    message = f"These slices have a wall and no cavity: {', '.join(map(str, lacking))}."
+    return sdk.Check("cavity", False, message)
 
 
 def confidence(value: float) -> sdk.Check:
@@ -66,13 +98,17 @@ def is_whole(rings: Sequence[Ring], grid: sdk.Grid) -> bool:
 
 
 def systole(
-    rings: Sequence[Ring], grid: sdk.Grid, diastolic_g: float, systolic_g: float
+    rings: Sequence[Ring], grid: sdk.Grid, blood: sdk.Mask, diastolic_g: float, systolic_g: float
 ) -> list[sdk.Check]:
-    """Check that the end-systolic wall is continuous, and has kept its mass as muscle does."""
-    continuity = _continuity(orientation.from_base_to_apex(rings, grid), grid)
+    """Check that the end-systolic wall is continuous and hollow, and has kept its mass."""
+    shape = (
+        _continuity(orientation.from_base_to_apex(rings, grid), grid),
+        cavity(rings, grid, blood),
+    )
     return [
-        replace(
-            continuity, name="systolic_continuity", message=f"End-systole: {continuity.message}"
+        *(
+            replace(check, name=f"systolic_{check.name}", message=f"End-systole: {check.message}")
+            for check in shape
         ),
         _check(
             "mass_agreement",
@@ -80,6 +116,37 @@ def systole(
             f"The mass is {diastolic_g:.0f} g in diastole and {systolic_g:.0f} g in systole",
             f"a difference of {_MOST_MASS_CHANGE:.0%} at most",
         ),
+    ]
+
+
+def systolic_apex(diastolic: sdk.Mask, systolic: sdk.Mask, grid: sdk.Grid) -> sdk.Check:
+    """Check that a supplied systole goes on to the apex, which hardly moves in a beat."""
+    depths_mm = grid.origins_mm @ orientation.to_apex(grid)
+    full_mm, empty_mm = (depths_mm[mask.any(axis=(1, 2))].max() for mask in (diastolic, systolic))
+    short_mm, most_mm = max(full_mm - empty_mm, 0), max(_MOST_APEX_RISE_MM, grid.spacing_mm[0] + 1)
+    return _check(
+        "systolic_apex",
+        short_mm <= most_mm,
+        f"The end-systolic contour ends {short_mm:.0f} mm before the end-diastolic cavity",
+        f"{most_mm:.0f} mm at most",
+    )
+
+
+def phases(sizes: sdk.Floats, end_diastole: int, end_systole: int) -> list[sdk.Check]:
+    """Check that supplied contours lie on the two ends of the beat, if the sizes can show it."""
+    if np.isnan(sizes[[end_diastole, end_systole]]).any():
+        return []
+    shares = sizes / np.nanmax(sizes)
+    full, empty, least = shares[end_diastole], shares[end_systole], np.nanmin(shares)
+    return [
+        _check(
+            "phases",
+            full >= _LEAST_FILLING and empty <= least + _MOST_LEFT_TO_EJECT,
+            f"On the contoured phases {end_diastole + 1} and {end_systole + 1}, the middle of the "
+            f"cavity has {full:.0%} and {empty:.0%} of its largest size",
+            f"about 100% and {least:.0%}, as on phases {np.nanargmax(sizes) + 1} and "
+            f"{np.nanargmin(sizes) + 1}",
+        )
     ]
 
 

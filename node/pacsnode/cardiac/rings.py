@@ -10,6 +10,10 @@ from scipy import ndimage
 from pacsnode import sdk
 
 RAYS = 120
+MOST_OPEN_DEG = 180
+"""By convention, blood belongs to the ventricle if muscle surrounds at least half of it."""
+_GRAZING_RAYS = 4
+"""These rays on each side of a gap may meet the wall's cut end, and not its inner edge."""
 _STEP_MM = 0.25
 _RADII_MM = np.arange(_STEP_MM / 2, 80, _STEP_MM)
 _ANGLES = (np.arange(RAYS) + 0.5) * 2 * np.pi / RAYS
@@ -52,6 +56,19 @@ class Ring:
     def points_mm(self, radii_mm: sdk.Floats) -> sdk.Floats:
         """Give one point on each ray."""
         return self.centre_mm + radii_mm[:, None] * self.directions
+
+    def encloses(self, points_mm: sdk.Floats) -> sdk.Mask:
+        """Mark the points of its slice that lie inside the ring, which is carried across any gap.
+
+        Where there is a wall, the inner half of it is marked too.
+        """
+        meets = self.thickness_mm > 0
+        clear = ndimage.minimum_filter1d(meets, 2 * _GRAZING_RAYS + 1, mode="wrap")
+        known = clear if clear.any() else meets
+        inner_mm = np.interp(_ANGLES, _ANGLES[known], self.inner_mm[known], period=2 * np.pi)
+        reach_mm, offsets_mm = inner_mm + known * self.thickness_mm / 2, points_mm - self.centre_mm
+        nearest = (offsets_mm @ self.directions.T).argmax(axis=-1)
+        return np.asarray(np.linalg.norm(offsets_mm, axis=-1) < reach_mm[nearest])
 
 
 def rings_of(cavity: sdk.Mask, myocardium: sdk.Mask, grid: sdk.Grid) -> list[Ring]:

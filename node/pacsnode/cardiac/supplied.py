@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from pacsnode import sdk
 from pacsnode.cardiac.inputs import SYSTOLIC
+from pacsnode.cardiac.rings import MOST_OPEN_DEG, rings_of
 
 
 def by_label(drawn: Iterable[sdk.Region]) -> dict[str, sdk.Region]:
@@ -60,7 +61,7 @@ def masks(regions: Mapping[str, sdk.Region], grid: sdk.Grid) -> tuple[sdk.Mask, 
             "Draw it on the short-axis slices.",
         )
     if "cavity" not in regions:
-        return _filled(wall) & ~wall, wall
+        return _enclosed(wall, grid), wall
     cavity = regions["cavity"].on(grid)
     if cavity.any() and wall[cavity].mean() > 0.9:  # the wall was given as its outer outline
         return cavity, wall & ~cavity
@@ -75,6 +76,16 @@ def masks(regions: Mapping[str, sdk.Region], grid: sdk.Grid) -> tuple[sdk.Mask, 
 def wall_around(cavity: sdk.Mask, outer: sdk.Mask) -> sdk.Mask:
     """Give the wall between a drawn cavity and an automatic outer edge, on the cavity's slices."""
     return np.asarray(outer & ~cavity & cavity.any(axis=(1, 2), keepdims=True))
+
+
+def _enclosed(wall: sdk.Mask, grid: sdk.Grid) -> sdk.Mask:
+    """Give what a wall encloses, even where the outflow tract or a slip of the pen opens it."""
+    filled = _filled(wall)
+    for ring in rings_of(np.zeros_like(wall), wall, grid):
+        centre = np.clip(grid.to_index(ring.centre_mm).round(), 0, np.subtract(grid.shape, 1))
+        if ring.open_deg <= MOST_OPEN_DEG and not filled[tuple(centre.astype(int))]:
+            filled[ring.slice] |= ring.encloses(grid.all_points_mm()[ring.slice])
+    return filled & ~wall
 
 
 def _filled(mask: sdk.Mask) -> sdk.Mask:

@@ -63,6 +63,11 @@ class Beat:
         grid = self.grid.crop(self.box)
         return np.array([grid.volume_ml(cavity) or np.nan for cavity in self.inner])
 
+    def areas_px(self, slices: sdk.Mask) -> sdk.Floats:
+        """Sum the cavity's area over some slices in each phase. It is NaN if one is lost."""
+        areas = self.inner[:, slices].sum(axis=(2, 3))
+        return np.where(areas.all(axis=1) & slices.any(), areas.sum(axis=1), np.nan)
+
     def is_systolic(self, phase: int) -> bool:
         """Tell whether a middle slice has done three quarters of its contraction in a phase."""
         areas = self.inner[:, self.middle].sum(axis=(1, 2))
@@ -80,23 +85,35 @@ class Beat:
 
         A phase that still lacks a part of the ventricle is emptied, so that it gives no volume.
         """
-        areas, depths_mm = cavity.sum(axis=(1, 2)), self.grid.origins_mm @ to_apex(self.grid)
-        slices = [index for index in np.argsort(depths_mm) if areas[index]]
-        basal = [i for i in slices if depths_mm[i] - depths_mm[slices[0]] <= _MOST_DESCENT_MM]
-        inner, outer = (masks & (areas > 0)[:, None, None] for masks in (self.inner, self.outer))
+        slices = cavity.any(axis=(1, 2))
+        inner, outer = (masks & slices[:, None, None] for masks in (self.inner, self.outer))
         if len(inner) >= CLOSE_PHASES:
-            for index in slices:
+            for index in np.flatnonzero(slices):
                 _mend(inner[:, index], outer[:, index])
         has_ring = inner.any(axis=(2, 3))
         has_left = np.zeros(len(inner), bool)
-        for index in basal[::-1]:  # a slice above one that the base has left is atrium too
+        # A slice above one that the base has left is atrium too.
+        for index in _basal_slices(cavity, self.grid)[::-1]:
             has_left = _one_absence(has_left | ~has_ring[:, index], phase)
             inner[has_left, index] = outer[has_left, index] = False
-        needed = areas > _APICAL_AREA * areas.max()
-        needed[basal] = False
-        is_lost = ~has_ring[:, needed].all(axis=1)
+        is_lost = ~has_ring[:, lasting_slices(cavity, self.grid)].all(axis=1)
         inner[is_lost] = outer[is_lost] = False
         return replace(self, inner=inner, outer=outer)
+
+
+def lasting_slices(cavity: sdk.Mask, grid: sdk.Grid) -> sdk.Mask:
+    """Mark the slices of an end-diastolic cavity that are still ventricle and open in systole."""
+    areas = cavity.sum(axis=(1, 2))
+    is_lasting = areas > _APICAL_AREA * areas.max()
+    is_lasting[_basal_slices(cavity, grid)] = False
+    return np.asarray(is_lasting)
+
+
+def _basal_slices(cavity: sdk.Mask, grid: sdk.Grid) -> list[int]:
+    """List the slices that the base can leave, from the most basal one down."""
+    depths_mm = grid.origins_mm @ to_apex(grid)
+    slices = [index for index in np.argsort(depths_mm) if cavity[index].any()]
+    return [i for i in slices if depths_mm[i] - depths_mm[slices[0]] <= _MOST_DESCENT_MM]
 
 
 def _one_absence(is_absent: sdk.Mask, start: int) -> sdk.Mask:

@@ -109,6 +109,7 @@ class LeftVentricle:
     def findings(self) -> sdk.Findings:
         """Give the contour for a report. A failed check holds it, whoever drew it."""
         checks = quality.checks(self.rings, self.grid, self.mass_g)
+        checks.append(quality.cavity(self.rings, self.grid, self.cavity))
         if self.confidence is not None:
             checks.append(quality.confidence(self.confidence))
         if self.phase_is_assumed and self.cavity.any():
