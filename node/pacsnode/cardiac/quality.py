@@ -53,20 +53,20 @@ def cavity(rings: Sequence[Ring], grid: sdk.Grid, mask: sdk.Mask) -> sdk.Check:
 
     The cap of the apex has none, and neither has a crescent of muscle at the base.
     """
-    rings, is_drawn = orientation.from_base_to_apex(rings, grid), mask.any(axis=(1, 2))
+    rings = orientation.from_base_to_apex(rings, grid)
     widest_mm = max(ring.outer_mm.mean() for ring in rings)
 
     def is_cap(place: int) -> bool:
         return bool(
             rings[place].cavity_radius_mm <= _APICAL_HOLE_MM
             and rings[place].outer_mm.mean() <= _WIDEST_CAP * widest_mm
-            and not any(is_drawn[ring.slice] for ring in rings[place:])
+            and not any(mask[ring.slice].any() for ring in rings[place:])
         )
 
     lacking = sorted(
         ring.slice + 1
         for place, ring in enumerate(rings)
-        if not (is_drawn[ring.slice] or ring.open_deg > MOST_OPEN_DEG or is_cap(place))
+        if not (mask[ring.slice].any() or ring.open_deg > MOST_OPEN_DEG or is_cap(place))
     )
     if not lacking:
         return sdk.Check("cavity", True, "The wall has a cavity on each slice above the apex.")

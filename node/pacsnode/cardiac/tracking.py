@@ -85,12 +85,12 @@ class Beat:
 
         A phase that still lacks a part of the ventricle is emptied, so that it gives no volume.
         """
-        slices = cavity.any(axis=(1, 2))
+        slices = np.asarray(cavity.any(axis=(1, 2)))
         inner, outer = (masks & slices[:, None, None] for masks in (self.inner, self.outer))
         if len(inner) >= CLOSE_PHASES:
-            for index in np.flatnonzero(slices):
+            for index in np.flatnonzero(slices).tolist():
                 _mend(inner[:, index], outer[:, index])
-        has_ring = inner.any(axis=(2, 3))
+        has_ring = np.asarray(inner.any(axis=(2, 3)))
         has_left = np.zeros(len(inner), bool)
         # A slice above one that the base has left is atrium too.
         for index in _basal_slices(cavity, self.grid)[::-1]:
