@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 import numpy as np
-import pydicom
 
 from pacsnode import sdk
 from pacsnode_habitats.settings import AT_3T, Parameters, Range
@@ -38,7 +37,7 @@ class AppliedRange:
 
 def range_for(name: str, stack: sdk.Stack, parameters: Parameters) -> AppliedRange:
     """Give the site's range for a map's scanner and sequence, or else its field strength's."""
-    header = pydicom.dcmread(stack.instances[0].path, specific_tags=list(_SCANNER))
+    header = stack.instances[0].header()
     scanner = [str(header.get(keyword) or "") for keyword in _SCANNER]
     sequence = [stack.tags.text(keyword) for keyword in _SEQUENCE]
     own = {

@@ -8,7 +8,7 @@ import numpy as np
 
 from pacsnode import sdk
 from pacsnode.cardiac import orientation
-from pacsnode.cardiac.rings import MOST_OPEN_DEG, Ring
+from pacsnode.cardiac.rings import Ring
 
 _MOST_OPEN_DEG = 20
 _USUAL_THICKNESS_MM = (3, 20)
@@ -66,7 +66,7 @@ def cavity(rings: Sequence[Ring], grid: sdk.Grid, mask: sdk.Mask) -> sdk.Check:
     lacking = sorted(
         ring.slice + 1
         for place, ring in enumerate(rings)
-        if not (mask[ring.slice].any() or ring.open_deg > MOST_OPEN_DEG or is_cap(place))
+        if not (mask[ring.slice].any() or ring.is_crescent or is_cap(place))
     )
     if not lacking:
         return sdk.Check("cavity", True, "The wall has a cavity on each slice above the apex.")

@@ -10,8 +10,6 @@ from scipy import ndimage
 from pacsnode import sdk
 
 RAYS = 120
-MOST_OPEN_DEG = 180
-"""By convention, blood belongs to the ventricle if muscle surrounds at least half of it."""
 _GRAZING_RAYS = 4
 """These rays on each side of a gap may meet the wall's cut end, and not its inner edge."""
 _STEP_MM = 0.25
@@ -52,6 +50,11 @@ class Ring:
     def open_deg(self) -> float:
         """Give the angle over which the ring has no wall."""
         return 360 * float(np.mean(self.thickness_mm == 0))
+
+    @property
+    def is_crescent(self) -> bool:
+        """Tell whether over half of the ring is open. By convention, its blood is then atrial."""
+        return self.open_deg > 180
 
     def points_mm(self, radii_mm: sdk.Floats) -> sdk.Floats:
         """Give one point on each ray."""

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from pacsnode import sdk
 from pacsnode.cardiac.inputs import SYSTOLIC
-from pacsnode.cardiac.rings import MOST_OPEN_DEG, rings_of
+from pacsnode.cardiac.rings import rings_of
 
 
 def by_label(drawn: Iterable[sdk.Region]) -> dict[str, sdk.Region]:
@@ -83,7 +83,7 @@ def _enclosed(wall: sdk.Mask, grid: sdk.Grid) -> sdk.Mask:
     filled = _filled(wall)
     for ring in rings_of(np.zeros_like(wall), wall, grid):
         centre = np.clip(grid.to_index(ring.centre_mm).round(), 0, np.subtract(grid.shape, 1))
-        if ring.open_deg <= MOST_OPEN_DEG and not filled[tuple(centre.astype(int))]:
+        if not (ring.is_crescent or filled[tuple(centre.astype(int))]):
             filled[ring.slice] |= ring.encloses(grid.all_points_mm()[ring.slice])
     return filled & ~wall
 
